@@ -1,0 +1,161 @@
+/* libkiln: run tensor operations on a kiln daemon.
+ *
+ * A connection and its buffers belong to one thread at a time, and to the process that connected: in a forked
+ * child, calls on them fail. The library starts no thread and raises no signal. After a failure,
+ * kiln_last_error names the cause. Structs that begin with struct_size grow at their end: zero them, then set
+ * struct_size to their sizeof. */
+#ifndef KILN_H
+#define KILN_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "kiln_types.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct kiln_client kiln_client;
+typedef struct kiln_buffer kiln_buffer;
+
+/* Jobs of a connection are numbered from 1, and run and complete in that order. */
+typedef uint64_t kiln_job;
+
+/* Errors and names */
+
+/* The message of this thread's latest failed call, safe to print. Valid until its next failure. */
+const char *kiln_last_error(void);
+const char *kiln_status_name(kiln_status status);
+const char *kiln_version(void);
+const char *kiln_dtype_name(kiln_dtype dtype);
+kiln_dtype kiln_dtype_from_name(const char *name); /* KILN_DTYPE_NONE when unknown */
+int kiln_dtype_bits(kiln_dtype dtype);             /* 0 when unknown */
+
+/* Connections */
+
+typedef struct kiln_connect_options {
+    uint32_t struct_size;
+    uint32_t timeout_ms; /* for the daemon's greeting and for queries; 0 means 5000 */
+    const char
+        *socket_dir; /* NULL: $KILN_SOCKET, else $XDG_RUNTIME_DIR/kiln if a daemon is there, else /run/kiln */
+} kiln_connect_options;
+
+/* `options` may be NULL. With no daemon, fails at once with KILN_NO_DAEMON. */
+kiln_status kiln_connect(const kiln_connect_options *options, kiln_client **client);
+
+/* Releases the connection and all its buffers. Jobs that have not started are dropped. Accepts NULL. */
+void kiln_disconnect(kiln_client *client);
+
+/* Asks about "health", "stats", "device" or "ops". The caller frees the JSON text with free(). */
+kiln_status kiln_query(kiln_client *client, const char *topic, char **json);
+
+/* Buffers */
+
+/* Zeroed memory that this process and the daemon both map. Leave it alone while a job uses it. */
+kiln_status kiln_shared_create(kiln_client *client, size_t size, kiln_buffer **buffer);
+
+/* Zeroed memory on the device, private to this connection. */
+kiln_status kiln_device_create(kiln_client *client, size_t size, kiln_buffer **buffer);
+
+/* An immutable copy of `data` on the device. Kernels fetch weights early, so prefer it for constants. */
+kiln_status kiln_weights_create(kiln_client *client, const void *data, size_t size, kiln_buffer **buffer);
+
+/* Jobs already submitted keep the memory until they end. Accepts NULL. */
+kiln_status kiln_buffer_release(kiln_buffer *buffer);
+
+uint64_t kiln_buffer_id(const kiln_buffer *buffer);
+size_t kiln_buffer_size(const kiln_buffer *buffer);
+void *kiln_buffer_data(const kiln_buffer *buffer); /* NULL unless it is shared */
+
+/* Copy to or from a buffer of any kind, after the jobs already submitted. Both return when the copy is done.
+ */
+kiln_status kiln_buffer_write(kiln_buffer *buffer, size_t offset, const void *data, size_t size);
+kiln_status kiln_buffer_read(kiln_buffer *buffer, size_t offset, void *data, size_t size);
+
+/* Row-major views without gaps, `offset` bytes into the buffer. */
+kiln_tensor kiln_dense(const kiln_buffer *buffer, size_t offset, kiln_dtype dtype, uint32_t rank,
+                       const int64_t *shape);
+kiln_tensor kiln_matrix(const kiln_buffer *buffer, size_t offset, kiln_dtype dtype, int64_t rows,
+                        int64_t cols);
+
+/* Jobs */
+
+typedef struct kiln_operand {
+    const char *name;
+    const kiln_tensor *tensor; /* NULL leaves the operand out */
+} kiln_operand;
+
+enum {
+    /* Run only if the job before this one succeeded; otherwise complete with KILN_CANCELLED. */
+    KILN_CHAIN = 1
+};
+
+typedef struct kiln_request {
+    uint32_t struct_size;
+    uint32_t flags;
+    const char *op;
+    const kiln_operand *operands; /* inputs and outputs, in any order */
+    size_t operand_count;
+    const kiln_param *params;
+    size_t param_count;
+} kiln_request;
+
+/* Queues a job, waiting only while the queue is full. The daemon's verdict on it comes with its completion.
+ * `job` may be NULL. */
+kiln_status kiln_submit(kiln_client *client, const kiln_request *request, kiln_job *job);
+
+/* Returns the job's status, or KILN_TIMEOUT. A negative timeout waits for as long as the daemon lives. */
+kiln_status kiln_wait(kiln_client *client, kiln_job job, int timeout_ms);
+
+/* Waits for every submitted job. Returns the first failure that no call has reported yet. */
+kiln_status kiln_finish(kiln_client *client);
+
+/* kiln_submit, then kiln_wait. */
+kiln_status kiln_run(kiln_client *client, const kiln_request *request);
+
+/* For event loops. Sets *job to the latest completed job, or 0; kiln_wait then returns at once for it and for
+ * earlier ones. After this call the descriptor becomes readable when a later job completes or the daemon
+ * goes. */
+kiln_status kiln_poll(kiln_client *client, kiln_job *job);
+int kiln_poll_fd(const kiln_client *client);
+
+/* Gives the dense view (buffer 0, offset 0) that the output called `name` needs. Only the dtypes and shapes
+ * of the request's inputs matter. */
+kiln_status kiln_infer(kiln_client *client, const kiln_request *request, const char *name,
+                       kiln_tensor *output);
+
+/* Typed helpers over kiln_submit. With a NULL `job` they wait, and return the job's status. */
+
+typedef struct kiln_gemm_options {
+    uint32_t struct_size;
+    uint32_t flags;
+    const kiln_tensor *bias;
+    const kiln_tensor *c;
+    double alpha;
+    double beta;
+    const char *trans_a; /* "n", "t" or "c"; NULL means "n" */
+    const char *trans_b;
+    const char *act;     /* NULL means none */
+    const char *variant; /* NULL lets the table choose */
+    uint32_t split_k;
+    uint32_t skip_reduce;
+} kiln_gemm_options;
+
+/* Start from this: a zeroed alpha would scale the product to nothing. */
+#define KILN_GEMM_OPTIONS_INIT                                                                               \
+    { sizeof(kiln_gemm_options), 0, NULL, NULL, 1.0, 0.0, NULL, NULL, NULL, NULL, 0, 0 }
+
+/* out = act(alpha * a * b + beta * c + bias). `options` may be NULL. */
+kiln_status kiln_gemm(kiln_client *client, const kiln_tensor *a, const kiln_tensor *b, const kiln_tensor *out,
+                      const kiln_gemm_options *options, kiln_job *job);
+
+/* out = act(x * transpose(w) + bias). `bias` and `act` may be NULL. */
+kiln_status kiln_linear(kiln_client *client, const kiln_tensor *x, const kiln_tensor *w,
+                        const kiln_tensor *bias, const char *act, const kiln_tensor *out, kiln_job *job);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,112 @@
+/* What every back end provides: memory, and queues of launches that can yield and resume. */
+#ifndef KILN_KERNELS_DEVICE_H
+#define KILN_KERNELS_DEVICE_H
+
+#include "protocol/error.h"
+
+enum {
+    DEVICE_ALIGNMENT = 256,      /* of buffers and scratch */
+    DEVICE_CURSORS_SIZE = 16384, /* where a stopped launch keeps its place */
+    DEVICE_MAX_TABLES = 3,
+};
+
+struct device_info {
+    char spec[16];  /* "cpu", "cuda:0" */
+    char name[128]; /* "NVIDIA H100 80GB HBM3" */
+    char arch[32];  /* "sm_90", "cpu-avx2" */
+    /* Tables to consult, most specific first; unused ones are empty. The last covers every valid request. */
+    char tables[DEVICE_MAX_TABLES][32];
+    int units; /* multiprocessors, compute units or threads */
+    uint64_t memory_size;
+    bool reads_host_memory; /* host pointers are device addresses, so shared buffers need no staging */
+    bool poll_does_work;    /* queue_ops.poll computes on the caller's thread: never sleep between polls */
+};
+
+struct device_options {
+    const char *objects_dir; /* GPU code objects */
+    int cpu_threads;         /* 0: every CPU that this process may use */
+    const char *cpu_isa;     /* the widest to use: "avx512", "avx2" or "generic"; NULL for the best */
+};
+
+/* One kernel with its arguments, in a form that only its back end reads. */
+struct launch;
+struct variant;
+
+/* Launches and copies get rising tickets, from 1, in the order in which they enter a queue. */
+struct queue_progress {
+    uint64_t finished; /* everything up to this ticket has run in full */
+    /* The launch after `finished` stopped for a yield, later launches did nothing (later copies may have
+     * run), and the queue has drained. Call reopen, then launch that one again with `resume` and the others
+     * anew. */
+    bool stopped;
+};
+
+enum copy_direction {
+    COPY_TO_DEVICE,
+    COPY_TO_HOST
+};
+
+/* Work runs in order. A queue belongs to one thread at a time; no call waits for the device, except destroy.
+ */
+struct queue {
+    const struct queue_ops *ops;
+};
+
+struct queue_ops {
+    /* `launch` must outlive its run. `cursors` is DEVICE_CURSORS_SIZE bytes of device memory with any
+     * content. Launches may share it, but between a stop and its resume it must be left to the stopped one.
+     */
+    bool (*launch)(struct queue *queue, const struct launch *launch, uint64_t cursors, bool resume,
+                   uint64_t *ticket, struct error *error);
+    /* `pinned` comes from reserve_pinned. */
+    bool (*copy)(struct queue *queue, enum copy_direction direction, uint64_t address, void *pinned,
+                 size_t size, uint64_t *ticket, struct error *error);
+    /* Makes poll report on all that is queued. Launches with no flush between them overlap on the device. */
+    bool (*flush)(struct queue *queue, struct error *error);
+    /* Fails only when the device is lost. */
+    bool (*poll)(struct queue *queue, struct queue_progress *progress, struct error *error);
+    /* Asks launches to stop at their next tile boundary, until reopen. Each does some work before it stops,
+     * and a short one simply ends. */
+    bool (*request_yield)(struct queue *queue, struct error *error);
+    /* Withdraws the request, once the queue has stopped or finished all. `finished` moves to the last ticket.
+     */
+    bool (*reopen)(struct queue *queue, struct error *error);
+    void (*destroy)(struct queue *queue);
+};
+
+struct device {
+    const struct device_ops *ops;
+    struct device_info info;
+    /* The kernels that this device can run. */
+    const struct variant *const *variants;
+    size_t variant_count;
+};
+
+/* Any thread may call these. */
+struct device_ops {
+    /* Large blocks for an allocator to divide, with any content. Releasing may wait for running kernels. */
+    bool (*reserve)(struct device *device, uint64_t size, uint64_t *address, struct error *error);
+    void (*release)(struct device *device, uint64_t address, uint64_t size);
+    bool (*reserve_pinned)(struct device *device, size_t size, void **pinned, struct error *error);
+    void (*release_pinned)(struct device *device, void *pinned, size_t size);
+    /* These three return when done, take any host memory, and are not ordered with any queue. */
+    bool (*zero)(struct device *device, uint64_t address, uint64_t size, struct error *error);
+    bool (*write)(struct device *device, uint64_t address, const void *data, size_t size,
+                  struct error *error);
+    bool (*read)(struct device *device, uint64_t address, void *data, size_t size, struct error *error);
+    bool (*create_queue)(struct device *device, struct queue **queue, struct error *error);
+    /* After every queue is destroyed. */
+    void (*close)(struct device *device);
+};
+
+/* `spec` is "auto", "cpu", "cuda:N" or "hip:N". With "auto", `skipped` says why no GPU was taken; its status
+ * is KILN_OK otherwise. */
+bool device_open(const char *spec, const struct device_options *options, struct device **device,
+                 struct error *skipped, struct error *error);
+
+/* The back ends, for device_open. `api` is "cuda" or "hip". Both fail with KILN_NO_DEVICE. */
+bool cpu_device_open(const struct device_options *options, struct device **device, struct error *error);
+bool gpu_device_open(const char *api, int index, const struct device_options *options, struct device **device,
+                     struct error *error);
+
+#endif

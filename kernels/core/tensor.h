@@ -1,0 +1,43 @@
+/* A view resolved to an address, and the arithmetic on views. All of it is overflow-checked and thread-safe.
+ */
+#ifndef KILN_KERNELS_TENSOR_H
+#define KILN_KERNELS_TENSOR_H
+
+#include "protocol/error.h"
+
+#define TENSOR_MAX_DIM INT64_C(0x7fff0000) /* leaves 32-bit kernels room to round up to a tile */
+#define TENSOR_MAX_ELEMENTS (INT64_C(1) << 40)
+
+struct tensor {
+    uint64_t address; /* of element [0, ..., 0] */
+    kiln_dtype dtype; /* KILN_DTYPE_NONE marks an absent operand */
+    int rank;
+    int64_t shape[KILN_MAX_RANK];
+    int64_t strides[KILN_MAX_RANK];
+    bool is_weights; /* no job writes it, so a kernel may read it before the one ahead has ended */
+};
+
+static inline bool tensor_present(const struct tensor *tensor) {
+    return tensor->dtype != KILN_DTYPE_NONE;
+}
+
+/* Checks an untrusted view's dtype, rank and sizes, and copies it with address 0. */
+bool tensor_describe(struct tensor *tensor, const kiln_tensor *view, struct error *error);
+
+/* tensor_describe, then checks alignment and that every element lies in the `size` bytes at `base`. */
+bool tensor_resolve(struct tensor *tensor, const kiln_tensor *view, uint64_t base, uint64_t size,
+                    struct error *error);
+
+int64_t tensor_elements(const struct tensor *tensor);
+
+/* Gives the tensor row-major strides without gaps, and returns its size in bytes. */
+uint64_t tensor_make_dense(struct tensor *tensor);
+
+struct shape_text {
+    char text[KILN_MAX_RANK * 22 + 3];
+};
+
+/* "[4, 96]", for messages: shape_text(t).text */
+struct shape_text shape_text(const struct tensor *tensor);
+
+#endif

@@ -1,0 +1,36 @@
+/* A variant: one compiled kernel, its constraints and its launch parameters. */
+#ifndef KILN_KERNELS_VARIANT_H
+#define KILN_KERNELS_VARIANT_H
+
+#include "kernels/core/plan.h"
+
+enum {
+    VARIANT_MAX_KNOBS = 8
+};
+
+/* The kind of problem that a set of interchangeable variants solves: see kernels/ops/family.h. */
+struct family;
+
+/* A launch parameter, which a table row or a request may set. */
+struct knob {
+    const char *name;
+    int fallback, min, max;
+};
+
+struct variant {
+    const char *name;
+    const struct family *family;
+    const char *summary;
+    struct knob knobs[VARIANT_MAX_KNOBS]; /* ends at the first without a name */
+    const void *detail;                   /* for its two functions */
+
+    /* Whether it can solve `problem` (the family's struct) with these knob values, which are in range and in
+     * the order of `knobs`. If not, `why` gets KILN_BAD_VARIANT and the reason. Pure. */
+    bool (*fits)(const struct variant *variant, const void *problem, const int *knobs, struct error *why);
+
+    /* Appends the launches for a problem that fits. */
+    bool (*plan)(const struct variant *variant, struct device *device, const void *problem, const int *knobs,
+                 struct plan *plan, struct error *error);
+};
+
+#endif

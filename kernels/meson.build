@@ -1,0 +1,13 @@
+# Each folder adds its files, and any libraries that need compiler flags of their own.
+kernels_sources = []
+kernels_parts = []
+kernels_deps = [protocol_dep, threads_dep, math_dep, jansson_dep, cc.find_library('dl', required: false)]
+
+subdir('core')
+subdir('ops')
+subdir('table')
+subdir('cpu')
+subdir('gpu')
+
+kernels_lib = static_library('kernels', kernels_sources, link_whole: kernels_parts, dependencies: kernels_deps)
+kernels_dep = declare_dependency(link_with: kernels_lib, dependencies: kernels_deps)

@@ -1,0 +1,46 @@
+/* A call: an op with its operands and parameters, built from untrusted names and values. Thread-safe. */
+#ifndef KILN_KERNELS_CALL_H
+#define KILN_KERNELS_CALL_H
+
+#include "kernels/core/variant.h"
+#include "kernels/ops/op.h"
+
+enum {
+    CALL_NAME_SIZE = 48
+};
+
+struct param_value {
+    bool given;
+    int64_t integer; /* also a choice's index, or a dtype */
+    double real, imaginary;
+};
+
+/* A launch parameter that the request sets, written `launch.NAME=VALUE`. */
+struct knob_setting {
+    char name[CALL_NAME_SIZE];
+    int value;
+};
+
+/* Plain data: it may be copied. */
+struct call {
+    const struct op *op;
+    struct tensor operands[OP_MAX_OPERANDS]; /* in the order of op->operands */
+    struct param_value params[OP_MAX_PARAMS];
+    char variant[CALL_NAME_SIZE]; /* empty lets the table choose */
+    struct knob_setting knobs[VARIANT_MAX_KNOBS];
+    int knob_count;
+};
+
+/* Messages of all these begin with the op's name. */
+bool call_init(struct call *call, const char *op_name, struct error *error);
+bool call_set_operand(struct call *call, const char *name, const struct tensor *tensor, struct error *error);
+bool call_set_param(struct call *call, const kiln_param *param, struct error *error);
+
+/* The dense view that an output needs. Reads no address, and outputs may be absent. */
+bool call_infer(const struct call *call, const char *output_name, struct tensor *output, struct error *error);
+
+/* Everything that must hold before a call runs: operands, shapes, dtypes, no write to weights, and overlap.
+ * Overlap is judged by address, so operands in different address spaces must not be given equal addresses. */
+bool call_check(const struct call *call, struct error *error);
+
+#endif

@@ -1,0 +1,71 @@
+/* The problem that every GEMM variant solves: out = act(alpha * a * b + beta * c + bias), over a batch.
+ * Device code includes this file too, so it holds plain data only. */
+#ifndef KILN_KERNELS_GEMM_PROBLEM_H
+#define KILN_KERNELS_GEMM_PROBLEM_H
+
+#include "protocol/kiln_types.h"
+
+enum {
+    GEMM_MAX_BATCH_RANK = KILN_MAX_RANK - 1,
+    /* Up to this many rows (batch * m), a row's bits must not depend on their number or on the other rows. */
+    GEMM_INVARIANT_ROWS = 64,
+    GEMM_SPLIT_GRAIN = 64,
+    GEMM_MAX_SPLITS = 256,
+};
+
+enum activation {
+    ACT_NONE,
+    ACT_RELU,
+    ACT_GELU,
+    ACT_GELU_TANH,
+    ACT_SILU,
+    ACT_SILU_EXP2
+};
+
+/* Strides count elements and may be negative. An axis that is broadcast or has one element has stride 0. */
+struct gemm_matrix {
+    uint64_t address;
+    int64_t row_stride, col_stride;
+    int64_t batch_strides[GEMM_MAX_BATCH_RANK];
+    kiln_dtype dtype; /* f16, bf16 or f32; KILN_DTYPE_NONE when absent */
+    int32_t is_weights;
+};
+
+/* m, n and batch are at least 1; k may be 0. Transposes are already in the strides, and batch axes are merged
+ * with each other and into m wherever the strides allow. */
+struct gemm_problem {
+    int32_t m, n, k;
+    int32_t batch_rank; /* 0 for a single product; no axis has size 1; the last is innermost */
+    int64_t batch;
+    int32_t batch_shape[GEMM_MAX_BATCH_RANK];
+    int32_t act;
+    float alpha, beta;
+
+    /* 0 leaves it to the variant. Otherwise split s sums k from s * L up to (s + 1) * L, where L is
+     * gemm_split_length; a split past the end sums to zero. */
+    int32_t split_k;
+    /* Split s writes alpha * its sum to out + s * split_stride. Then out is f32, with no c, bias or act. */
+    int32_t skip_reduce;
+    int64_t split_stride;
+
+    /* 0, or the device address of an int32 in [0, m] that is read when the launch runs, so that one launch
+     * serves a range of row counts. Only that many rows of out are needed: later ones may get any value. */
+    uint64_t live_rows;
+
+    struct gemm_matrix a;    /* [m, k]: b's dtype, or f32, which is first rounded to b's dtype */
+    struct gemm_matrix b;    /* [k, n] */
+    struct gemm_matrix c;    /* [m, n]; absent when beta is 0; may be the same view as out */
+    struct gemm_matrix bias; /* [m, n] */
+    struct gemm_matrix out;  /* [m, n] */
+};
+
+#ifndef __cplusplus
+extern const struct family gemm_family;
+
+static inline int32_t gemm_split_length(int32_t k, int32_t splits) {
+    int64_t grains = ((int64_t)k + GEMM_SPLIT_GRAIN - 1) / GEMM_SPLIT_GRAIN;
+    return (int32_t)((grains + splits - 1) / splits * GEMM_SPLIT_GRAIN);
+}
+#endif
+
+#endif

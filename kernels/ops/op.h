@@ -1,0 +1,68 @@
+/* Operations are data: the server, the CLI, the harness and the docs are driven by these descriptions. */
+#ifndef KILN_KERNELS_OP_H
+#define KILN_KERNELS_OP_H
+
+#include "kernels/core/tensor.h"
+
+enum {
+    OP_MAX_OPERANDS = 24,
+    OP_MAX_PARAMS = 16
+};
+
+struct operand_spec {
+    const char *name;
+    const char *shape; /* for people: "[..., M, K]" */
+    const char *summary;
+    bool is_output;
+    bool optional;
+    const char *may_alias; /* of an output: the input that may be the very same view */
+};
+
+enum param_type {
+    PARAM_INT,
+    PARAM_COMPLEX,
+    PARAM_CHOICE,
+    PARAM_DTYPE
+};
+
+struct param_spec {
+    const char *name;
+    const char *summary;
+    enum param_type type;
+    const char *fallback;       /* as text; NULL when the op works it out */
+    int64_t min, max;           /* PARAM_INT */
+    const char *const *choices; /* PARAM_CHOICE; ends with NULL */
+};
+
+struct op_cost {
+    double flops, bytes;
+};
+
+struct call;
+struct planner;
+
+struct op {
+    const char *name;
+    const char *alias;
+    const char *summary;
+    const struct operand_spec *operands;
+    int operand_count;
+    const struct param_spec *params;
+    int param_count;
+    bool rows_independent; /* rows of several calls on the same weights may run as one call */
+
+    /* The shape rule: checks the inputs and parameters, and gives each output's dtype and shape at its
+     * operand's index. */
+    bool (*infer)(const struct call *call, struct tensor *outputs, struct error *error);
+    struct op_cost (*cost)(const struct call *call);
+    /* Lowers a checked call to problems for kernel families. */
+    bool (*lower)(const struct call *call, struct planner *planner, struct error *error);
+};
+
+/* Ends with NULL. */
+extern const struct op *const OPS[];
+
+/* By name or alias. Fails with KILN_UNKNOWN_OP and the list of ops. */
+bool op_find(const char *name, const struct op **op, struct error *error);
+
+#endif

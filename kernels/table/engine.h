@@ -1,0 +1,42 @@
+/* The engine: a device with its tables, turning checked calls into plans of verified kernels. */
+#ifndef KILN_KERNELS_ENGINE_H
+#define KILN_KERNELS_ENGINE_H
+
+#include "kernels/ops/call.h"
+
+struct engine;
+
+struct engine_options {
+    const char *device;     /* as for device_open */
+    const char *tables_dir; /* NULL: the ones installed or built with this executable */
+    /* A variant's name stands in this file while it is first tried, so that a restart skips one that crashed
+     * the process. NULL keeps no record. */
+    const char *trial_path;
+    struct device_options device_options; /* a NULL objects_dir is found as tables_dir is */
+    /* Gets notices for the log: a GPU passed over, a variant disabled. May be NULL. */
+    void (*notice)(const char *message);
+};
+
+/* Opens the device, loads its tables and verifies the variants of their default rows. */
+bool engine_open(const struct engine_options *options, struct engine **engine, struct error *error);
+void engine_close(struct engine *engine);
+
+struct device *engine_device(const struct engine *engine);
+
+/* Fills an empty plan for a call that passed call_check; leaves it empty on failure. A variant's first use
+ * verifies it on a queue of the engine's own, which blocks for a moment. One thread at a time. */
+bool engine_plan(struct engine *engine, const struct call *call, struct plan *plan, struct error *error);
+
+enum variant_state {
+    VARIANT_UNTRIED,
+    VARIANT_VERIFIED,
+    VARIANT_DISABLED
+};
+
+/* The state of device->variants[index]; `reason` is set for a disabled one. Any thread. */
+enum variant_state engine_variant_state(const struct engine *engine, size_t index, const char **reason);
+
+/* Verifies that variant now if it is untried. Same thread as engine_plan. */
+enum variant_state engine_verify(struct engine *engine, size_t index);
+
+#endif

@@ -1,0 +1,28 @@
+project('kiln', 'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.0.0',
+  default_options: ['c_std=c11', 'warning_level=2', 'buildtype=debugoptimized'])
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE', '-DKILN_VERSION="@0@"'.format(meson.project_version()),
+  '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla', '-Wformat=2',
+  language: 'c')
+
+root_include = include_directories('.')
+
+# Static dependencies let the binaries run on a machine that has only libc.
+static_deps = get_option('static_deps')
+threads_dep = dependency('threads')
+math_dep = cc.find_library('m')
+jansson_dep = dependency('jansson', static: static_deps)
+
+subdir('protocol')
+subdir('configs')
+subdir('kernels')
+subdir('server')
+subdir('client')
+if get_option('tests')
+  subdir('tests')
+endif

@@ -1,0 +1,11 @@
+check_dep = dependency('check', static: static_deps)
+
+subdir('unit')
+subdir('kernels')
+subdir('cpu')
+subdir('gpu')
+subdir('server')
+subdir('system')
+subdir('cli')
+subdir('fuzz')
+subdir('bench')
