@@ -1,0 +1,170 @@
+#include <limits.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#include "client/client.h"
+#include "protocol/clock.h"
+#include "protocol/transport.h"
+
+enum {
+    DEFAULT_TIMEOUT_MS = 5000,
+    LONGEST_SPIN_US = 1000000
+};
+
+/* Rises in each forked child, so that telling a child from its parent takes no system call. */
+static unsigned fork_count;
+
+static void count_fork(void) {
+    fork_count++;
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, count_fork);
+}
+
+bool client_owned(const kiln_client *client) {
+    return client->fork_count == fork_count || fail(last_error(), KILN_INVALID_ARGUMENT,
+                                                    "this connection was made before a fork and belongs to "
+                                                    "the parent: connect again in the child");
+}
+
+bool client_usable(const kiln_client *client) {
+    if (!client_owned(client))
+        return false;
+    if (client->end.status != KILN_OK)
+        *last_error() = client->end;
+    return client->end.status == KILN_OK;
+}
+
+bool client_lost(kiln_client *client) {
+    if (client->end.status == KILN_OK) {
+        kiln_status farewell = (kiln_status)atomic_load(&client->segment->farewell_status);
+        if (farewell != KILN_OK)
+            error_set(&client->end, farewell, "%.*s", ERROR_MESSAGE_SIZE - 1, client->segment->farewell);
+        else
+            error_set(&client->end, KILN_DISCONNECTED, "the connection to the kiln daemon was lost");
+    }
+    *last_error() = client->end;
+    return false;
+}
+
+static bool dial(kiln_client *client, const char *dir, int64_t deadline, struct error *error) {
+    return socket_connect(dir, TENANT_SOCKET, SOCK_SEQPACKET, deadline, &client->tenant_fd, error);
+}
+
+/* Connects to tenant.sock. `user_dir` is PATH_MAX bytes of storage for *dir. */
+static bool find_daemon(kiln_client *client, const char **dir, char *user_dir, int64_t deadline) {
+    const char *named = secure_getenv("KILN_SOCKET"), *runtime = secure_getenv("XDG_RUNTIME_DIR");
+    if (!*dir && named && *named)
+        *dir = named;
+    if (!*dir && runtime && *runtime) {
+        struct error ignored;
+        snprintf(user_dir, PATH_MAX, "%s/kiln", runtime);
+        if (dial(client, user_dir, deadline, &ignored)) {
+            *dir = user_dir;
+            return true;
+        }
+    }
+    *dir = *dir ? *dir : SYSTEM_SOCKET_DIR;
+    return dial(client, *dir, deadline, last_error());
+}
+
+static bool send_greeting(kiln_client *client, struct error *error) {
+    struct writer writer;
+    writer_init(&writer, client->message, LIMIT_PACKET_BYTES);
+    put_map(&writer, NULL, 2);
+    put_uint(&writer, "min_protocol", PROTOCOL_VERSION);
+    put_uint(&writer, "max_protocol", PROTOCOL_VERSION);
+    return packet_send(client->tenant_fd, &(struct packet){writer.data, writer.size, {-1, -1}}, error);
+}
+
+static bool read_welcome(kiln_client *client, const struct packet *packet, wire_name endpoint,
+                         struct error *error) {
+    msgpack_unpacked reply;
+    const msgpack_object *result = NULL;
+    uint64_t spin_us = 0;
+    if (!message_open(&reply, packet->data, packet->size, error))
+        return false;
+    bool welcome = message_read_reply(&reply.data, &result, error) &&
+                   message_read(result, error, REQUIRED("endpoint", FIELD_NAME, endpoint),
+                                OPTIONAL("spin_us", FIELD_UINT, &spin_us));
+    message_close(&reply);
+    client->spin_ns = (int64_t)(spin_us < LONGEST_SPIN_US ? spin_us : LONGEST_SPIN_US) * NS_PER_US;
+    return welcome;
+}
+
+static bool attach(kiln_client *client, struct packet *packet, struct error *error) {
+    void *segment;
+    if (packet->fds[1] < 0)
+        return fail(error, KILN_BAD_MESSAGE, "the daemon's greeting lacks its descriptors");
+    if (!memfd_map(packet->fds[0], sizeof *client->segment, &segment, error))
+        return false;
+    client->segment = segment;
+    rings_attach(client->segment, &client->submissions, &client->completions);
+    client->bell_fd = packet->fds[1];
+    packet->fds[1] = -1;
+    return true;
+}
+
+static bool open_connection(kiln_client *client, const char *dir) {
+    struct error *error = last_error();
+    int64_t deadline = deadline_after(client->timeout_ms);
+    char user_dir[PATH_MAX];
+    wire_name endpoint;
+    struct packet packet = {client->message, LIMIT_PACKET_BYTES, {-1, -1}};
+    if (!find_daemon(client, &dir, user_dir, deadline))
+        return false;
+    bool opened = send_greeting(client, error) && socket_wait(client->tenant_fd, POLLIN, deadline, error) &&
+                  packet_receive(client->tenant_fd, &packet, error) &&
+                  read_welcome(client, &packet, endpoint, error) && attach(client, &packet, error) &&
+                  requester_open(&client->control, dir, endpoint, deadline, error);
+    packet_close_fds(&packet);
+    if (!opened)
+        error_prefix(error, "cannot connect to %s", dir);
+    return opened;
+}
+
+static bool connect_client(const kiln_connect_options *options, kiln_client **out) {
+    if (options->struct_size < sizeof *options)
+        return fail(last_error(), KILN_INVALID_ARGUMENT, "the options' struct_size is %u, not %zu",
+                    options->struct_size, sizeof *options);
+    kiln_client *client = calloc(1, sizeof *client);
+    if (!client)
+        return fail(last_error(), KILN_OUT_OF_MEMORY, "no memory for a connection");
+    client->fork_count = fork_count;
+    client->timeout_ms = options->timeout_ms ? options->timeout_ms : DEFAULT_TIMEOUT_MS;
+    client->tenant_fd = client->bell_fd = client->control.fd = -1;
+    if (!open_connection(client, options->socket_dir)) {
+        kiln_disconnect(client);
+        return false;
+    }
+    *out = client;
+    return true;
+}
+
+kiln_status kiln_connect(const kiln_connect_options *options, kiln_client **client) {
+    const kiln_connect_options defaults = {.struct_size = sizeof defaults};
+    if (client)
+        *client = NULL;
+    return status_of(given(client) && connect_client(options ? options : &defaults, client));
+}
+
+void kiln_disconnect(kiln_client *client) {
+    if (!client)
+        return;
+    /* Closing is not enough while a forked child holds the socket too. */
+    if (client->fork_count == fork_count && client->tenant_fd >= 0)
+        shutdown(client->tenant_fd, SHUT_RDWR);
+    for (kiln_buffer *buffer = LIST_FIRST(&client->buffers), *next; buffer; buffer = next) {
+        next = LIST_NEXT(buffer, link);
+        buffer_forget(buffer);
+    }
+    close_fd(&client->tenant_fd);
+    close_fd(&client->bell_fd);
+    close_fd(&client->control.fd);
+    memfd_unmap(client->segment, sizeof *client->segment);
+    free(client);
+}

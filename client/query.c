@@ -1,0 +1,110 @@
+/* Queries, with the reply turned into JSON here so that the library needs nothing but libc. */
+#include <inttypes.h>
+#include <locale.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "client/client.h"
+#include "protocol/clock.h"
+
+static void print_text(FILE *out, const msgpack_object_str *text) {
+    fputc('"', out);
+    for (uint32_t i = 0; i < text->size; i++) {
+        unsigned char byte = (unsigned char)text->ptr[i];
+        if (byte == '"' || byte == '\\')
+            fprintf(out, "\\%c", byte);
+        else if (byte < 0x20 || byte == 0x7f)
+            fprintf(out, "\\u%04x", byte);
+        else
+            fputc(byte, out);
+    }
+    fputc('"', out);
+}
+
+/* The caller's locale may write a decimal comma. */
+static void print_real(FILE *out, double value) {
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0), previous = uselocale(plain);
+    if (isfinite(value))
+        fprintf(out, "%.15g", value);
+    else
+        fputs("null", out);
+    uselocale(previous);
+    if (plain)
+        freelocale(plain);
+}
+
+/* Recurses no deeper than LIMIT_DEPTH. */
+static void print_value(FILE *out, const msgpack_object *value) {
+    switch (value->type) {
+    case MSGPACK_OBJECT_BOOLEAN:
+        fputs(value->via.boolean ? "true" : "false", out);
+        break;
+    case MSGPACK_OBJECT_POSITIVE_INTEGER:
+        fprintf(out, "%" PRIu64, value->via.u64);
+        break;
+    case MSGPACK_OBJECT_NEGATIVE_INTEGER:
+        fprintf(out, "%" PRId64, value->via.i64);
+        break;
+    case MSGPACK_OBJECT_FLOAT32:
+    case MSGPACK_OBJECT_FLOAT64:
+        print_real(out, value->via.f64);
+        break;
+    case MSGPACK_OBJECT_STR:
+        print_text(out, &value->via.str);
+        break;
+    case MSGPACK_OBJECT_ARRAY:
+        fputc('[', out);
+        for (uint32_t i = 0; i < value->via.array.size; i++) {
+            fputs(i ? "," : "", out);
+            print_value(out, &value->via.array.ptr[i]);
+        }
+        fputc(']', out);
+        break;
+    case MSGPACK_OBJECT_MAP:
+        fputc('{', out);
+        for (uint32_t i = 0; i < value->via.map.size; i++) {
+            fputs(i ? "," : "", out);
+            print_text(out, &value->via.map.ptr[i].key.via.str);
+            fputc(':', out);
+            print_value(out, &value->via.map.ptr[i].val);
+        }
+        fputc('}', out);
+        break;
+    default:
+        fputs("null", out);
+    }
+}
+
+static bool to_json(const msgpack_object *value, char **json) {
+    size_t size;
+    FILE *out = open_memstream(json, &size);
+    if (out) {
+        print_value(out, value);
+        bool whole = !ferror(out);
+        if (fclose(out) == 0 && whole)
+            return true;
+        free(*json);
+    }
+    *json = NULL;
+    return fail(last_error(), KILN_OUT_OF_MEMORY, "no memory for the answer to a query");
+}
+
+static bool query(kiln_client *client, const char *topic, char **json) {
+    struct control control;
+    control_start(&control, client, "query", 1);
+    put_text(&control.writer, "topic", topic);
+    control.deadline = deadline_after(client->timeout_ms);
+    if (!control_call(&control))
+        return false;
+    bool converted = to_json(control.result, json);
+    control_end(&control);
+    return converted;
+}
+
+kiln_status kiln_query(kiln_client *client, const char *topic, char **json) {
+    if (json)
+        *json = NULL;
+    return status_of(given(client) && given(topic) && given(json) && client_usable(client) &&
+                     query(client, topic, json));
+}
