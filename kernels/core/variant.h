@@ -33,4 +33,25 @@ struct variant {
                  struct plan *plan, struct error *error);
 };
 
+/* Values for a variant's knobs, in their order; the rest are 0. */
+struct knob_values {
+    int values[VARIANT_MAX_KNOBS];
+};
+
+struct knob_values variant_fallbacks(const struct variant *variant);
+
+/* Fails with KILN_BAD_PARAMETER when the variant has no such knob, or the value is out of its range. */
+bool variant_set_knob(const struct variant *variant, struct knob_values *knobs, const char *name,
+                      int64_t value, struct error *error);
+
+struct variant_text {
+    char text[160];
+};
+
+/* "skinny cluster_k=4", for messages. */
+struct variant_text variant_text(const struct variant *variant, const struct knob_values *knobs);
+
+/* The index in device->variants, or -1. */
+int variant_find(const struct device *device, const char *name);
+
 #endif
