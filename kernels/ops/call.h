@@ -35,6 +35,8 @@ struct call {
 bool call_init(struct call *call, const char *op_name, struct error *error);
 bool call_set_operand(struct call *call, const char *name, const struct tensor *tensor, struct error *error);
 bool call_set_param(struct call *call, const kiln_param *param, struct error *error);
+/* call_set_param with a text value. */
+bool call_set_text(struct call *call, const char *name, const char *text, struct error *error);
 
 /* The dense view that an output needs. Reads no address, and outputs may be absent. */
 bool call_infer(const struct call *call, const char *output_name, struct tensor *output, struct error *error);

@@ -39,6 +39,7 @@ struct op_cost {
 };
 
 struct call;
+struct expected;
 struct planner;
 
 struct op {
@@ -57,12 +58,20 @@ struct op {
     struct op_cost (*cost)(const struct call *call);
     /* Lowers a checked call to problems for kernel families. */
     bool (*lower)(const struct call *call, struct planner *planner, struct error *error);
+    /* Works out a checked call whose inputs are in host memory, plainly, in double precision and without
+     * `lower`. Fills each output's entry at its operand's index: see reference.h. */
+    bool (*reference)(const struct call *call, struct expected *outputs, struct error *error);
 };
+
+extern const struct op gemm_op, linear_op;
 
 /* Ends with NULL. */
 extern const struct op *const OPS[];
 
 /* By name or alias. Fails with KILN_UNKNOWN_OP and the list of ops. */
 bool op_find(const char *name, const struct op **op, struct error *error);
+
+/* -1 when the op has no operand of that name. */
+int op_operand_index(const struct op *op, const char *name);
 
 #endif

@@ -1,0 +1,5 @@
+#include "kernels/ops/family.h"
+
+#include "kernels/ops/gemm_problem.h"
+
+const struct family *const FAMILIES[] = {&gemm_family, NULL};

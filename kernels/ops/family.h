@@ -1,0 +1,40 @@
+/* A kernel family: one kind of problem, which any of its variants may solve. Ops lower to families, and
+ * tables choose among a family's variants by its keys. */
+#ifndef KILN_KERNELS_FAMILY_H
+#define KILN_KERNELS_FAMILY_H
+
+#include "kernels/ops/call.h"
+
+enum {
+    FAMILY_MAX_KEYS = 12
+};
+
+/* A property of a problem that a table row may ask about. */
+struct family_key {
+    const char *name;
+    const char *const *choices; /* ends with NULL, and the key's value is an index; NULL for a number */
+};
+
+struct family {
+    const char *name; /* a row's "kernel" */
+    const struct family_key *keys;
+    int key_count;
+    /* Gives each key's value, in the order of `keys`. */
+    void (*key_values)(const void *problem, int64_t *values);
+
+    /* Small calls on which a variant is checked before it serves; each variant must fit at least one. Their
+     * operands have no addresses yet and no negative strides. */
+    int probe_count;
+    bool (*probe)(int index, struct call *call, struct error *error);
+};
+
+/* Ends with NULL. */
+extern const struct family *const FAMILIES[];
+
+/* What an op lowers to. `solve` picks a variant for the problem and appends its launches to a plan. */
+struct planner {
+    bool (*solve)(struct planner *planner, const struct family *family, const void *problem,
+                  struct error *error);
+};
+
+#endif

@@ -1,0 +1,108 @@
+#include "kernels/ops/product.h"
+
+#include "kernels/ops/reference.h"
+#include "protocol/dtype.h"
+
+enum {
+    A,
+    B,
+    BIAS,
+    C,
+    OUT,
+    OPERAND_COUNT
+};
+
+static const struct operand_spec OPERANDS[OPERAND_COUNT] = {
+    [A] = {"a", "[..., M, K]", .summary = "left factor: f16, bf16 or f32"},
+    [B] = {"b", "[..., K, N]", .summary = "right factor: a's dtype, or f16 or bf16 when a is f32"},
+    [BIAS] = {"bias", "broadcasts to out", "added before the activation", .optional = true},
+    [C] = {"c", "broadcasts to out", "scaled by beta and added; not read when beta is 0", .optional = true},
+    [OUT] = {"out", "[..., M, N]", "the result; f32 [split_k, ..., M, N] with skip_reduce", .is_output = true,
+             .may_alias = "c"},
+};
+
+enum {
+    TRANS_A,
+    TRANS_B,
+    ALPHA,
+    BETA,
+    ACT,
+    SPLIT_K,
+    SKIP_REDUCE,
+    OUT_DTYPE,
+    PARAM_COUNT
+};
+
+static const struct param_spec PARAMS[PARAM_COUNT] = {
+    [TRANS_A] = {"trans_a", "t or c when a is [..., K, M]", PARAM_CHOICE, "n", .choices = TRANSPOSE_NAMES},
+    [TRANS_B] = {"trans_b", "t or c when b is [..., N, K]", PARAM_CHOICE, "n", .choices = TRANSPOSE_NAMES},
+    [ALPHA] = {"alpha", "scales the product", PARAM_COMPLEX, .fallback = "1"},
+    [BETA] = {"beta", "scales c", PARAM_COMPLEX, .fallback = "0"},
+    [ACT] = PRODUCT_ACT_PARAM,
+    [SPLIT_K] = {"split_k", "sums K in this many parts; 0 lets the table choose", PARAM_INT, "0",
+                 .max = GEMM_MAX_SPLITS},
+    [SKIP_REDUCE] = {"skip_reduce", "1 returns the parts of split_k without adding them", PARAM_INT, "0",
+                     .max = 1},
+    [OUT_DTYPE] = PRODUCT_OUT_DTYPE_PARAM,
+};
+
+static struct product product_of(const struct call *call) {
+    const struct param_value *params = call->params;
+    return (struct product){
+        .a = {"a", &call->operands[A], params[TRANS_A].integer != 0},
+        .b = {"b", &call->operands[B], params[TRANS_B].integer != 0},
+        .bias = &call->operands[BIAS],
+        .c = &call->operands[C],
+        .out = &call->operands[OUT],
+        .alpha = params[ALPHA].real,
+        .beta = params[BETA].real,
+        .act = (enum activation)params[ACT].integer,
+        .split_k = (int)params[SPLIT_K].integer,
+        .skip_reduce = params[SKIP_REDUCE].integer != 0,
+        .out_dtype = (kiln_dtype)params[OUT_DTYPE].integer,
+    };
+}
+
+static bool check_real(const struct call *call, int param, struct error *error) {
+    const struct param_value *value = &call->params[param];
+    if (value->imaginary == 0)
+        return true;
+    return fail(error, KILN_BAD_PARAMETER, "%s is %g%+gj but must be real, as a is %s", PARAMS[param].name,
+                value->real, value->imaginary, dtype_name(call->operands[A].dtype));
+}
+
+static bool infer(const struct call *call, struct tensor *outputs, struct error *error) {
+    struct product product = product_of(call);
+    return product_infer(&product, &outputs[OUT], error) && check_real(call, ALPHA, error) &&
+           check_real(call, BETA, error);
+}
+
+static struct op_cost cost(const struct call *call) {
+    struct product product = product_of(call);
+    return product_cost(&product);
+}
+
+static bool lower(const struct call *call, struct planner *planner, struct error *error) {
+    struct product product = product_of(call);
+    return product_lower(&product, planner, error);
+}
+
+static bool reference(const struct call *call, struct expected *outputs, struct error *error) {
+    struct product product = product_of(call);
+    return product_reference(&product, &outputs[OUT], error);
+}
+
+const struct op gemm_op = {
+    .name = "gemm",
+    .alias = "batched_gemm",
+    .summary = "act(alpha * a @ b + beta * c + bias); batch axes and vectors as in numpy.matmul",
+    .operands = OPERANDS,
+    .operand_count = OPERAND_COUNT,
+    .params = PARAMS,
+    .param_count = PARAM_COUNT,
+    .rows_independent = true,
+    .infer = infer,
+    .cost = cost,
+    .lower = lower,
+    .reference = reference,
+};

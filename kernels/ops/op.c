@@ -1,0 +1,27 @@
+#include "kernels/ops/op.h"
+
+#include <string.h>
+
+#include "kernels/core/name_list.h"
+
+const struct op *const OPS[] = {&gemm_op, &linear_op, NULL};
+
+bool op_find(const char *name, const struct op **op, struct error *error) {
+    for (const struct op *const *each = OPS; *each; each++) {
+        if (strcmp(name, (*each)->name) == 0 || ((*each)->alias && strcmp(name, (*each)->alias) == 0)) {
+            *op = *each;
+            return true;
+        }
+    }
+    struct name_list known = {0};
+    for (const struct op *const *each = OPS; *each; each++)
+        name_list_add(&known, (*each)->name);
+    return fail(error, KILN_UNKNOWN_OP, "unknown op \"%.64s\"; the ops are %s", name, known.text);
+}
+
+int op_operand_index(const struct op *op, const char *name) {
+    for (int i = 0; i < op->operand_count; i++)
+        if (strcmp(name, op->operands[i].name) == 0)
+            return i;
+    return -1;
+}

@@ -1,0 +1,48 @@
+/* A matrix product as its ops see it: out = act(alpha * a * b + beta * c + bias), with numpy.matmul's shapes.
+ * An op such as gemm or linear only says which of its operands and parameters play which part. */
+#ifndef KILN_KERNELS_PRODUCT_H
+#define KILN_KERNELS_PRODUCT_H
+
+#include "kernels/ops/call.h"
+#include "kernels/ops/gemm_problem.h"
+
+struct factor {
+    const char *name;
+    const struct tensor *tensor;
+    bool transposed; /* its last two axes; a vector has none to swap */
+};
+
+struct product {
+    struct factor a, b;
+    const struct tensor *bias, *c, *out; /* never NULL, but each may be absent */
+    double alpha, beta;
+    enum activation act;
+    int split_k;
+    bool skip_reduce;
+    kiln_dtype out_dtype; /* KILN_DTYPE_NONE when the request names none */
+};
+
+/* The choices of `act`, in the order of enum activation. */
+extern const char *const ACTIVATION_NAMES[];
+/* The choices of a transpose; all but the first swap the axes. */
+extern const char *const TRANSPOSE_NAMES[];
+
+#define PRODUCT_ACT_PARAM                                                                                    \
+    {                                                                                                        \
+        .name = "act", .summary = "activation, applied last", .type = PARAM_CHOICE, .fallback = "none",      \
+        .choices = ACTIVATION_NAMES                                                                          \
+    }
+#define PRODUCT_OUT_DTYPE_PARAM                                                                              \
+    {                                                                                                        \
+        .name = "out_dtype",                                                                                 \
+        .summary = "f16, bf16 or f32; by default that of out, or else of the first operand",                 \
+        .type = PARAM_DTYPE                                                                                  \
+    }
+
+/* The parts of struct op. All but the first need a product that passed it. */
+bool product_infer(const struct product *product, struct tensor *out, struct error *error);
+struct op_cost product_cost(const struct product *product);
+bool product_lower(const struct product *product, struct planner *planner, struct error *error);
+bool product_reference(const struct product *product, struct expected *out, struct error *error);
+
+#endif

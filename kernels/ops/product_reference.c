@@ -1,0 +1,171 @@
+/* A product worked out element by element from the tensors as given, with a bound on a kernel's error. */
+#include "kernels/ops/product.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/ops/reference.h"
+
+static const double F32_ROUNDOFF = 0x1p-24;
+static const double ACTIVATION_SLOPE = 1.13; /* gelu's steepest; silu's is 1.10 */
+static const double ACTIVATION_ERROR = 3e-6; /* absolute and relative, of the fast exp, erf and division */
+
+struct dot {
+    double sum, magnitude; /* of a * b, and of |a * b| */
+};
+
+struct estimate {
+    double value, bound;
+};
+
+/* Four partial sums, so that the additions need not wait for each other. */
+static struct dot dot_product(const double *a, const double *b, int64_t length) {
+    double sums[4] = {0}, magnitudes[4] = {0};
+    int64_t i = 0;
+    for (; i + 4 <= length; i += 4) {
+#pragma GCC unroll 4
+        for (int lane = 0; lane < 4; lane++) {
+            sums[lane] += a[i + lane] * b[i + lane];
+            magnitudes[lane] += fabs(a[i + lane] * b[i + lane]);
+        }
+    }
+    struct dot dot = {sums[0] + sums[1] + sums[2] + sums[3],
+                      magnitudes[0] + magnitudes[1] + magnitudes[2] + magnitudes[3]};
+    for (; i < length; i++) {
+        dot.sum += a[i] * b[i];
+        dot.magnitude += fabs(a[i] * b[i]);
+    }
+    return dot;
+}
+
+static double activate(enum activation act, double x) {
+    switch (act) {
+    case ACT_RELU:
+        return x < 0 ? 0 : x;
+    case ACT_GELU:
+        return 0.5 * x * erfc(-x * M_SQRT1_2);
+    case ACT_GELU_TANH:
+        return 0.5 * x * (1 + tanh(sqrt(M_2_PI) * (x + 0.044715 * x * x * x)));
+    case ACT_SILU:
+    case ACT_SILU_EXP2:
+        return x / (1 + exp(-x));
+    default:
+        return x;
+    }
+}
+
+/* Rounding errors of either sign grow as the root of the length, but matrix cores truncate, losing up to
+ * about two units in the last place for each 8 terms, and always toward zero. That sets the slope. */
+static struct estimate finish(const struct product *product, struct dot dot, int64_t length, double c,
+                              double bias) {
+    double x = product->alpha * dot.sum + product->beta * c + bias;
+    double value = activate(product->act, x);
+    bool smooth = product->act != ACT_NONE && product->act != ACT_RELU;
+    if (!isfinite(x)) /* -inf through a smooth activation is 0 as a limit and NaN as a formula */
+        return (struct estimate){value, smooth && x < 0 ? INFINITY : 0};
+    double bound = F32_ROUNDOFF * (((double)length / 4 + 16) * fabs(product->alpha) * dot.magnitude +
+                                   4 * (fabs(product->beta * c) + fabs(bias)));
+    if (smooth)
+        bound = ACTIVATION_SLOPE * bound + ACTIVATION_ERROR * (1 + fabs(x));
+    return (struct estimate){value, bound + rounding_error(product->out->dtype, fabs(value) + bound)};
+}
+
+static struct tensor broadcast(const struct tensor *tensor, const struct tensor *target) {
+    struct tensor view = *target;
+    view.address = tensor->address;
+    view.dtype = tensor->dtype;
+    for (int axis = 0; axis < view.rank; axis++)
+        view.strides[axis] = tensor_broadcast_stride(tensor, view.rank, axis);
+    return view;
+}
+
+/* A factor as a stack of matrices whose rows run along k. */
+struct stack {
+    struct tensor batch;
+    int64_t lines, line_stride, k, k_stride;
+    kiln_dtype precision;
+    double *values; /* one matrix of it */
+};
+
+static struct stack stack_of(const struct tensor *tensor, bool k_is_last, const struct tensor *batch,
+                             kiln_dtype precision) {
+    int k_axis = tensor->rank - (k_is_last || tensor->rank == 1 ? 1 : 2);
+    struct stack stack = {
+        .lines = 1, .k = tensor->shape[k_axis], .k_stride = tensor->strides[k_axis], .precision = precision};
+    if (tensor->rank > 1) {
+        int line_axis = tensor->rank - (k_is_last ? 2 : 1);
+        stack.lines = tensor->shape[line_axis];
+        stack.line_stride = tensor->strides[line_axis];
+    }
+    struct tensor leading = *tensor;
+    leading.rank = tensor->rank > 2 ? tensor->rank - 2 : 0;
+    stack.batch = broadcast(&leading, batch);
+    stack.values = calloc((size_t)(stack.lines * stack.k) + 1, sizeof(double));
+    return stack;
+}
+
+static void load_matrix(const struct stack *stack, int64_t index) {
+    int64_t start = element_offset(&stack->batch, index);
+    for (int64_t line = 0; line < stack->lines; line++) {
+        for (int64_t k = 0; k < stack->k; k++) {
+            float value = host_load(&stack->batch, start + line * stack->line_stride + k * stack->k_stride);
+            stack->values[line * stack->k + k] =
+                stack->batch.dtype == stack->precision ? value : round_to_dtype(stack->precision, value);
+        }
+    }
+}
+
+static double addend(const struct tensor *view, int64_t index) {
+    return tensor_present(view) ? host_load(view, element_offset(view, index)) : 0;
+}
+
+static void multiply(const struct product *product, const struct tensor *result, const struct stack *a,
+                     const struct stack *b, struct expected *out) {
+    struct tensor c = broadcast(product->c, result), bias = broadcast(product->bias, result);
+    if (product->beta == 0)
+        c.dtype = KILN_DTYPE_NONE;
+    int splits = product->skip_reduce ? product->split_k : 1;
+    int64_t k = a->k, split_length = gemm_split_length((int32_t)k, splits);
+    int64_t count = tensor_elements(result), per_matrix = a->lines * b->lines;
+    for (int64_t index = 0; index < count; index++) {
+        if (index % per_matrix == 0) {
+            load_matrix(a, index / per_matrix);
+            load_matrix(b, index / per_matrix);
+        }
+        const double *row = a->values + index % per_matrix / b->lines * k,
+                     *column = b->values + index % b->lines * k;
+        for (int split = 0; split < splits; split++) {
+            int64_t first = split * split_length < k ? split * split_length : k;
+            int64_t length = k - first < split_length ? k - first : split_length;
+            struct dot dot = dot_product(row + first, column + first, length);
+            struct estimate estimate = finish(product, dot, length, addend(&c, index), addend(&bias, index));
+            out->values[split * count + index] = estimate.value;
+            out->bounds[split * count + index] = estimate.bound;
+        }
+    }
+}
+
+bool product_reference(const struct product *product, struct expected *out, struct error *error) {
+    if (!expected_allocate(out, tensor_elements(product->out), error))
+        return false;
+    if (tensor_elements(product->out) == 0)
+        return true;
+    struct tensor result = *product->out;
+    if (product->skip_reduce)
+        memmove(result.shape, result.shape + 1, (size_t)--result.rank * sizeof *result.shape);
+    struct tensor batch = result;
+    batch.rank -= (product->a.tensor->rank > 1) + (product->b.tensor->rank > 1);
+
+    kiln_dtype precision = product->b.tensor->dtype;
+    struct stack a = stack_of(product->a.tensor, !product->a.transposed, &batch, precision);
+    struct stack b = stack_of(product->b.tensor, product->b.transposed, &batch, precision);
+    bool allocated = a.values && b.values;
+    if (allocated)
+        multiply(product, &result, &a, &b, out);
+    else
+        expected_free(out);
+    free(a.values);
+    free(b.values);
+    return allocated || fail(error, KILN_OUT_OF_MEMORY, "no host memory for the factors of a reference");
+}

@@ -1,0 +1,133 @@
+#include "kernels/ops/reference.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "kernels/core/random.h"
+#include "protocol/dtype.h"
+#include "protocol/half.h"
+
+static const struct float_format {
+    int digits;
+    double smallest_normal, largest;
+} FORMATS[] = {
+    [KILN_F16] = {11, 0x1p-14, 65504},
+    [KILN_BF16] = {8, FLT_MIN, 0x1.fep127},
+    [KILN_F32] = {FLT_MANT_DIG, FLT_MIN, FLT_MAX},
+};
+
+double rounding_error(kiln_dtype dtype, double size) {
+    const struct float_format *format = &FORMATS[dtype];
+    return ldexp(1, ilogb(fmin(fmax(size, format->smallest_normal), format->largest)) - format->digits);
+}
+
+float round_to_dtype(kiln_dtype dtype, float value) {
+    if (dtype == KILN_F32)
+        return value;
+    return dtype == KILN_F16 ? f16_to_f32(f16_from_f32(value)) : bf16_to_f32(bf16_from_f32(value));
+}
+
+int64_t element_offset(const struct tensor *tensor, int64_t index) {
+    int64_t offset = 0;
+    for (int axis = tensor->rank - 1; axis > 0; axis--) {
+        offset += index % tensor->shape[axis] * tensor->strides[axis];
+        index /= tensor->shape[axis];
+    }
+    return tensor->rank ? offset + index * tensor->strides[0] : 0;
+}
+
+void *host_element(const struct tensor *tensor, int64_t offset) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a host tensor's address is a pointer
+    return (void *)(uintptr_t)(tensor->address + (uint64_t)offset * (tensor->dtype == KILN_F32 ? 4 : 2));
+}
+
+float host_load(const struct tensor *tensor, int64_t offset) {
+    const void *element = host_element(tensor, offset);
+    if (tensor->dtype == KILN_F32)
+        return *(const float *)element;
+    uint16_t bits = *(const uint16_t *)element;
+    return tensor->dtype == KILN_F16 ? f16_to_f32(bits) : bf16_to_f32(bits);
+}
+
+void host_store(const struct tensor *tensor, int64_t offset, float value) {
+    void *element = host_element(tensor, offset);
+    if (tensor->dtype == KILN_F32)
+        *(float *)element = value;
+    else
+        *(uint16_t *)element = tensor->dtype == KILN_F16 ? f16_from_f32(value) : bf16_from_f32(value);
+}
+
+/* The last axis, which loops walk without dividing. */
+struct row {
+    int64_t length, stride;
+};
+
+static struct row last_axis(const struct tensor *tensor) {
+    int axis = tensor->rank - 1;
+    return axis < 0 ? (struct row){1, 0} : (struct row){tensor->shape[axis], tensor->strides[axis]};
+}
+
+void host_fill_random(const struct tensor *tensor, uint64_t *random_state) {
+    struct row row = last_axis(tensor);
+    for (int64_t first = 0, count = tensor_elements(tensor); first < count; first += row.length) {
+        int64_t start = element_offset(tensor, first);
+        for (int64_t i = 0; i < row.length; i++)
+            host_store(tensor, start + i * row.stride, random_value(random_state));
+    }
+}
+
+bool expected_allocate(struct expected *expected, int64_t count, struct error *error) {
+    expected->values = calloc(2 * (size_t)count + 1, sizeof(double));
+    if (!expected->values)
+        return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a reference of %" PRId64 " elements",
+                    count);
+    expected->bounds = expected->values + count;
+    return true;
+}
+
+void expected_free(struct expected *expected) {
+    free(expected->values);
+    *expected = (struct expected){0};
+}
+
+static bool acceptable(double actual, double value, double bound, kiln_dtype dtype) {
+    if (fabs(actual - value) <= bound || isinf(bound))
+        return true;
+    if (isnan(value))
+        return isnan(actual);
+    return isinf(actual) && (actual > 0) == (value > 0) && fabs(value) + bound > FORMATS[dtype].largest;
+}
+
+static struct shape_text index_text(const struct tensor *tensor, int64_t index) {
+    struct tensor position = {.rank = tensor->rank};
+    for (int axis = tensor->rank - 1; axis >= 0; axis--) {
+        position.shape[axis] = index % tensor->shape[axis];
+        index /= tensor->shape[axis];
+    }
+    return shape_text(&position);
+}
+
+bool expected_compare(const struct expected *expected, const struct tensor *actual, struct error *error) {
+    struct row row = last_axis(actual);
+    int64_t count = tensor_elements(actual), wrong = 0, first_wrong = 0, last_wrong = 0;
+    for (int64_t first = 0; first < count; first += row.length) {
+        int64_t offset = element_offset(actual, first);
+        for (int64_t i = first; i < first + row.length; i++, offset += row.stride) {
+            if (acceptable(host_load(actual, offset), expected->values[i], expected->bounds[i],
+                           actual->dtype))
+                continue;
+            first_wrong = wrong++ ? first_wrong : i;
+            last_wrong = i;
+        }
+    }
+    if (wrong == 0)
+        return true;
+    return fail(error, KILN_DEVICE_ERROR,
+                "%" PRId64 " of %" PRId64
+                " elements are wrong, from %s to %s; the first is %.9g, not %.9g within %.2g",
+                wrong, count, index_text(actual, first_wrong).text, index_text(actual, last_wrong).text,
+                host_load(actual, element_offset(actual, first_wrong)), expected->values[first_wrong],
+                expected->bounds[first_wrong]);
+}

@@ -1,0 +1,38 @@
+/* What references are made of: elements of tensors in host memory, and expected results with error bounds. */
+#ifndef KILN_KERNELS_REFERENCE_H
+#define KILN_KERNELS_REFERENCE_H
+
+#include "kernels/core/tensor.h"
+
+/* The right values of one output, in row-major order, before rounding to its dtype. An element may be off by
+ * its bound, rounding included. NaN asks for any NaN, and an infinite bound allows anything. */
+struct expected {
+    double *values, *bounds;
+};
+
+/* Makes room for `count` elements. expected_free also takes a zeroed one. */
+bool expected_allocate(struct expected *expected, int64_t count, struct error *error);
+void expected_free(struct expected *expected);
+
+/* Compares a tensor in host memory. Fails with KILN_DEVICE_ERROR, the count of wrong elements and the first.
+ */
+bool expected_compare(const struct expected *expected, const struct tensor *actual, struct error *error);
+
+/* The most that rounding to nearest in `dtype` moves a value of this size. */
+double rounding_error(kiln_dtype dtype, double size);
+
+/* How many elements from the address the `index`th one in row-major order lies. */
+int64_t element_offset(const struct tensor *tensor, int64_t index);
+
+/* The element at `offset` of an f16, bf16 or f32 tensor in host memory. */
+void *host_element(const struct tensor *tensor, int64_t offset);
+float host_load(const struct tensor *tensor, int64_t offset);
+void host_store(const struct tensor *tensor, int64_t offset, float value);
+
+/* The nearest value that `dtype` holds. */
+float round_to_dtype(kiln_dtype dtype, float value);
+
+/* Gives every element a random_value. */
+void host_fill_random(const struct tensor *tensor, uint64_t *random_state);
+
+#endif
