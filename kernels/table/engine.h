@@ -5,6 +5,7 @@
 #include "kernels/ops/call.h"
 
 struct engine;
+struct table;
 
 struct engine_options {
     const char *device;     /* as for device_open */
@@ -19,9 +20,13 @@ struct engine_options {
 
 /* Opens the device, loads its tables and verifies the variants of their default rows. */
 bool engine_open(const struct engine_options *options, struct engine **engine, struct error *error);
+/* The same on a device that is already open. The engine owns it from here on, even when this fails. */
+bool engine_adopt(struct device *device, const struct engine_options *options, struct engine **engine,
+                  struct error *error);
 void engine_close(struct engine *engine);
 
 struct device *engine_device(const struct engine *engine);
+const struct table *engine_table(const struct engine *engine);
 
 /* Fills an empty plan for a call that passed call_check; leaves it empty on failure. A variant's first use
  * verifies it on a queue of the engine's own, which blocks for a moment. One thread at a time. */
@@ -36,7 +41,8 @@ enum variant_state {
 /* The state of device->variants[index]; `reason` is set for a disabled one. Any thread. */
 enum variant_state engine_variant_state(const struct engine *engine, size_t index, const char **reason);
 
-/* Verifies that variant now if it is untried. Same thread as engine_plan. */
+/* Verifies that variant now if it is untried. It stays so when the device is lost or out of memory. Same
+ * thread as engine_plan. */
 enum variant_state engine_verify(struct engine *engine, size_t index);
 
 #endif

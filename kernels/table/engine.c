@@ -1,0 +1,239 @@
+#include "kernels/table/engine.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/core/name_list.h"
+#include "kernels/table/forced.h"
+#include "kernels/table/locate.h"
+#include "kernels/table/select.h"
+#include "kernels/table/trial.h"
+#include "kernels/table/verify.h"
+
+struct standing {
+    _Atomic enum variant_state state;
+    struct error reason; /* written once, before the state becomes VARIANT_DISABLED */
+};
+
+struct engine {
+    struct device *device;
+    struct table table;
+    struct verifier *verifier;
+    struct standing *standings;
+    bool *disabled; /* the planning thread's view of `standings`, for the selector */
+    char *trial_path;
+    notice_fn *notice;
+};
+
+static void notify(notice_fn *notice, const char *context, const char *name, const struct error *cause) {
+    struct error message;
+    error_set(&message, KILN_OK, "%s%s: %s", context, name, cause->message);
+    if (notice)
+        notice(message.message);
+}
+
+static void disable(struct engine *engine, size_t index, const struct error *reason) {
+    engine->standings[index].reason = *reason;
+    engine->standings[index].state = VARIANT_DISABLED;
+    engine->disabled[index] = true;
+    notify(engine->notice, "disabled variant ", engine->device->variants[index]->name, reason);
+}
+
+/* Verifies or disables an untried variant. Fails when the device gives no answer. */
+static bool settle(struct engine *engine, size_t index, struct error *error) {
+    if (engine->standings[index].state != VARIANT_UNTRIED)
+        return true;
+    const struct variant *variant = engine->device->variants[index];
+    off_t mark;
+    if (!trial_begin(engine->trial_path, variant->name, &mark, error))
+        notify(engine->notice, "a crash will not be remembered", "", error);
+    enum verdict verdict = verify_variant(engine->verifier, variant, &engine->table, error);
+    if (verdict == VERDICT_FATAL)
+        error->status = KILN_DEVICE_ERROR;
+    else
+        trial_end(engine->trial_path, mark);
+    if (verdict == VERDICT_RIGHT)
+        engine->standings[index].state = VARIANT_VERIFIED;
+    else if (verdict != VERDICT_UNKNOWN)
+        disable(engine, index, error);
+    return verdict == VERDICT_RIGHT || verdict == VERDICT_WRONG;
+}
+
+static void disable_crashed(struct engine *engine) {
+    for (size_t i = 0; i < engine->device->variant_count; i++) {
+        if (!trial_lists(engine->trial_path, engine->device->variants[i]->name))
+            continue;
+        struct error reason;
+        error_set(&reason, KILN_DEVICE_ERROR,
+                  "an earlier process ended while checking it; delete %s to try again", engine->trial_path);
+        disable(engine, i, &reason);
+    }
+}
+
+static bool start(struct engine *engine, const struct engine_options *options, struct error *error) {
+    struct device *device = engine->device;
+    engine->notice = options->notice;
+    engine->standings = calloc(device->variant_count + 1, sizeof *engine->standings);
+    engine->disabled = calloc(device->variant_count + 1, sizeof *engine->disabled);
+    engine->trial_path = options->trial_path ? strdup(options->trial_path) : NULL;
+    if (!engine->standings || !engine->disabled || (options->trial_path && !engine->trial_path))
+        return fail(error, KILN_OUT_OF_MEMORY, "no host memory for the engine");
+    struct data_dirs dirs;
+    if (!options->tables_dir && !locate_data(&dirs, error))
+        return false;
+    const char *tables_dir = options->tables_dir ? options->tables_dir : dirs.tables;
+    if (!table_load(&engine->table, tables_dir, device, engine->notice, error))
+        return false;
+    if (engine->table.row_count == 0)
+        return fail(error, KILN_BAD_FILE, "no table in %s has a row that %s can run", tables_dir,
+                    device->info.arch);
+    if (!verifier_create(device, &engine->verifier, error))
+        return false;
+    disable_crashed(engine);
+    for (size_t i = 0; i < engine->table.row_count; i++)
+        if (engine->table.rows[i].is_default && !settle(engine, engine->table.rows[i].variant_index, error))
+            return false;
+    return true;
+}
+
+bool engine_adopt(struct device *device, const struct engine_options *options, struct engine **engine,
+                  struct error *error) {
+    struct engine *made = calloc(1, sizeof *made);
+    if (!made) {
+        device->ops->close(device);
+        return fail(error, KILN_OUT_OF_MEMORY, "no host memory for the engine");
+    }
+    made->device = device;
+    if (!start(made, options, error)) {
+        engine_close(made);
+        return false;
+    }
+    *engine = made;
+    return true;
+}
+
+bool engine_open(const struct engine_options *options, struct engine **engine, struct error *error) {
+    struct device_options device_options = options->device_options;
+    struct data_dirs dirs;
+    if (!device_options
+             .objects_dir) /* with no tree of its own, an executable can still run the CPU's kernels */
+        device_options.objects_dir = locate_data(&dirs, error) ? dirs.objects : options->tables_dir;
+    if (!device_options.objects_dir)
+        return false;
+    struct device *device;
+    struct error skipped;
+    if (!device_open(options->device ? options->device : "auto", &device_options, &device, &skipped, error))
+        return false;
+    if (skipped.status != KILN_OK)
+        notify(options->notice, "no usable GPU, so the CPU serves", "", &skipped);
+    return engine_adopt(device, options, engine, error);
+}
+
+void engine_close(struct engine *engine) {
+    if (!engine)
+        return;
+    verifier_destroy(engine->verifier);
+    engine->device->ops->close(engine->device);
+    table_free(&engine->table);
+    free(engine->standings);
+    free(engine->disabled);
+    free(engine->trial_path);
+    free(engine);
+}
+
+struct device *engine_device(const struct engine *engine) {
+    return engine->device;
+}
+
+const struct table *engine_table(const struct engine *engine) {
+    return &engine->table;
+}
+
+enum variant_state engine_variant_state(const struct engine *engine, size_t index, const char **reason) {
+    enum variant_state state = engine->standings[index].state;
+    if (reason)
+        *reason = state == VARIANT_DISABLED ? engine->standings[index].reason.message : NULL;
+    return state;
+}
+
+enum variant_state engine_verify(struct engine *engine, size_t index) {
+    struct error error;
+    if (!settle(engine, index, &error))
+        notify(engine->notice, "cannot verify ", engine->device->variants[index]->name, &error);
+    return engine->standings[index].state;
+}
+
+struct request {
+    struct planner planner;
+    struct engine *engine;
+    const struct call *call;
+    const struct variant *named; /* by the call's `variant`, or NULL */
+    struct plan *plan;
+};
+
+static bool find_named(struct engine *engine, const char *name, const struct variant **variant,
+                       struct error *error) {
+    const struct device *device = engine->device;
+    int index = variant_find(device, name);
+    if (index < 0) {
+        struct name_list known = {0};
+        for (size_t i = 0; i < device->variant_count; i++)
+            name_list_add(&known, device->variants[i]->name);
+        return fail(error, KILN_BAD_VARIANT, "unknown variant \"%s\"; %s has %s", name, device->info.arch,
+                    known.text);
+    }
+    if (!settle(engine, (size_t)index, error))
+        return false;
+    if (engine->disabled[index])
+        return fail(error, KILN_BAD_VARIANT, "variant %s is disabled: %s", name,
+                    engine->standings[index].reason.message);
+    *variant = device->variants[index];
+    return true;
+}
+
+static bool find_row(struct engine *engine, const struct family *family, const void *problem,
+                     const struct table_row **row, struct error *error) {
+    do {
+        *row = select_row(&engine->table, family, problem, engine->disabled);
+        if (!*row)
+            return fail(error, KILN_UNSUPPORTED,
+                        "no row of the tables for %s has a working %s kernel for this call",
+                        engine->device->info.arch, family->name);
+        if (!settle(engine, (*row)->variant_index, error))
+            return false;
+    } while (engine->disabled[(*row)->variant_index]);
+    return true;
+}
+
+static bool solve(struct planner *planner, const struct family *family, const void *problem,
+                  struct error *error) {
+    const struct request *request = (const struct request *)planner;
+    struct engine *engine = request->engine;
+    const struct variant *variant = request->named;
+    struct knob_values knobs = {0};
+    if (!variant) {
+        const struct table_row *row;
+        if (!find_row(engine, family, problem, &row, error))
+            return false;
+        variant = row->variant;
+        knobs = row->knobs;
+    } else if (variant->family == family) {
+        knobs = select_knobs(&engine->table, variant, problem);
+    }
+    for (int i = 0; i < request->call->knob_count; i++)
+        if (!variant_set_knob(variant, &knobs, request->call->knobs[i].name, request->call->knobs[i].value,
+                              error))
+            return false;
+    return forced_solve(engine->device, variant, &knobs, family, problem, request->plan, error);
+}
+
+bool engine_plan(struct engine *engine, const struct call *call, struct plan *plan, struct error *error) {
+    struct request request = {.planner = {solve}, .engine = engine, .call = call, .plan = plan};
+    if ((!call->variant[0] || find_named(engine, call->variant, &request.named, error)) &&
+        call->op->lower(call, &request.planner, error))
+        return true;
+    plan_clear(plan);
+    error_prefix(error, "%s", call->op->name);
+    return false;
+}

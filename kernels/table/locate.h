@@ -1,0 +1,16 @@
+/* Finds the tables and GPU objects that belong to this executable, installed or in a build tree. */
+#ifndef KILN_KERNELS_LOCATE_H
+#define KILN_KERNELS_LOCATE_H
+
+#include <limits.h>
+
+#include "protocol/error.h"
+
+struct data_dirs {
+    char tables[PATH_MAX], objects[PATH_MAX];
+};
+
+/* Fails with KILN_BAD_FILE when no tables are found. The objects' folder may not exist. */
+bool locate_data(struct data_dirs *dirs, struct error *error);
+
+#endif

@@ -1,0 +1,236 @@
+#include "kernels/table/verify.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/ops/reference.h"
+#include "kernels/table/forced.h"
+#include "kernels/table/select.h"
+#include "protocol/dtype.h"
+
+enum {
+    IMAGE_CAPACITY = 1 << 20,
+    FIRST_SCRATCH_SIZE = 1 << 20,
+    PROBES_PER_LATER_SETTING = 2, /* the first setting that fits any gets all */
+    TIME_LIMIT_SECONDS = 30,
+    NAN_BYTE = 0xff, /* in every float dtype */
+};
+
+/* A probe with its operands packed into one image. Its data and reference are made when first needed. */
+struct probe {
+    struct probe *next;
+    const struct family *family;
+    struct call call; /* addresses are offsets in the image */
+    size_t size;
+    char *image;
+    struct expected expected[OP_MAX_OPERANDS];
+};
+
+struct verifier {
+    struct device *device;
+    struct queue *queue;
+    uint64_t memory; /* an image, then the cursors */
+    uint64_t scratch, scratch_size;
+    char *readback;
+    struct probe *probes;
+    bool device_lost;
+};
+
+static struct call placed_at(const struct probe *probe, uint64_t base) {
+    struct call call = probe->call;
+    for (int i = 0; i < call.op->operand_count; i++)
+        if (tensor_present(&call.operands[i]))
+            call.operands[i].address += base;
+    return call;
+}
+
+static bool lay_out(struct probe *probe, struct error *error) {
+    for (int i = 0; i < probe->call.op->operand_count; i++) {
+        struct tensor *tensor = &probe->call.operands[i];
+        struct extent extent;
+        if (!tensor_present(tensor) || !tensor_extent(tensor, &extent))
+            continue;
+        tensor->address = probe->size;
+        probe->size += ((size_t)extent.high / DEVICE_ALIGNMENT + 1) * DEVICE_ALIGNMENT;
+    }
+    if (probe->size > IMAGE_CAPACITY)
+        return fail(error, KILN_LIMIT_EXCEEDED, "a probe of %s needs %zu bytes, over the limit of %d",
+                    probe->family->name, probe->size, IMAGE_CAPACITY);
+    return call_check(&probe->call, error);
+}
+
+static bool add_probes(struct verifier *verifier, const struct family *family, struct error *error) {
+    for (int index = family->probe_count - 1; index >= 0; index--) {
+        struct probe *probe = calloc(1, sizeof *probe);
+        if (!probe)
+            return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a probe");
+        probe->family = family;
+        probe->next = verifier->probes;
+        verifier->probes = probe;
+        if (!family->probe(index, &probe->call, error) || !lay_out(probe, error))
+            return false;
+    }
+    return true;
+}
+
+static void forget_data(struct probe *probe) {
+    for (int i = 0; i < OP_MAX_OPERANDS; i++)
+        expected_free(&probe->expected[i]);
+    free(probe->image);
+    probe->image = NULL;
+}
+
+static bool make_data(struct probe *probe, struct error *error) {
+    if (probe->image)
+        return true;
+    probe->image = malloc(probe->size);
+    if (!probe->image)
+        return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a probe's data");
+    memset(probe->image, NAN_BYTE, probe->size);
+    struct call call = placed_at(probe, (uintptr_t)probe->image);
+    uint64_t random_state = probe->size;
+    for (int i = 0; i < call.op->operand_count; i++)
+        if (tensor_present(&call.operands[i]) && !call.op->operands[i].is_output)
+            host_fill_random(&call.operands[i], &random_state);
+    if (call.op->reference(&call, probe->expected, error))
+        return true;
+    forget_data(probe);
+    return false;
+}
+
+static bool grow_scratch(struct verifier *verifier, uint64_t size, struct error *error) {
+    struct device *device = verifier->device;
+    uint64_t address;
+    if (!device->ops->reserve(device, size, &address, error))
+        return false;
+    if (verifier->scratch_size)
+        device->ops->release(device, verifier->scratch, verifier->scratch_size);
+    verifier->scratch = address;
+    verifier->scratch_size = size;
+    return true;
+}
+
+bool verifier_create(struct device *device, struct verifier **verifier, struct error *error) {
+    struct verifier *made = calloc(1, sizeof *made);
+    if (!made)
+        return fail(error, KILN_OUT_OF_MEMORY, "no host memory for verification");
+    made->device = device;
+    made->readback = malloc(IMAGE_CAPACITY);
+    bool ok = (made->readback || fail(error, KILN_OUT_OF_MEMORY, "no host memory for verification")) &&
+              device->ops->create_queue(device, &made->queue, error) &&
+              device->ops->reserve(device, IMAGE_CAPACITY + DEVICE_CURSORS_SIZE, &made->memory, error) &&
+              grow_scratch(made, FIRST_SCRATCH_SIZE, error);
+    for (const struct family *const *family = FAMILIES; ok && *family; family++)
+        ok = add_probes(made, *family, error);
+    if (ok)
+        *verifier = made;
+    else
+        verifier_destroy(made);
+    return ok;
+}
+
+void verifier_destroy(struct verifier *verifier) {
+    if (!verifier)
+        return;
+    struct device *device = verifier->device;
+    if (verifier->queue)
+        verifier->queue->ops->destroy(verifier->queue);
+    if (verifier->memory)
+        device->ops->release(device, verifier->memory, IMAGE_CAPACITY + DEVICE_CURSORS_SIZE);
+    if (verifier->scratch_size)
+        device->ops->release(device, verifier->scratch, verifier->scratch_size);
+    for (struct probe *probe = verifier->probes, *next; probe; probe = next) {
+        next = probe->next;
+        forget_data(probe);
+        free(probe);
+    }
+    free(verifier->readback);
+    free(verifier);
+}
+
+static enum verdict compare(const struct verifier *verifier, const struct probe *probe, struct error *why) {
+    struct call call = placed_at(probe, (uintptr_t)verifier->readback);
+    for (int i = 0; i < call.op->operand_count; i++) {
+        const struct tensor *output = &call.operands[i];
+        if (call.op->operands[i].is_output && tensor_present(output) &&
+            !expected_compare(&probe->expected[i], output, why)) {
+            error_prefix(why, "%s's %s, %s %s", call.op->name, call.op->operands[i].name,
+                         dtype_name(output->dtype), shape_text(output).text);
+            return VERDICT_WRONG;
+        }
+    }
+    return VERDICT_RIGHT;
+}
+
+static enum verdict run(struct verifier *verifier, struct probe *probe, const struct plan *plan,
+                        struct error *why) {
+    struct device *device = verifier->device;
+    struct queue *queue = verifier->queue;
+    if (!make_data(probe, why) ||
+        !device->ops->write(device, verifier->memory, probe->image, probe->size, why))
+        return VERDICT_UNKNOWN;
+    uint64_t last_ticket = 0;
+    bool launched = true;
+    for (size_t i = 0; launched && i < plan->launch_count; i++) {
+        uint64_t ticket;
+        launched = queue->ops->launch(queue, plan->launches[i], verifier->memory + IMAGE_CAPACITY, false,
+                                      &ticket, why);
+        last_ticket = launched ? ticket : last_ticket;
+    }
+    struct queue_progress progress;
+    if (!queue_wait(queue, last_ticket, TIME_LIMIT_SECONDS, &progress, why) ||
+        !device->ops->read(device, verifier->memory, verifier->readback, probe->size, why)) {
+        verifier->device_lost = true;
+        return VERDICT_FATAL;
+    }
+    return launched ? compare(verifier, probe, why) : VERDICT_WRONG;
+}
+
+/* Adds to `*runs` if the probe fits. */
+static enum verdict try_probe(struct verifier *verifier, struct probe *probe, const struct variant *variant,
+                              const struct knob_values *knobs, int *runs, struct error *why) {
+    struct call call = placed_at(probe, verifier->memory);
+    struct plan plan = {.scratch = verifier->scratch};
+    bool planned = forced_plan(verifier->device, variant, knobs, &call, &plan, why);
+    if (planned && plan.scratch_size > verifier->scratch_size) {
+        uint64_t size = plan.scratch_size;
+        plan_clear(&plan);
+        if (!grow_scratch(verifier, size, why))
+            return VERDICT_UNKNOWN;
+        plan.scratch = verifier->scratch;
+        planned = forced_plan(verifier->device, variant, knobs, &call, &plan, why);
+    }
+    if (!planned && why->status == KILN_BAD_VARIANT)
+        return VERDICT_RIGHT;
+    if (!planned)
+        return why->status == KILN_OUT_OF_MEMORY ? VERDICT_UNKNOWN : VERDICT_WRONG;
+    ++*runs;
+    enum verdict verdict = run(verifier, probe, &plan, why);
+    plan_clear(&plan);
+    return verdict;
+}
+
+enum verdict verify_variant(struct verifier *verifier, const struct variant *variant,
+                            const struct table *table, struct error *why) {
+    if (verifier->device_lost) {
+        error_set(why, KILN_DEVICE_ERROR, "the device was lost while another variant was checked");
+        return VERDICT_UNKNOWN;
+    }
+    struct knob_values knobs;
+    int runs = 0;
+    for (size_t cursor = 0; select_next_setting(table, variant, &cursor, &knobs);) {
+        int most_runs = runs ? runs + PROBES_PER_LATER_SETTING : variant->family->probe_count;
+        for (struct probe *probe = verifier->probes; probe && runs < most_runs; probe = probe->next) {
+            if (probe->family != variant->family)
+                continue;
+            enum verdict verdict = try_probe(verifier, probe, variant, &knobs, &runs, why);
+            if (verdict != VERDICT_RIGHT) {
+                error_prefix(why, "checking %s", variant_text(variant, &knobs).text);
+                return verdict;
+            }
+        }
+    }
+    if (runs == 0)
+        error_prefix(why, "it fits no probe, so it cannot be checked");
+    return runs ? VERDICT_RIGHT : VERDICT_WRONG;
+}

@@ -1,0 +1,26 @@
+/* Checks a variant against the reference on its family's probes, through the device interface alone. */
+#ifndef KILN_KERNELS_VERIFY_H
+#define KILN_KERNELS_VERIFY_H
+
+#include "kernels/table/table.h"
+
+/* Keeps its queue and device memory until it is destroyed, since releasing memory may stall other work. One
+ * thread at a time. */
+struct verifier;
+
+enum verdict {
+    VERDICT_RIGHT,
+    VERDICT_WRONG,  /* a wrong result, a refused launch, or no probe that fits */
+    VERDICT_FATAL,  /* it hung or lost the device, which nothing can use any more */
+    VERDICT_UNKNOWN /* the check could not be made, through no fault of the variant */
+};
+
+bool verifier_create(struct device *device, struct verifier **verifier, struct error *error);
+void verifier_destroy(struct verifier *verifier);
+
+/* Tries the variant with its fallbacks and with each setting that `table` gives it. `why` explains any
+ * verdict but the first. */
+enum verdict verify_variant(struct verifier *verifier, const struct variant *variant,
+                            const struct table *table, struct error *why);
+
+#endif
