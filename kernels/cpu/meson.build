@@ -1,0 +1,20 @@
+kernels_sources += files(
+  'backlog.c', 'cgroup.c', 'device.c', 'host.c', 'memory.c', 'pool.c', 'queue.c',
+  'gemm/divide.c', 'gemm/tile.c', 'gemm/variants.c')
+
+# Written once on simd/vector.h and compiled once per instruction set.
+cpu_isa_sources = files('gemm/axpy.c', 'gemm/dot.c', 'gemm/finish.c', 'gemm/isa.c', 'gemm/outer.c', 'gemm/pack.c')
+
+cpu_isa_flags = {'generic': []}
+if host_machine.cpu_family() == 'x86_64'
+  cpu_isa_flags += {
+    'avx2': ['-DKILN_ISA_AVX2', '-mavx2', '-mfma', '-mf16c'],
+    'avx512': ['-DKILN_ISA_AVX512', '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma', '-mf16c'],
+  }
+endif
+
+foreach isa, flags : cpu_isa_flags
+  # A compiler that fused operations where it chose would make a row's bits depend on its position.
+  kernels_parts += static_library('cpu_' + isa, cpu_isa_sources,
+    c_args: flags + ['-ffp-contract=off'], include_directories: root_include)
+endforeach

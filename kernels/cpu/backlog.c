@@ -1,0 +1,101 @@
+#include "kernels/cpu/backlog.h"
+
+#include <stdlib.h>
+
+#include "kernels/cpu/arithmetic.h"
+
+static void drop_head(struct backlog *backlog) {
+    struct backlog_entry *entry = backlog->head;
+    backlog->head = entry->next;
+    backlog->begun = false;
+    free(entry);
+}
+
+static void drop_all(struct backlog *backlog) {
+    while (backlog->head)
+        drop_head(backlog);
+}
+
+uint64_t backlog_push(struct backlog *backlog, struct backlog_entry *entry) {
+    entry->next = NULL;
+    if (backlog->progress.stopped) {
+        free(entry);
+    } else {
+        *(backlog->head ? &backlog->tail->next : &backlog->head) = entry;
+        backlog->tail = entry;
+    }
+    return ++backlog->last_ticket;
+}
+
+static void open_stage(struct backlog *backlog) {
+    const struct cpu_launch *launch = backlog->head->launch;
+    backlog->stage_end = launch->stage_end ? launch->stage_end(launch, backlog->next) : launch->tiles;
+}
+
+static void begin_head(struct backlog *backlog) {
+    const struct backlog_entry *entry = backlog->head;
+    backlog->first = entry->resume ? clamp(*entry->cursor, 0, entry->launch->tiles - 1) : 0;
+    backlog->next = backlog->first;
+    backlog->begun = true;
+    open_stage(backlog);
+}
+
+static int64_t yield_limit(const struct backlog *backlog) {
+    return backlog->yielding && backlog->head->cursor ? backlog->first + backlog->least_tiles : INT64_MAX;
+}
+
+static int64_t ready_tiles(const struct backlog *backlog) {
+    return smaller(backlog->stage_end, yield_limit(backlog)) - backlog->next;
+}
+
+bool backlog_claim(struct backlog *backlog, struct claim *claim) {
+    if (!backlog->head)
+        return false;
+    if (!backlog->begun)
+        begin_head(backlog);
+    const struct cpu_launch *launch = backlog->head->launch;
+    int64_t count = smaller(ready_tiles(backlog), larger(launch->grain, 1));
+    if (count <= 0)
+        return false;
+    *claim = (struct claim){launch, backlog->next, count};
+    backlog->next += count;
+    backlog->running += count;
+    return true;
+}
+
+/* Moves on when no tile is running and none is ready. */
+static bool advance(struct backlog *backlog) {
+    if (!backlog->begun || backlog->running > 0 || ready_tiles(backlog) > 0)
+        return false;
+    if (backlog->next == backlog->head->launch->tiles) {
+        backlog->progress.finished++;
+        drop_head(backlog);
+    } else if (backlog->next >= yield_limit(backlog)) {
+        *backlog->head->cursor = backlog->next;
+        backlog->progress.stopped = true;
+        drop_all(backlog);
+    } else {
+        open_stage(backlog);
+    }
+    return true;
+}
+
+bool backlog_complete(struct backlog *backlog, const struct claim *claim) {
+    backlog->running -= claim->count;
+    return advance(backlog);
+}
+
+bool backlog_wants_help(const struct backlog *backlog) {
+    return backlog->begun && !backlog->head->launch->is_tiny && ready_tiles(backlog) > 0;
+}
+
+void backlog_request_yield(struct backlog *backlog) {
+    backlog->yielding = true;
+    advance(backlog);
+}
+
+void backlog_reset(struct backlog *backlog) {
+    drop_all(backlog);
+    backlog->yielding = false;
+    backlog->progress = (struct queue_progress){.finished = backlog->last_ticket};
+}

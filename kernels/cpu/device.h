@@ -1,0 +1,19 @@
+/* The CPU as a device, for the variants that plan on it. */
+#ifndef KILN_KERNELS_CPU_DEVICE_H
+#define KILN_KERNELS_CPU_DEVICE_H
+
+#include "kernels/core/device.h"
+
+enum {
+    CPU_MAX_THREADS = 1024,
+    CPU_MAX_VARIANTS = 64,
+};
+
+struct cpu_device {
+    struct device base;
+    int64_t l1_size, l2_size;
+    struct pool *pool;
+    const struct variant *variants[CPU_MAX_VARIANTS];
+};
+
+#endif

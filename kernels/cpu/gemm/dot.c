@@ -1,0 +1,109 @@
+/* The streaming kernel for w[N, K]: four rows of w come from memory once and meet every panel of a. Each sum
+ * has a register to itself and the same steps whatever the row count, so its bits are its own. */
+#include "kernels/cpu/gemm/isa.h"
+
+/* One panel of a against DOT_COLS columns of b, over at most DOT_CHUNK of k. */
+struct chunk {
+    const float *a;
+    const char *b[DOT_COLS];
+    int64_t depth;
+    float *sums;
+    int64_t sums_stride;
+    uintptr_t ahead, ahead_step; /* the offset from each b to prefetch, and its growth with each line */
+};
+
+INLINE void add_line(kiln_dtype dtype, int rows, vec sums[DOT_ROWS][DOT_COLS], const float *a,
+                     const char *const b[DOT_COLS], int64_t offset) {
+    UNROLL
+    for (int half = 0; half < 2; half++) {
+        vec factors[DOT_ROWS];
+        UNROLL
+        for (int64_t i = 0; i < rows; i++)
+            factors[i] = vec_load(KILN_F32, a + (i * 2 + half) * LANES);
+        UNROLL
+        for (int j = 0; j < DOT_COLS; j++) {
+            vec weights = vec_load_dealt(dtype, b[j] + offset, half);
+            UNROLL
+            for (int i = 0; i < rows; i++)
+                sums[i][j] = vec_fma(factors[i], weights, sums[i][j]);
+        }
+        /* Keeps the compiler from holding b's loads for the second half, which would spill the sums. */
+        __asm__ volatile("" ::: "memory");
+    }
+}
+
+INLINE void multiply_chunk(kiln_dtype dtype, int rows, struct chunk c) {
+    const int64_t size = float_size(dtype), whole = c.depth / LINE * LINE * size;
+    vec sums[DOT_ROWS][DOT_COLS];
+    UNROLL
+    for (int i = 0; i < rows; i++) {
+        UNROLL
+        for (int j = 0; j < DOT_COLS; j++)
+            sums[i][j] = vec_splat(0);
+    }
+    for (int64_t offset = 0; offset < whole; offset += LINE * size, c.a += (int64_t)DOT_ROWS * LINE) {
+        UNROLL
+        for (int j = 0; j < DOT_COLS; j++)
+            prefetch_to_l2((uintptr_t)c.b[j] + c.ahead);
+        c.ahead += c.ahead_step;
+        add_line(dtype, rows, sums, c.a, c.b, offset);
+    }
+    UNROLL
+    for (int i = 0; i < rows; i++) {
+        quad total;
+        memcpy(&total, c.sums + i * c.sums_stride, sizeof total);
+        total += vec_sums(sums[i][0], sums[i][1], sums[i][2], sums[i][3]);
+        memcpy(c.sums + i * c.sums_stride, &total, sizeof total);
+    }
+}
+
+INLINE void multiply_panel(kiln_dtype dtype, int64_t rows, const struct chunk *chunk) {
+    UNROLL
+    for (int count = 1; count <= DOT_ROWS; count++)
+        if (smaller(rows, DOT_ROWS) == count)
+            multiply_chunk(dtype, count, *chunk);
+}
+
+/* The panels share the work of prefetching the same chunk of the next columns. */
+static void multiply_all_panels(const struct product *p, struct chunk chunk) {
+    int64_t a_panel = DOT_ROWS * round_up(p->depth, LINE);
+    chunk.ahead = (uintptr_t)(DOT_COLS * p->b.col_stride);
+    for (int64_t row = 0; row < p->rows; row += DOT_ROWS) {
+        WITH_DTYPE(p->b.dtype, multiply_panel, p->rows - row, &chunk);
+        chunk.a += a_panel;
+        chunk.sums += DOT_ROWS * p->sums_stride;
+        chunk.ahead += (uintptr_t)chunk.depth / LINE * chunk.ahead_step;
+    }
+}
+
+/* The last, partial line is a chunk of its own, from a copy padded with zeros. */
+static void multiply_tail(const struct product *p, struct chunk chunk) {
+    char padded[DOT_COLS][LINE * sizeof(float)] = {{0}};
+    for (int j = 0; j < DOT_COLS; j++) {
+        memcpy(padded[j], chunk.b[j], (size_t)(chunk.depth * float_size(p->b.dtype)));
+        chunk.b[j] = padded[j];
+    }
+    chunk.depth = LINE;
+    multiply_all_panels(p, chunk);
+}
+
+void ISA_SYMBOL(gemm_dot)(const struct product *p) {
+    const int64_t size = float_size(p->b.dtype), whole = p->depth / LINE * LINE;
+    if (!p->accumulate)
+        memset(p->sums, 0, (size_t)(p->rows * p->sums_stride) * sizeof(float));
+    struct chunk chunk = {.sums_stride = p->sums_stride,
+                          .ahead_step = (uintptr_t)divide_up(LINE * size, divide_up(p->rows, DOT_ROWS))};
+    for (int64_t col = 0; col < p->cols; col += DOT_COLS) {
+        for (int64_t k = 0; k < p->depth; k += chunk.depth) {
+            chunk.a = p->a + k * DOT_ROWS;
+            chunk.sums = p->sums + col;
+            chunk.depth = k < whole ? smaller(whole - k, DOT_CHUNK) : p->depth - k;
+            for (int j = 0; j < DOT_COLS; j++) /* past the edge, the last column again */
+                chunk.b[j] = p->b.data + smaller(col + j, p->cols - 1) * p->b.col_stride + k * size;
+            if (k < whole)
+                multiply_all_panels(p, chunk);
+            else
+                multiply_tail(p, chunk);
+        }
+    }
+}

@@ -1,0 +1,66 @@
+/* The GEMM kernels of one instruction set. They work on blocks that fit in cache, and sum in f32.
+ *
+ * Packed operands are f32, in lines of two vectors, with zeros past the last column:
+ *   a: panels of a few rows; a panel holds, for each line's worth of k, one line per row
+ *   b: panels one line wide; a panel holds one line for each k */
+#ifndef KILN_KERNELS_CPU_GEMM_KERNELS_H
+#define KILN_KERNELS_CPU_GEMM_KERNELS_H
+
+#include <stdbool.h>
+
+#include "kernels/ops/gemm_problem.h"
+
+enum {
+    DOT_CHUNK = 1024 /* the dot kernel adds up its lanes after this much of k, which fixes its bits */
+};
+
+/* Part of an operand. Strides count bytes. */
+struct block {
+    char *data;
+    int64_t row_stride, col_stride;
+    kiln_dtype dtype;
+};
+
+/* sums[rows, cols] = (or +=) a[rows, depth] * b[depth, cols]. Rows of `sums` are padded to whole lines. */
+struct product {
+    int64_t rows, cols, depth;
+    float *sums;
+    int64_t sums_stride;
+    bool accumulate;
+    const float *a, *packed_b;
+    struct block b;
+    const float *next_a, *next_b; /* packed blocks that the next product will read, or NULL */
+};
+
+/* out = act(alpha * sums + beta * c + bias), where absent operands have no dtype. */
+struct epilogue {
+    int64_t rows, cols;
+    const float *sums;
+    int64_t sums_stride;
+    float alpha, beta;
+    enum activation act;
+    struct block c, bias, out;
+};
+
+struct gemm_kernels {
+    int line;                 /* floats in a line */
+    int outer_rows, dot_rows; /* of a's panels */
+
+    /* Both round a to `precision`, which is b's dtype. */
+    void (*pack_a_outer)(float *to, const struct block *a, int64_t rows, int64_t depth, kiln_dtype precision);
+    void (*pack_a_dot)(float *to, const struct block *a, int64_t rows, int64_t depth, kiln_dtype precision);
+    void (*pack_b)(float *to, const struct block *b, int64_t depth, int64_t cols);
+
+    /* These two add one k after another, so they give the same bits. `outer` reads packed_b. `axpy` reads b
+     * in place, which must be contiguous along n, for one panel of a. */
+    void (*outer)(const struct product *product);
+    void (*axpy)(const struct product *product);
+    /* Reads b in place, which must be contiguous along k. Each lane sums its own share of a chunk. */
+    void (*dot)(const struct product *product);
+
+    void (*finish)(const struct epilogue *epilogue);
+};
+
+extern const struct gemm_kernels gemm_kernels_generic, gemm_kernels_avx2, gemm_kernels_avx512;
+
+#endif

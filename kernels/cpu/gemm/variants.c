@@ -1,0 +1,95 @@
+#include "kernels/cpu/gemm/variants.h"
+
+#include <inttypes.h>
+
+#include "kernels/cpu/gemm/job.h"
+#include "kernels/cpu/memory.h"
+
+/* Sums, a and b of the largest block, with room for their padding. */
+_Static_assert((GEMM_MAX_BLOCK_ROWS * (GEMM_MAX_BLOCK_COLS + GEMM_MAX_STEP) +
+                GEMM_MAX_BLOCK_COLS * GEMM_MAX_STEP) *
+                       sizeof(float) <
+                   CPU_WORKSPACE_SIZE * 3 / 4,
+               "a tile must fit in its workspace");
+
+static float *claim_floats(struct plan *plan, int64_t count) {
+    return memory_at(plan_claim_scratch(plan, (uint64_t)count * sizeof(float)));
+}
+
+static bool plan_job(const struct variant *variant, const struct device *device,
+                     const struct gemm_problem *problem, bool streaming, struct gemm_tuning tuning,
+                     struct plan *plan, struct error *error) {
+    struct gemm_job *job = (struct gemm_job *)plan_add_launch(plan, sizeof *job, error);
+    if (!job)
+        return false;
+    job->base.run_tile = gemm_job_run_tile;
+    job->base.stage_end = gemm_job_stage_end;
+    job->problem = *problem;
+    job->kernels = variant->detail;
+    gemm_job_divide(job, streaming, (const struct cpu_device *)device, &tuning);
+    job->shared_a = claim_floats(plan, job->a_tiles * job->a_size);
+    job->shared_b = claim_floats(plan, job->b_tiles * job->b_size);
+    job->carried = claim_floats(plan, gemm_job_carries(job) ? job->block_tiles * job->sums_size : 0);
+    return true;
+}
+
+static bool stream_fits(const struct variant *variant, const void *problem, const int *knobs,
+                        struct error *why) {
+    (void)variant;
+    (void)knobs;
+    const struct gemm_problem *p = problem;
+    return p->m <= GEMM_INVARIANT_ROWS ||
+           fail(why, KILN_BAD_VARIANT, "M is %d, and it takes at most %d", p->m, GEMM_INVARIANT_ROWS);
+}
+
+static bool stream_plan(const struct variant *variant, struct device *device, const void *problem,
+                        const int *knobs, struct plan *plan, struct error *error) {
+    struct gemm_tuning tuning = {.cols = knobs[0], .share_a = knobs[1]};
+    return plan_job(variant, device, problem, true, tuning, plan, error);
+}
+
+/* Its order of summation is not the streaming variant's, which all results for few rows must share. */
+static bool packed_fits(const struct variant *variant, const void *problem, const int *knobs,
+                        struct error *why) {
+    (void)variant;
+    (void)knobs;
+    const struct gemm_problem *p = problem;
+    int64_t rows = p->batch * p->m;
+    return rows > GEMM_INVARIANT_ROWS ||
+           fail(why, KILN_BAD_VARIANT, "the row count is %" PRId64 ", and it takes more than %d", rows,
+                GEMM_INVARIANT_ROWS);
+}
+
+static bool packed_plan(const struct variant *variant, struct device *device, const void *problem,
+                        const int *knobs, struct plan *plan, struct error *error) {
+    struct gemm_tuning tuning = {knobs[0], knobs[1], knobs[2], knobs[3], knobs[4]};
+    return plan_job(variant, device, problem, false, tuning, plan, error);
+}
+
+#define STREAM_VARIANT(isa, title)                                                                           \
+    {                                                                                                        \
+        .name = "stream_" #isa, .family = &gemm_family,                                                      \
+        .summary = title ", up to 64 rows: reads the weights once",                                          \
+        .knobs = {{"nc", 0, 0, GEMM_MAX_BLOCK_COLS}, {"share_a", -1, -1, 1}}, .detail = &gemm_kernels_##isa, \
+        .fits = stream_fits, .plan = stream_plan                                                             \
+    }
+
+#define PACKED_VARIANT(isa, title)                                                                           \
+    {                                                                                                        \
+        .name = "packed_" #isa, .family = &gemm_family,                                                      \
+        .summary = title ", over 64 rows: packs blocks of both operands",                                    \
+        .knobs = {{"mc", 0, 0, GEMM_MAX_BLOCK_ROWS},                                                         \
+                  {"nc", 0, 0, GEMM_MAX_BLOCK_COLS},                                                         \
+                  {"kc", 0, 0, GEMM_MAX_STEP},                                                               \
+                  {"share_a", -1, -1, 1},                                                                    \
+                  {"share_b", -1, -1, 1}},                                                                   \
+        .detail = &gemm_kernels_##isa, .fits = packed_fits, .plan = packed_plan                              \
+    }
+
+const struct variant CPU_GEMM_VARIANTS[ISA_COUNT][CPU_GEMM_VARIANTS_PER_ISA] = {
+    [ISA_GENERIC] = {STREAM_VARIANT(generic, "Portable C"), PACKED_VARIANT(generic, "Portable C")},
+#if defined(__x86_64__)
+    [ISA_AVX2] = {STREAM_VARIANT(avx2, "AVX2"), PACKED_VARIANT(avx2, "AVX2")},
+    [ISA_AVX512] = {STREAM_VARIANT(avx512, "AVX-512"), PACKED_VARIANT(avx512, "AVX-512")},
+#endif
+};

@@ -1,0 +1,70 @@
+/* The vector primitives in AVX-512. Include vector.h, not this. */
+#ifndef KILN_KERNELS_CPU_SIMD_AVX512_H
+#define KILN_KERNELS_CPU_SIMD_AVX512_H
+
+#define ISA_SYMBOL(name) name##_avx512
+#define LANES 16
+#define REGISTERS 32
+
+#include <immintrin.h>
+
+#include "kernels/cpu/simd/types.h"
+
+INLINE vec vec_splat(float value) {
+    return _mm512_set1_ps(value);
+}
+
+INLINE vec vec_fma(vec a, vec b, vec c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+INLINE vec_bits vec_widen(vec_halves halves) {
+    return (vec_bits)_mm512_cvtepu16_epi32((__m256i)halves);
+}
+
+INLINE vec vec_from_f16(vec_halves halves) {
+    return _mm512_cvtph_ps((__m256i)halves);
+}
+
+INLINE vec_halves vec_to_f16(vec value) {
+    return (vec_halves)_mm512_maskz_cvtps_ph(UINT16_MAX, value, _MM_FROUND_TO_NEAREST_INT);
+}
+
+/* The even and the odd lanes of a, then those of b. */
+INLINE vec even_lanes(vec a, vec b) {
+    const vec_mask lanes = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    return _mm512_permutex2var_ps(a, (__m512i)lanes, b);
+}
+
+INLINE vec odd_lanes(vec a, vec b) {
+    const vec_mask lanes = {1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31};
+    return _mm512_permutex2var_ps(a, (__m512i)lanes, b);
+}
+
+/* Each pass rotates the eight bits of an element's (row, lane) by one, so four passes swap the two. */
+INLINE void vec_transpose(vec rows[LANES]) {
+    UNROLL
+    for (int pass = 0; pass < 4; pass++) {
+        vec next[LANES];
+        UNROLL
+        for (int i = 0; i < LANES; i += 2) {
+            next[i / 2] = even_lanes(rows[i], rows[i + 1]);
+            next[i / 2 + LANES / 2] = odd_lanes(rows[i], rows[i + 1]);
+        }
+        UNROLL
+        for (int i = 0; i < LANES; i++)
+            rows[i] = next[i];
+    }
+}
+
+INLINE vec add_neighbours(vec a, vec b) {
+    return even_lanes(a, b) + odd_lanes(a, b);
+}
+
+INLINE quad vec_sums(vec a, vec b, vec c, vec d) {
+    vec fours = add_neighbours(add_neighbours(a, b), add_neighbours(c, d));
+    vec twos = add_neighbours(fours, fours);
+    return _mm512_castps512_ps128(add_neighbours(twos, twos));
+}
+
+#endif

@@ -1,0 +1,45 @@
+/* The vector primitives without intrinsics, for any processor. Include vector.h, not this. */
+#ifndef KILN_KERNELS_CPU_SIMD_GENERIC_H
+#define KILN_KERNELS_CPU_SIMD_GENERIC_H
+
+#define ISA_SYMBOL(name) name##_generic
+#define LANES 4
+#define REGISTERS 16
+
+#include "kernels/cpu/simd/types.h"
+#include "protocol/half.h"
+
+INLINE vec vec_splat(float value) {
+    return (vec){value, value, value, value};
+}
+
+INLINE vec vec_fma(vec a, vec b, vec c) {
+    return a * b + c;
+}
+
+INLINE vec_bits vec_widen(vec_halves halves) {
+    return __builtin_convertvector(halves, vec_bits);
+}
+
+INLINE vec vec_from_f16(vec_halves h) {
+    return (vec){f16_to_f32(h[0]), f16_to_f32(h[1]), f16_to_f32(h[2]), f16_to_f32(h[3])};
+}
+
+INLINE vec_halves vec_to_f16(vec v) {
+    return (vec_halves){f16_from_f32(v[0]), f16_from_f32(v[1]), f16_from_f32(v[2]), f16_from_f32(v[3])};
+}
+
+INLINE void vec_transpose(vec rows[LANES]) {
+    vec a = rows[0], b = rows[1], c = rows[2], d = rows[3];
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        rows[i] = (vec){a[i], b[i], c[i], d[i]};
+}
+
+INLINE quad vec_sums(vec a, vec b, vec c, vec d) {
+    vec rows[LANES] = {a, b, c, d};
+    vec_transpose(rows);
+    return (rows[0] + rows[1]) + (rows[2] + rows[3]);
+}
+
+#endif
