@@ -1,0 +1,26 @@
+#include <stdio.h>
+
+#include "tests/cpu/fixture.h"
+
+enum {
+    TIMEOUT_SECONDS = 300 /* only to end a hang */
+};
+
+int main(void) {
+    int widest = (int)host_isa();
+    for (int isa = widest + 1; isa < ISA_COUNT; isa++)
+        printf("SKIP the %s kernels: this CPU lacks those instructions\n", ISA_NAMES[isa]);
+    fflush(stdout);
+
+    Suite *suite = suite_create("cpu");
+    TCase *cases[] = {queue_tests(), host_tests(), epilogue_tests(widest), gemm_tests(widest)};
+    for (int i = 0; i < COUNT(cases); i++) {
+        tcase_set_timeout(cases[i], TIMEOUT_SECONDS);
+        suite_add_tcase(suite, cases[i]);
+    }
+    SRunner *runner = srunner_create(suite);
+    srunner_run_all(runner, CK_ENV);
+    int failed = srunner_ntests_failed(runner);
+    srunner_free(runner);
+    return failed != 0;
+}
