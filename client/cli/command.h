@@ -1,0 +1,41 @@
+/* A subcommand of `kiln`. */
+#ifndef KILN_CLI_COMMAND_H
+#define KILN_CLI_COMMAND_H
+
+#include "protocol/error.h"
+
+/* The parsed command line. An option that was not given is zero. */
+struct arguments {
+    const char *socket_dir;
+    const char *dtype;
+    const char *variant;
+    double seconds;
+    bool json, markdown;
+    char **words; /* what follows the subcommand's name */
+    int word_count;
+};
+
+/* Every subcommand takes the first three. */
+enum option_flag {
+    OPTION_HELP = 1 << 8,
+    OPTION_VERSION = 1 << 9,
+    OPTION_SOCKET = 1 << 10,
+    OPTION_JSON = 1 << 11,
+    OPTION_MARKDOWN = 1 << 12,
+    OPTION_DTYPE = 1 << 13,
+    OPTION_VARIANT = 1 << 14,
+    OPTION_SECONDS = 1 << 15,
+};
+
+struct command {
+    const char *name;
+    const char *summary;
+    const char *help;
+    int options; /* of enum option_flag */
+    /* Fails with KILN_INVALID_ARGUMENT when the command line is at fault. */
+    bool (*run)(const struct arguments *arguments, struct error *error);
+};
+
+extern const struct command run_command, ops_command, status_command, bench_command;
+
+#endif

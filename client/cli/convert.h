@@ -1,0 +1,19 @@
+/* Conversion between f16, bf16, f32 and f64, or between c64 and c128. It rounds once, to nearest even. */
+#ifndef KILN_CLI_CONVERT_H
+#define KILN_CLI_CONVERT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "protocol/kiln_types.h"
+
+bool convert_supported(kiln_dtype from, kiln_dtype to);
+
+/* Takes a supported pair, or any whole-byte dtype twice. */
+void convert(const void *in, kiln_dtype from, void *out, kiln_dtype to, size_t count);
+
+/* Element `index` of an array of real floats. */
+double float_get(const void *data, kiln_dtype dtype, size_t index);
+void float_set(void *data, kiln_dtype dtype, size_t index, double value);
+
+#endif

@@ -1,0 +1,79 @@
+#include "client/cli/daemon.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+bool daemon_session(const struct arguments *arguments,
+                    bool (*work)(kiln_client *, const struct arguments *, struct error *),
+                    struct error *error) {
+    kiln_connect_options options = {.struct_size = sizeof options, .socket_dir = arguments->socket_dir};
+    kiln_client *client;
+    if (!succeeded(kiln_connect(&options, &client), error))
+        return false;
+    bool ok = work(client, arguments, error);
+    kiln_disconnect(client);
+    return ok;
+}
+
+bool daemon_query(kiln_client *client, const char *topic, json_t **answer, struct error *error) {
+    char *text;
+    if (!succeeded(kiln_query(client, topic, &text), error))
+        return false;
+    json_error_t cause;
+    *answer = json_loads(text, 0, &cause);
+    free(text);
+    return *answer || fail(error, KILN_BAD_MESSAGE, "the answer about %s is not JSON: %s", topic, cause.text);
+}
+
+bool daemon_find_op(const json_t *answer, const char *name, json_t **op, struct error *error) {
+    const json_t *ops = json_object_get(answer, "ops");
+    size_t index;
+    json_array_foreach(ops, index, *op) {
+        if (strcmp(name, member_text(*op, "name")) == 0 ||
+            (*name && strcmp(name, member_text(*op, "alias")) == 0))
+            return true;
+    }
+    char names[ERROR_MESSAGE_SIZE];
+    join_names(ops, names, sizeof names);
+    return fail(error, KILN_UNKNOWN_OP, "no op is called '%.64s'; the daemon has %s", name, names);
+}
+
+const char *member_text(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+double member_number(const json_t *object, const char *key) {
+    return json_number_value(json_object_get(object, key));
+}
+
+bool member_flag(const json_t *object, const char *key) {
+    const json_t *value = json_object_get(object, key);
+    return json_is_true(value);
+}
+
+json_t *find_named(const json_t *list, const char *name) {
+    size_t index;
+    json_t *item;
+    json_array_foreach(list, index, item) {
+        if (strcmp(name, member_text(item, "name")) == 0)
+            return item;
+    }
+    return NULL;
+}
+
+void join_names(const json_t *list, char *out, size_t size) {
+    size_t index, used = 0;
+    const json_t *item;
+    out[0] = '\0';
+    json_array_foreach(list, index, item) {
+        const char *name = json_is_string(item) ? json_string_value(item) : member_text(item, "name");
+        if (used < size)
+            used += (size_t)snprintf(out + used, size - used, "%s%s", index ? ", " : "", name);
+    }
+}
+
+void print_json(const json_t *value) {
+    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+    putchar('\n');
+}

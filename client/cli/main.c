@@ -1,0 +1,141 @@
+/* `kiln`: parses the command line, runs a subcommand, and reports its failure. */
+#include <errno.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/command.h"
+
+enum {
+    EXIT_USAGE = 2,
+    MAX_SECONDS = 3600
+};
+
+static const struct command *const COMMANDS[] = {&run_command, &ops_command, &status_command, &bench_command,
+                                                 NULL};
+
+static const struct option OPTIONS[] = {
+    {"help", no_argument, NULL, OPTION_HELP},
+    {"version", no_argument, NULL, OPTION_VERSION},
+    {"socket", required_argument, NULL, OPTION_SOCKET},
+    {"json", no_argument, NULL, OPTION_JSON},
+    {"markdown", no_argument, NULL, OPTION_MARKDOWN},
+    {"dtype", required_argument, NULL, OPTION_DTYPE},
+    {"variant", required_argument, NULL, OPTION_VARIANT},
+    {"seconds", required_argument, NULL, OPTION_SECONDS},
+    {0},
+};
+
+static void print_overview(void) {
+    puts("Usage: kiln [--socket DIR] COMMAND [ARGUMENT...]\n\n"
+         "Runs tensor operations on a kiln daemon.\n\nCommands:");
+    for (const struct command *const *command = COMMANDS; *command; command++)
+        printf("  %-8s%s\n", (*command)->name, (*command)->summary);
+    puts("\nOptions:\n"
+         "  --socket DIR  the daemon's folder; by default $KILN_SOCKET, $XDG_RUNTIME_DIR/kiln or /run/kiln\n"
+         "  -h, --help    this text, or after a command, its own\n"
+         "  --version     the version\n\n"
+         "Examples:\n"
+         "  kilnd --socket /tmp/kiln --device cpu &\n"
+         "  export KILN_SOCKET=/tmp/kiln\n"
+         "  kiln status\n"
+         "  kiln run gemm a=a.npy b=b.npy out=product.npy");
+}
+
+static bool parse_seconds(const char *text, double *seconds, struct error *error) {
+    char *end;
+    *seconds = strtod(text, &end);
+    if (*end || !(*seconds > 0 && *seconds <= MAX_SECONDS))
+        return fail(error, KILN_INVALID_ARGUMENT, "--seconds takes a number above 0 and up to %d, not '%s'",
+                    MAX_SECONDS, text);
+    return true;
+}
+
+/* Options may stand anywhere. `given` gets the flags of those that did. */
+static bool parse_options(int argc, char **argv, struct arguments *arguments, int *given,
+                          struct error *error) {
+    for (int flag; (flag = getopt_long(argc, argv, ":h", OPTIONS, NULL)) != -1;) {
+        if (flag == ':')
+            return fail(error, KILN_INVALID_ARGUMENT, "%s needs a value", argv[optind - 1]);
+        if (flag == '?' && optopt != 0 && optopt < OPTION_HELP)
+            return fail(error, KILN_INVALID_ARGUMENT, "unknown option '-%c'", optopt);
+        if (flag == '?')
+            return fail(error, KILN_INVALID_ARGUMENT, "unknown option '%s'", argv[optind - 1]);
+        if (flag == OPTION_SOCKET)
+            arguments->socket_dir = optarg;
+        if (flag == OPTION_DTYPE)
+            arguments->dtype = optarg;
+        if (flag == OPTION_VARIANT)
+            arguments->variant = optarg;
+        if (flag == OPTION_SECONDS && !parse_seconds(optarg, &arguments->seconds, error))
+            return false;
+        *given |= flag == 'h' ? OPTION_HELP : flag;
+    }
+    arguments->json = *given & OPTION_JSON;
+    arguments->markdown = *given & OPTION_MARKDOWN;
+    return true;
+}
+
+static bool find_command(const char *name, const struct command **found, struct error *error) {
+    for (const struct command *const *command = COMMANDS; *command; command++) {
+        if (strcmp(name, (*command)->name) == 0) {
+            *found = *command;
+            return true;
+        }
+    }
+    return fail(error, KILN_INVALID_ARGUMENT, "unknown command '%s'", name);
+}
+
+static bool check_options(const struct command *command, int given, struct error *error) {
+    for (const struct option *option = OPTIONS; option->name; option++)
+        if (given & option->val & ~(command->options | OPTION_SOCKET))
+            return fail(error, KILN_INVALID_ARGUMENT, "%s has no option --%s", command->name, option->name);
+    return true;
+}
+
+static bool dispatch(int argc, char **argv, const struct command **command, struct error *error) {
+    struct arguments arguments = {0};
+    int given = 0;
+    if (!parse_options(argc, argv, &arguments, &given, error))
+        return false;
+    if (given & OPTION_VERSION) {
+        puts("kiln " KILN_VERSION);
+        return true;
+    }
+    if (optind < argc && !find_command(argv[optind], command, error))
+        return false;
+    if (given & OPTION_HELP) {
+        if (*command)
+            fputs((*command)->help, stdout);
+        else
+            print_overview();
+        return true;
+    }
+    if (!*command)
+        return fail(error, KILN_INVALID_ARGUMENT, "no command given");
+    arguments.words = argv + optind + 1;
+    arguments.word_count = argc - optind - 1;
+    return check_options(*command, given, error) && (*command)->run(&arguments, error);
+}
+
+static bool flush_output(struct error *error) {
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return fail(error, KILN_SYSTEM_ERROR, "cannot write to standard output: %s", strerror(errno));
+    return true;
+}
+
+int main(int argc, char **argv) {
+    const struct command *command = NULL;
+    struct error error = {0};
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    if (dispatch(argc, argv, &command, &error) && flush_output(&error))
+        return EXIT_SUCCESS;
+    if (error.status != KILN_INVALID_ARGUMENT) {
+        fprintf(stderr, "kiln: %s: %s\n", status_name(error.status), error.message);
+        return EXIT_FAILURE;
+    }
+    fprintf(stderr, "kiln: %s\nSee 'kiln %s%s--help'.\n", error.message, command ? command->name : "",
+            command ? " " : "");
+    return EXIT_USAGE;
+}
