@@ -1,0 +1,11 @@
+harness_lib = static_library('harness',
+  'cases.c', 'contenders.c', 'proxy.c', 'rig.c', 'sample.c', 'selftest.c', 'sequences.c', 'suite.c',
+  'gemm_case.c', 'gemm_cases.c', 'gemm_field.c', 'gemm_invariance.c', 'gemm_live_rows.c', 'gemm_sequences.c',
+  dependencies: kernels_dep)
+harness_dep = declare_dependency(link_with: harness_lib, dependencies: kernels_dep)
+
+if not import('fs').exists(meson.project_source_root() / 'kernels/gpu/backend.c')
+  subdir_done() # device_open links against the GPU back end
+endif
+kernel_harness = executable('kernel_harness', 'main.c', dependencies: harness_dep)
+test('kernels', kernel_harness, args: get_option('b_sanitize') == 'none' ? [] : ['--quick'], suite: 'kernels', timeout: 900)

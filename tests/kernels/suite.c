@@ -1,0 +1,68 @@
+#include "tests/kernels/suite.h"
+
+#include <fnmatch.h>
+#include <stdio.h>
+#include <time.h>
+
+static void check_all_were_tried(struct rig *rig) {
+    for (struct contender *each = rig->contenders; each < rig->contenders + rig->contender_count; each++)
+        if (each->passed + each->failed == 0)
+            rig_record(rig, each, NULL, false, &(struct error){KILN_BAD_VARIANT, "it fits no case"});
+}
+
+static void check_cases(struct rig *rig) {
+    check_gemm_cases(rig);
+    rig_finish_cases(rig);
+    check_all_were_tried(rig);
+}
+
+static void check_verification(struct rig *rig) {
+    for (struct contender *each = rig->contenders; each < rig->contenders + rig->contender_count; each++) {
+        if (!each->variant || (each > rig->contenders && each[-1].variant == each->variant))
+            continue;
+        size_t index = (size_t)variant_find(rig->device, each->variant->name);
+        bool ok = engine_verify(rig->engine, index) == VARIANT_VERIFIED;
+        const char *reason;
+        engine_variant_state(rig->engine, index, &reason);
+        struct error error;
+        error_set(&error, KILN_BAD_VARIANT, "the engine does not accept it: %s", reason ? reason : "untried");
+        rig_record(rig, each, NULL, ok, &error);
+    }
+}
+
+static const struct section {
+    const char *name;
+    void (*run)(struct rig *rig);
+    bool needs_table;
+} SECTIONS[] = {
+    {"cases", check_cases, false},
+    {"field", check_gemm_field_cases, false},
+    {"live_rows", check_gemm_live_rows, false},
+    {"verification", check_verification, false},
+    {"chains", check_gemm_chains, false},
+    {"yields", check_gemm_yields, false},
+    {"invariance", check_gemm_invariance, true},
+    {"selftest", check_harness_itself, true},
+};
+
+static double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+void suite_run(struct rig *rig, const char *sections) {
+    for (const struct section *each = SECTIONS; each < SECTIONS + sizeof SECTIONS / sizeof *SECTIONS;
+         each++) {
+        if (sections && fnmatch(sections, each->name, 0) != 0)
+            continue;
+        if (each->needs_table && !rig->table) {
+            printf("SKIP: %s, as the table is not among the variants asked for\n", each->name);
+            continue;
+        }
+        double start = seconds_now();
+        each->run(rig);
+        rig_finish_cases(rig);
+        printf("%s: ran in %.1f s\n", each->name, seconds_now() - start);
+    }
+}

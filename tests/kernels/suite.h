@@ -1,0 +1,18 @@
+/* The whole harness, in sections. A new op adds its own files of cases, and their lines in suite.c. */
+#ifndef KILN_TESTS_SUITE_H
+#define KILN_TESTS_SUITE_H
+
+#include "tests/kernels/rig.h"
+
+/* Runs the sections whose names match the glob, or all when it is NULL. */
+void suite_run(struct rig *rig, const char *sections);
+
+void check_gemm_cases(struct rig *rig);
+void check_gemm_field_cases(struct rig *rig);
+void check_gemm_live_rows(struct rig *rig);
+void check_gemm_chains(struct rig *rig);
+void check_gemm_yields(struct rig *rig);
+void check_gemm_invariance(struct rig *rig);
+void check_harness_itself(struct rig *rig);
+
+#endif
