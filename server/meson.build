@@ -1,0 +1,33 @@
+# Debian's NNG has no pkg-config file, and its static library needs mbedTLS.
+nng_dep = [cc.find_library('nng', has_headers: 'nng/nng.h', static: static_deps), threads_dep]
+if static_deps
+  foreach name : ['mbedtls', 'mbedx509', 'mbedcrypto']
+    nng_dep += cc.find_library(name, static: true)
+  endforeach
+endif
+
+server_deps = [
+  kernels_dep,
+  wire_dep,
+  nng_dep,
+  dependency(static_deps ? 'libuv-static' : 'libuv', static: static_deps),
+  dependency('inih', static: static_deps),
+  dependency('libxxhash', static: static_deps),
+]
+
+server_lib = static_library('server',
+  'config.c', 'config_file.c', 'daemon.c', 'janitor.c', 'log.c', 'mailbox.c', 'notify.c', 'socket_dir.c',
+  'control/acceptor.c', 'control/buffer_requests.c', 'control/connection.c', 'control/endpoint.c',
+  'control/queries.c', 'control/request.c', 'control/watchdog.c',
+  'dispatch/decoder.c', 'dispatch/dispatcher.c', 'dispatch/lane.c', 'dispatch/plan_cache.c',
+  'dispatch/recipe.c', 'dispatch/runner.c', 'dispatch/scheduler.c', 'dispatch/staging.c',
+  'dispatch/workspace.c',
+  'memory/allocator.c', 'memory/buffer.c', 'memory/buffer_table.c',
+  dependencies: server_deps)
+server_dep = declare_dependency(link_with: server_lib, dependencies: server_deps)
+
+kilnd_main = files('main.c')
+if not import('fs').exists('../kernels/gpu/backend.c')
+  kilnd_main += files('no_gpu.c')
+endif
+kilnd = executable('kilnd', kilnd_main, dependencies: server_dep, install: true)

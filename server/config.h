@@ -1,0 +1,40 @@
+/* The daemon's settings. configs/kilnd.conf explains each one. */
+#ifndef KILN_SERVER_CONFIG_H
+#define KILN_SERVER_CONFIG_H
+
+#include <stdio.h>
+
+#include "protocol/error.h"
+
+enum {
+    CONFIG_TEXT_SIZE = 256,
+    CONFIG_AUTO = 0, /* of the settings that accept "auto" */
+};
+
+typedef char config_text[CONFIG_TEXT_SIZE];
+
+struct config {
+    config_text socket, group;
+    uint64_t drain_ms, watchdog_ms;
+
+    config_text device, tables, objects, cpu_isa;
+    uint64_t cpu_threads, force_staging;
+
+    uint64_t connections, buffers, device_memory, shared_memory, scratch, job_flops, cached_plans;
+
+    uint64_t slice_us, spin_us, device_spin_us, nap_us;
+};
+
+void config_init(struct config *config);
+
+/* Names ignore letter case. *index, if asked for, tells settings apart and is below 64. */
+bool config_set(struct config *config, const char *section, const char *key, const char *value, size_t *index,
+                struct error *error);
+
+/* Applies an INI file. Fails with KILN_BAD_FILE and "FILE:LINE: cause". */
+bool config_load(struct config *config, const char *path, struct error *error);
+
+/* Writes every setting, as an INI file. */
+void config_print(const struct config *config, FILE *out);
+
+#endif

@@ -1,0 +1,162 @@
+#include "server/control/connection.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "protocol/transport.h"
+#include "server/daemon.h"
+
+enum {
+    MOST_STALE_PACKETS = 64,
+    SOCKET_NUMBERS = 1 << 28 /* seven hex digits keep a private name as short as control.sock */
+};
+
+static void release_parts(struct connection *connection) {
+    if (connection->endpoint)
+        endpoint_close(connection->endpoint);
+    if (connection->lane)
+        lane_destroy(connection->lane);
+    close_fd(&connection->process.fd);
+}
+
+void connection_hold(struct connection *connection) {
+    connection->holds++;
+}
+
+void connection_drop(struct connection *connection) {
+    struct daemon *daemon = connection->daemon;
+    if (--connection->holds > 0)
+        return;
+    release_parts(connection);
+    close_fd(&connection->socket.fd);
+    LIST_REMOVE(connection, link);
+    free(connection);
+    daemon->connection_count--;
+    daemon_connection_gone(daemon);
+}
+
+static void on_detached(void *connection) {
+    connection_drop(connection);
+}
+
+static void on_unwatched(uv_handle_t *poll) {
+    connection_drop(poll->data);
+}
+
+static void unwatch(struct watch *watch) {
+    if (watch->poll.data)
+        uv_close((uv_handle_t *)&watch->poll, on_unwatched);
+}
+
+void connection_close(struct connection *connection, const struct error *reason) {
+    if (connection->closing)
+        return;
+    connection->closing = true;
+    if (reason)
+        lane_say_farewell(connection->lane, reason);
+    unwatch(&connection->socket);
+    unwatch(&connection->process);
+    connection->detached = (struct letter){.deliver = on_detached, .context = connection};
+    dispatcher_detach(connection->lane, &connection->detached);
+}
+
+static void on_hangup(uv_poll_t *poll, int status, int events) {
+    (void)status;
+    (void)events;
+    connection_close(poll->data, NULL);
+}
+
+static bool start_watch(struct connection *connection, struct watch *watch, int events) {
+    if (watch->fd < 0 || uv_poll_init(&connection->daemon->loop, &watch->poll, watch->fd) != 0)
+        return false;
+    watch->poll.data = connection;
+    connection_hold(connection);
+    return uv_poll_start(&watch->poll, events, on_hangup) == 0;
+}
+
+static bool send_welcome(const struct connection *connection, const char *endpoint, struct packet *packet,
+                         struct error *error) {
+    char reply[LIMIT_PACKET_BYTES];
+    struct writer writer;
+    writer_init(&writer, reply, sizeof reply);
+    put_success(&writer);
+    put_map(&writer, NULL, 4);
+    put_uint(&writer, "protocol", PROTOCOL_VERSION);
+    put_text(&writer, "version", KILN_VERSION);
+    put_text(&writer, "endpoint", endpoint);
+    put_uint(&writer, "spin_us", connection->daemon->resources.config->spin_us);
+    return packet_send(connection->socket.fd,
+                       &(struct packet){reply, writer.size, {packet->fds[0], packet->fds[1]}}, error);
+}
+
+static bool set_up(struct connection *connection, struct error *error) {
+    struct daemon *daemon = connection->daemon;
+    char name[sizeof CONTROL_SOCKET];
+    struct packet handover = {.fds = {-1, -1}};
+    snprintf(name, sizeof name, PRIVATE_SOCKET_PREFIX "%07x",
+             (unsigned)(++daemon->connections_made % SOCKET_NUMBERS));
+    const struct endpoint_options options = {
+        &daemon->dir, name, &connection->peer, &daemon->mailbox, request_serve_private, connection};
+    bool welcomed =
+        lane_create(&daemon->resources, connection->socket.fd, &connection->lane, handover.fds, error) &&
+        endpoint_open(&options, &connection->endpoint, error) &&
+        send_welcome(connection, name, &handover, error);
+    packet_close_fds(&handover);
+    return welcomed;
+}
+
+bool connection_open(struct daemon *daemon, int fd, const struct ucred *peer, struct error *error) {
+    struct connection *connection = malloc(sizeof *connection);
+    if (!connection)
+        return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a connection");
+    *connection = (struct connection){.daemon = daemon,
+                                      .peer = *peer,
+                                      .socket.fd = fd,
+                                      .process.fd = (int)syscall(SYS_pidfd_open, peer->pid, 0),
+                                      .holds = 1};
+    if (!set_up(connection, error)) {
+        release_parts(connection);
+        free(connection);
+        return false;
+    }
+    LIST_INSERT_HEAD(&daemon->connections, connection, link);
+    daemon->connection_count++;
+    dispatcher_attach(daemon->dispatcher, connection->lane);
+    start_watch(connection, &connection->process, UV_READABLE);
+    if (!start_watch(connection, &connection->socket, UV_DISCONNECT))
+        connection_close(connection,
+                         &(struct error){KILN_SYSTEM_ERROR, "the daemon cannot watch the connection"});
+    return true;
+}
+
+static bool has_label(const struct packet *packet, uint64_t wanted) {
+    msgpack_unpacked message;
+    struct error ignored;
+    uint64_t label = 0;
+    if (!message_open(&message, packet->data, packet->size, &ignored))
+        return false;
+    bool read = message_read(&message.data, &ignored, REQUIRED("memfd", FIELD_UINT, &label));
+    message_close(&message);
+    return read && label == wanted;
+}
+
+bool connection_take_memfd(struct connection *connection, uint64_t label, int *fd, struct error *error) {
+    char data[LIMIT_PACKET_BYTES];
+    for (int i = 0; i <= MOST_STALE_PACKETS && *fd < 0; i++) {
+        struct packet packet = {.data = data, .size = sizeof data};
+        if (!packet_receive(connection->socket.fd, &packet, error)) {
+            if (error->status != KILN_TIMEOUT)
+                return false;
+            break;
+        }
+        if (has_label(&packet, label)) {
+            *fd = packet.fds[0];
+            packet.fds[0] = -1;
+        }
+        packet_close_fds(&packet);
+    }
+    return *fd >= 0 ||
+           fail(error, KILN_BAD_HANDLE, "no memfd labelled %" PRIu64 " was sent on " TENANT_SOCKET, label);
+}

@@ -1,0 +1,190 @@
+/* Requests that only describe: the queries, and an output's shape. */
+#include <string.h>
+#include <unistd.h>
+
+#include "protocol/clock.h"
+#include "protocol/values.h"
+#include "server/control/request.h"
+#include "server/daemon.h"
+#include "server/dispatch/decoder.h"
+
+/* Variants are disabled on another thread, so an answer that counts and then lists them works from one look.
+ */
+enum {
+    MOST_REASONS = 32
+};
+
+static void put_health(struct writer *writer, struct daemon *daemon) {
+    const struct device *device = daemon->resources.store.device;
+    struct error reasons[MOST_REASONS];
+    size_t count = 0;
+    bool leaving = daemon->stage != STAGE_SERVING;
+    if (leaving)
+        reasons[count++] = daemon->farewell;
+    for (size_t i = 0; i < device->variant_count && count < MOST_REASONS; i++) {
+        const char *reason = NULL;
+        if (engine_variant_state(daemon->resources.engine, i, &reason) == VARIANT_DISABLED)
+            error_set(&reasons[count++], KILN_BAD_VARIANT, "%s is disabled: %s", device->variants[i]->name,
+                      reason);
+    }
+    put_map(writer, NULL, 5);
+    put_text(writer, "status", leaving ? "draining" : count ? "degraded" : "ready");
+    put_array(writer, "reasons", count);
+    for (size_t i = 0; i < count; i++)
+        put_text(writer, NULL, reasons[i].message);
+    put_text(writer, "version", KILN_VERSION);
+    put_int(writer, "pid", getpid());
+    int64_t uptime_ms = (clock_ns() - daemon->started) / NS_PER_MS;
+    put_real(writer, "uptime_s", (double)uptime_ms / 1000);
+}
+
+static void put_knobs(struct writer *writer, const struct knob *knobs) {
+    size_t count = 0;
+    while (count < VARIANT_MAX_KNOBS && knobs[count].name)
+        count++;
+    put_array(writer, "launch", count);
+    for (size_t i = 0; i < count; i++) {
+        put_map(writer, NULL, 4);
+        put_text(writer, "name", knobs[i].name);
+        put_int(writer, "default", knobs[i].fallback);
+        put_int(writer, "min", knobs[i].min);
+        put_int(writer, "max", knobs[i].max);
+    }
+}
+
+static void put_device(struct writer *writer, struct daemon *daemon) {
+    static const char *const STATES[] = {
+        [VARIANT_UNTRIED] = "untried", [VARIANT_VERIFIED] = "verified", [VARIANT_DISABLED] = "disabled"};
+    const struct device *device = daemon->resources.store.device;
+    put_map(writer, NULL, 6);
+    put_text(writer, "spec", device->info.spec);
+    put_text(writer, "name", device->info.name);
+    put_text(writer, "arch", device->info.arch);
+    put_int(writer, "units", device->info.units);
+    put_uint(writer, "memory_bytes", device->info.memory_size);
+    put_array(writer, "variants", device->variant_count);
+    for (size_t i = 0; i < device->variant_count; i++) {
+        const char *reason = NULL;
+        enum variant_state state = engine_variant_state(daemon->resources.engine, i, &reason);
+        put_map(writer, NULL, 4 + (state == VARIANT_DISABLED));
+        put_text(writer, "name", device->variants[i]->name);
+        put_text(writer, "summary", device->variants[i]->summary);
+        put_text(writer, "state", STATES[state]);
+        if (state == VARIANT_DISABLED)
+            put_text(writer, "reason", reason);
+        put_knobs(writer, device->variants[i]->knobs);
+    }
+}
+
+static void put_stats(struct writer *writer, struct daemon *daemon) {
+    const struct stats *stats = &daemon->resources.stats;
+    const struct store *store = &daemon->resources.store;
+    put_map(writer, NULL, 13);
+    put_uint(writer, "connections", daemon->connection_count);
+    put_uint(writer, "jobs_completed", stats->jobs_completed);
+    put_uint(writer, "jobs_failed", stats->jobs_failed);
+    put_uint(writer, "yields", stats->yields);
+    put_uint(writer, "plan_cache_hits", stats->plan_cache_hits);
+    put_uint(writer, "plan_cache_misses", stats->plan_cache_misses);
+    put_uint(writer, "buffers", store->buffers);
+    put_uint(writer, "shared_bytes", store->bytes[BUFFER_SHARED]);
+    put_uint(writer, "device_bytes", store->bytes[BUFFER_DEVICE]);
+    put_uint(writer, "weights_bytes", store->bytes[BUFFER_WEIGHTS]);
+    put_uint(writer, "scratch_bytes", store->bytes[BUFFER_SCRATCH]);
+    put_uint(writer, "reserved_bytes", allocator_reserved(store->allocator));
+    put_map(writer, "variants", store->device->variant_count);
+    for (size_t i = 0; i < store->device->variant_count; i++)
+        put_uint(writer, store->device->variants[i]->name, stats->variant_jobs[i]);
+}
+
+static void put_operand_spec(struct writer *writer, const struct operand_spec *operand) {
+    put_map(writer, NULL, 5);
+    put_text(writer, "name", operand->name);
+    put_text(writer, "shape", operand->shape);
+    put_text(writer, "summary", operand->summary);
+    put_bool(writer, "output", operand->is_output);
+    put_bool(writer, "optional", operand->optional);
+}
+
+static void put_param_spec(struct writer *writer, const struct param_spec *param) {
+    static const char *const TYPES[] = {
+        [PARAM_INT] = "int", [PARAM_COMPLEX] = "complex", [PARAM_CHOICE] = "choice", [PARAM_DTYPE] = "dtype"};
+    size_t choices = 0;
+    while (param->choices && param->choices[choices])
+        choices++;
+    put_map(writer, NULL, 3 + (param->fallback != NULL) + (choices > 0));
+    put_text(writer, "name", param->name);
+    put_text(writer, "summary", param->summary);
+    put_text(writer, "type", TYPES[param->type]);
+    if (param->fallback)
+        put_text(writer, "default", param->fallback);
+    if (choices)
+        put_array(writer, "choices", choices);
+    for (size_t i = 0; i < choices; i++)
+        put_text(writer, NULL, param->choices[i]);
+}
+
+static void put_op(struct writer *writer, const struct op *op) {
+    put_map(writer, NULL, 4 + (op->alias != NULL));
+    put_text(writer, "name", op->name);
+    if (op->alias)
+        put_text(writer, "alias", op->alias);
+    put_text(writer, "summary", op->summary);
+    put_array(writer, "operands", (size_t)op->operand_count);
+    for (int i = 0; i < op->operand_count; i++)
+        put_operand_spec(writer, &op->operands[i]);
+    put_array(writer, "params", (size_t)op->param_count);
+    for (int i = 0; i < op->param_count; i++)
+        put_param_spec(writer, &op->params[i]);
+}
+
+static void put_ops(struct writer *writer, struct daemon *daemon) {
+    (void)daemon;
+    size_t count = 0;
+    while (OPS[count])
+        count++;
+    put_map(writer, NULL, 1);
+    put_array(writer, "ops", count);
+    for (size_t i = 0; i < count; i++)
+        put_op(writer, OPS[i]);
+}
+
+bool start_query(struct request *request) {
+    static const struct {
+        const char *name;
+        void (*put)(struct writer *writer, struct daemon *daemon);
+    } TOPICS[] = {{"health", put_health}, {"stats", put_stats}, {"device", put_device}, {"ops", put_ops}};
+    wire_name topic;
+    if (!message_read(&request->message.data, &request->error, REQUIRED("topic", FIELD_NAME, topic)))
+        return false;
+    for (size_t i = 0; i < sizeof TOPICS / sizeof *TOPICS; i++) {
+        if (strcmp(topic, TOPICS[i].name) == 0) {
+            TOPICS[i].put(request_result(request), request->daemon);
+            request_succeed(request);
+            return true;
+        }
+    }
+    return fail(&request->error, KILN_UNSUPPORTED,
+                "there is no topic '%s'; ask for health, stats, device or ops", topic);
+}
+
+bool start_infer(struct request *request) {
+    struct error *error = &request->error;
+    wire_name name;
+    const msgpack_object *job = NULL;
+    struct call call;
+    struct tensor output;
+    if (!message_read(&request->message.data, error, REQUIRED("output", FIELD_NAME, name),
+                      REQUIRED("job", FIELD_MAP, &job)) ||
+        !decode_shapes(job, &call, error) || !call_infer(&call, name, &output, error))
+        return false;
+    kiln_tensor view = {.dtype = output.dtype, .rank = (uint32_t)output.rank};
+    memcpy(view.shape, output.shape, sizeof view.shape);
+    memcpy(view.strides, output.strides, sizeof view.strides);
+    struct writer *writer = request_result(request);
+    put_map(writer, NULL, 1);
+    if (!put_view(writer, "view", &view, error))
+        return false;
+    request_succeed(request);
+    return true;
+}

@@ -1,0 +1,93 @@
+#include "server/control/request.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "protocol/transport.h"
+#include "server/control/connection.h"
+#include "server/daemon.h"
+
+static const struct {
+    const char *name;
+    bool (*start)(struct request *request);
+    bool is_public;
+} ROUTES[] = {
+    {"query", start_query, true},      {"infer", start_infer, true},  {"create", start_create, false},
+    {"release", start_release, false}, {"write", start_write, false}, {"read", start_read, false},
+};
+
+/* The client may act on the reply at once, so what the request held goes first. */
+static void reply(struct request *request) {
+    buffer_drop(request->buffer);
+    free(request->inline_out);
+    close_fd(&request->memfd);
+    message_close(&request->message);
+    endpoint_reply(request->exchange, request->writer.data, request->writer.size);
+    if (request->connection)
+        connection_drop(request->connection);
+}
+
+struct writer *request_result(struct request *request) {
+    put_success(&request->writer);
+    return &request->writer;
+}
+
+void request_succeed(struct request *request) {
+    if (writer_finish(&request->writer, &request->error))
+        reply(request);
+    else
+        request_fail(request);
+}
+
+void request_fail(struct request *request) {
+    put_failure(&request->writer, &request->error);
+    reply(request);
+}
+
+static bool route(struct request *request, const void *data, size_t size) {
+    struct error *error = &request->error;
+    wire_name name;
+    uint64_t label = 0;
+    if (size > LIMIT_REQUEST_BYTES)
+        return fail(error, KILN_LIMIT_EXCEEDED, "the request takes %zu bytes; the limit is %d", size,
+                    LIMIT_REQUEST_BYTES);
+    if (!message_open(&request->message, data, size, error) ||
+        !message_read(&request->message.data, error, REQUIRED("request", FIELD_NAME, name),
+                      OPTIONAL("after", FIELD_UINT, &request->after), OPTIONAL("memfd", FIELD_UINT, &label)))
+        return false;
+    if (label && request->connection &&
+        !connection_take_memfd(request->connection, label, &request->memfd, error))
+        return false;
+    for (size_t i = 0; i < sizeof ROUTES / sizeof *ROUTES; i++) {
+        if (strcmp(name, ROUTES[i].name) != 0)
+            continue;
+        if (!request->connection && !ROUTES[i].is_public)
+            return fail(error, KILN_PERMISSION_DENIED, "'%s' needs a connection, made through " TENANT_SOCKET,
+                        name);
+        return ROUTES[i].start(request);
+    }
+    return fail(error, KILN_UNSUPPORTED, "kilnd " KILN_VERSION " knows no request '%s'", name);
+}
+
+static void serve(struct request *request, const void *data, size_t size) {
+    request->memfd = -1;
+    writer_init(&request->writer, request->daemon->reply, sizeof request->daemon->reply);
+    if (!route(request, data, size))
+        request_fail(request);
+}
+
+void request_serve_public(void *daemon, struct exchange *exchange, const void *data, size_t size) {
+    serve(&(struct request){.daemon = daemon, .exchange = exchange}, data, size);
+}
+
+void request_serve_private(void *context, struct exchange *exchange, const void *data, size_t size) {
+    struct connection *connection = context;
+    if (connection->closing) {
+        endpoint_ignore(exchange); /* the client learns why when the endpoint closes */
+        return;
+    }
+    connection_hold(connection);
+    connection->request =
+        (struct request){.daemon = connection->daemon, .connection = connection, .exchange = exchange};
+    serve(&connection->request, data, size);
+}

@@ -1,0 +1,54 @@
+/* Control requests: decoding, routing and replying. The control thread only. */
+#ifndef KILN_SERVER_CONTROL_REQUEST_H
+#define KILN_SERVER_CONTROL_REQUEST_H
+
+#include <uv.h>
+
+#include "protocol/message.h"
+#include "protocol/writer.h"
+#include "server/control/endpoint.h"
+#include "server/memory/buffer.h"
+
+struct daemon;
+
+/* What it points to is released when it is answered. */
+struct request {
+    struct daemon *daemon;
+    struct connection *connection; /* NULL on the public endpoint, where requests are answered at once */
+    struct exchange *exchange;
+    msgpack_unpacked message;
+    uint64_t after; /* the connection's count of submitted jobs */
+    int memfd;      /* that came with it, or -1 */
+    struct writer writer;
+    struct error error;
+
+    /* For requests about buffers, which take several steps */
+    struct buffer *buffer;
+    enum buffer_kind kind;
+    uint64_t offset, size;
+    const void *inline_in;
+    void *inline_out;
+    bool writing, succeeded;
+    uv_work_t work;
+    struct letter resume;
+};
+
+/* Handlers for the two kinds of endpoint. */
+void request_serve_public(void *daemon, struct exchange *exchange, const void *data, size_t size);
+void request_serve_private(void *connection, struct exchange *exchange, const void *data, size_t size);
+
+/* To succeed, write one map with the writer that request_result gives, then call request_succeed in the same
+ * turn of the loop. request_fail sends request->error. Either may free the connection. */
+struct writer *request_result(struct request *request);
+void request_succeed(struct request *request);
+void request_fail(struct request *request);
+
+/* Each starts one kind of request. It fails with request->error set, or else sees to the reply. */
+bool start_query(struct request *request);
+bool start_infer(struct request *request);
+bool start_create(struct request *request);
+bool start_release(struct request *request);
+bool start_write(struct request *request);
+bool start_read(struct request *request);
+
+#endif

@@ -1,0 +1,228 @@
+#include "server/daemon.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <nng/nng.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "protocol/clock.h"
+#include "server/control/connection.h"
+#include "server/log.h"
+#include "server/notify.h"
+
+enum {
+    CLOSING_MS = 10000, /* for the device to let go of running jobs */
+    FDS_PER_CONNECTION = 6,
+    FDS_OF_DAEMON = 128 + LIMIT_PUBLIC_PEERS + ACCEPTOR_MAX_VISITORS,
+};
+
+static void close_handle(uv_handle_t *handle, void *unused) {
+    (void)unused;
+    if (!uv_is_closing(handle))
+        uv_close(handle, NULL);
+}
+
+void daemon_connection_gone(struct daemon *daemon) {
+    if (daemon->stage != STAGE_CLOSING || daemon->connection_count > 0)
+        return;
+    daemon->stage = STAGE_CLOSED;
+    janitor_close(&daemon->janitor);
+    uv_walk(&daemon->loop, close_handle, NULL);
+}
+
+static void give_up(uv_timer_t *deadline) {
+    struct daemon *daemon = deadline->data;
+    log_line("the device did not let go of its work within %d ms; exiting without it", CLOSING_MS);
+    socket_dir_close(&daemon->dir);
+    _exit(EXIT_FAILURE);
+}
+
+static void start_closing(void *context) {
+    struct daemon *daemon = context;
+    if (daemon->stage >= STAGE_CLOSING)
+        return;
+    daemon->stage = STAGE_CLOSING;
+    uv_timer_start(&daemon->deadline, give_up, CLOSING_MS, 0);
+    acceptor_close(&daemon->acceptor);
+    watchdog_close(&daemon->watchdog);
+    for (struct connection *each = LIST_FIRST(&daemon->connections); each; each = LIST_NEXT(each, link))
+        connection_close(each, &daemon->farewell);
+    daemon_connection_gone(daemon);
+}
+
+static void on_drain_deadline(uv_timer_t *deadline) {
+    log_line("drain_ms has passed; stopping the jobs that remain");
+    start_closing(deadline->data);
+}
+
+static void on_signal(uv_signal_t *signal, int number) {
+    struct daemon *daemon = signal->data;
+    if (daemon->stage != STAGE_SERVING) {
+        start_closing(daemon);
+        return;
+    }
+    log_line("%s: draining", number == SIGINT ? "SIGINT" : "SIGTERM");
+    notify_service_manager("STOPPING=1");
+    daemon->stage = STAGE_DRAINING;
+    error_set(&daemon->farewell, KILN_SHUTTING_DOWN, "the kiln daemon is shutting down");
+    dispatcher_drain(daemon->dispatcher, &daemon->drained);
+    uv_timer_start(&daemon->deadline, on_drain_deadline, daemon->resources.config->drain_ms, 0);
+}
+
+static void on_device_lost(void *context) {
+    struct daemon *daemon = context;
+    daemon->farewell = *dispatcher_fault(daemon->dispatcher);
+    start_closing(daemon);
+}
+
+static void on_mail(uv_poll_t *mail, int status, int events) {
+    (void)status;
+    (void)events;
+    mailbox_deliver(&((struct daemon *)mail->data)->mailbox);
+}
+
+/* Signals are caught from here on, and acted on once the loop runs. One that killed the process while a
+ * variant was on trial would have that variant blamed. */
+static bool watch_events(struct daemon *daemon, struct error *error) {
+    static const int SIGNALS[] = {SIGTERM, SIGINT};
+    daemon->drained = (struct letter){.deliver = start_closing, .context = daemon};
+    daemon->device_lost = (struct letter){.deliver = on_device_lost, .context = daemon};
+    uv_timer_init(&daemon->loop, &daemon->deadline);
+    int result = uv_poll_init(&daemon->loop, &daemon->mail, daemon->mailbox.fd);
+    daemon->deadline.data = daemon->mail.data = daemon;
+    if (result == 0)
+        result = uv_poll_start(&daemon->mail, UV_READABLE, on_mail);
+    for (size_t i = 0; result == 0 && i < sizeof SIGNALS / sizeof *SIGNALS; i++) {
+        uv_signal_init(&daemon->loop, &daemon->signals[i]);
+        daemon->signals[i].data = daemon;
+        result = uv_signal_start(&daemon->signals[i], on_signal, SIGNALS[i]);
+    }
+    return result == 0 || fail(error, KILN_SYSTEM_ERROR, "cannot watch for events: %s", uv_strerror(result));
+}
+
+static uint64_t affordable_connections(uint64_t wanted) {
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0)
+        return wanted;
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+    uint64_t room =
+        files.rlim_max > FDS_OF_DAEMON ? (files.rlim_max - FDS_OF_DAEMON) / FDS_PER_CONNECTION : 0;
+    room = room ? room : 1;
+    if (room < wanted)
+        log_line("the limit of %" PRIu64 " open files allows %" PRIu64 " connections, not %" PRIu64,
+                 (uint64_t)files.rlim_max, room, wanted);
+    return room < wanted ? room : wanted;
+}
+
+static void log_notice(const char *message) {
+    log_line("%s", message);
+}
+
+static bool open_engine(struct resources *resources, struct error *error) {
+    const struct config *config = resources->config;
+    static char trial_path[PATH_MAX];
+    snprintf(trial_path, sizeof trial_path, "%s/variant-on-trial", config->socket);
+    const struct engine_options options = {
+        .device = config->device,
+        .tables_dir = *config->tables ? config->tables : NULL,
+        .trial_path = trial_path,
+        .device_options = {.objects_dir = *config->objects ? config->objects : NULL,
+                           .cpu_threads = (int)config->cpu_threads,
+                           .cpu_isa = strcmp(config->cpu_isa, "auto") != 0 ? config->cpu_isa : NULL},
+        .notice = log_notice,
+    };
+    struct engine *engine;
+    if (!engine_open(&options, &engine, error))
+        return false;
+    resources->engine = engine;
+    return true;
+}
+
+static bool open_store(struct daemon *daemon, struct error *error) {
+    struct resources *resources = &daemon->resources;
+    const struct config *config = resources->config;
+    struct device *device = engine_device(resources->engine);
+    uint64_t device_limit =
+        config->device_memory != CONFIG_AUTO ? config->device_memory : device->info.memory_size / 10 * 9;
+    resources->stages = config->force_staging || !device->info.reads_host_memory;
+    resources->stats.variant_jobs = calloc(device->variant_count + 1, sizeof *resources->stats.variant_jobs);
+    resources->store = (struct store){
+        .device = device,
+        .allocator = allocator_create(device, device_limit),
+        .shared_limit = config->shared_memory != CONFIG_AUTO ? config->shared_memory : uv_get_total_memory(),
+        .on_garbage = janitor_alert,
+        .context = &daemon->janitor,
+    };
+    janitor_open(&daemon->janitor, &daemon->loop, &daemon->mailbox, &resources->store);
+    return (resources->stats.variant_jobs && resources->store.allocator) ||
+           fail(error, KILN_OUT_OF_MEMORY, "no host memory for the allocator");
+}
+
+/* Clients wait for tenant.sock, so it opens last. */
+static bool start(struct daemon *daemon, struct error *error) {
+    struct resources *resources = &daemon->resources;
+    daemon->connection_limit = affordable_connections(resources->config->connections);
+    if (!mailbox_open(&daemon->mailbox, error) || !watch_events(daemon, error) ||
+        !open_engine(resources, error) || !open_store(daemon, error) ||
+        !dispatcher_start(resources, &daemon->mailbox, &daemon->device_lost, &daemon->dispatcher, error) ||
+        !watchdog_open(&daemon->watchdog, daemon, error))
+        return false;
+    if (!acceptor_open(&daemon->acceptor, daemon, error)) {
+        watchdog_close(&daemon->watchdog);
+        return false;
+    }
+    const struct device_info *device = &resources->store.device->info;
+    log_line("ready on %s, serving %s (%s, %s)", daemon->dir.path, device->spec, device->name, device->arch);
+    notify_service_manager("READY=1");
+    return true;
+}
+
+/* Also undoes a start that failed at any point. */
+static void clean_up(struct daemon *daemon) {
+    struct resources *resources = &daemon->resources;
+    daemon->stage = STAGE_CLOSED;
+    uv_walk(&daemon->loop, close_handle, NULL);
+    uv_run(&daemon->loop, UV_RUN_DEFAULT);
+    if (daemon->dispatcher)
+        dispatcher_stop(daemon->dispatcher);
+    mailbox_deliver(&daemon->mailbox);
+    nng_fini();
+    store_sweep(&resources->store);
+    if (resources->store.allocator)
+        allocator_destroy(resources->store.allocator);
+    if (resources->engine)
+        engine_close(resources->engine);
+    free(resources->stats.variant_jobs);
+    mailbox_close(&daemon->mailbox);
+    uv_loop_close(&daemon->loop);
+}
+
+static bool serve(struct daemon *daemon, struct error *error) {
+    int result = uv_loop_init(&daemon->loop);
+    if (result != 0)
+        return fail(error, KILN_SYSTEM_ERROR, "cannot create the event loop: %s", uv_strerror(result));
+    bool started = start(daemon, error);
+    if (started)
+        uv_run(&daemon->loop, UV_RUN_DEFAULT);
+    clean_up(daemon);
+    if (started)
+        *error = daemon->farewell;
+    return started && daemon->farewell.status == KILN_SHUTTING_DOWN;
+}
+
+bool daemon_run(const struct config *config, struct error *error) {
+    struct daemon *daemon = calloc(1, sizeof *daemon);
+    if (!daemon)
+        return fail(error, KILN_OUT_OF_MEMORY, "no host memory to start");
+    signal(SIGPIPE, SIG_IGN);
+    daemon->resources.config = config;
+    daemon->started = clock_ns();
+    bool served = socket_dir_open(&daemon->dir, config->socket, config->group, error) && serve(daemon, error);
+    socket_dir_close(&daemon->dir);
+    free(daemon);
+    return served;
+}

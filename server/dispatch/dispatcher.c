@@ -1,0 +1,286 @@
+#include "server/dispatch/dispatcher.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+
+#include "protocol/clock.h"
+#include "protocol/transport.h"
+#include "server/dispatch/runner.h"
+
+/* While busy, how often the bells of sleeping lanes are checked: one system call, however many there are. */
+#define BELL_CHECK_NS (50 * NS_PER_US)
+
+enum {
+    EVENT_BATCH = 64
+};
+
+struct dispatcher {
+    pthread_t thread;
+    struct mailbox inbox, *outbox;
+    int epoll_fd;
+    struct runner runner;
+    int64_t spin_ns, device_spin_ns, nap_ns;
+    bool poll_does_work;
+    LIST_HEAD(, lane) lanes, awake;
+    size_t sleepers;
+    int64_t now, last_moved, last_bell_check;
+    bool stopping, draining;
+    struct letter stop, drain, *drained, *lost;
+    struct error fault; /* KILN_OK until the device is lost */
+};
+
+static void wake(struct lane *lane) {
+    struct dispatcher *dispatcher = lane->dispatcher;
+    lane->last_moved = dispatcher->last_moved = dispatcher->now;
+    if (lane->awake)
+        return;
+    lane->awake = true;
+    dispatcher->sleepers--;
+    LIST_INSERT_HEAD(&dispatcher->awake, lane, awake_link);
+}
+
+static void put_to_sleep(struct lane *lane) {
+    lane->awake = false;
+    lane->dispatcher->sleepers++;
+    LIST_REMOVE(lane, awake_link);
+}
+
+static void ignore_bell(struct lane *lane) {
+    epoll_ctl(lane->dispatcher->epoll_fd, EPOLL_CTL_DEL, lane->bell_fd, NULL);
+}
+
+static void let_go(struct lane *lane) {
+    ignore_bell(lane);
+    scheduler_remove(&lane->dispatcher->runner.scheduler, &lane->contender);
+    LIST_REMOVE(lane, awake_link);
+    LIST_REMOVE(lane, link);
+    mailbox_post(lane->dispatcher->outbox, lane->departure.answer);
+}
+
+static void serve(struct dispatcher *dispatcher, struct lane *lane) {
+    if (dispatcher->fault.status != KILN_OK && !lane->ended)
+        lane_abort(lane, &dispatcher->fault);
+    bool moved = lane_complete(lane);
+    moved |= lane_admit(lane);
+    if (lane_next_job(lane))
+        scheduler_add(&dispatcher->runner.scheduler, &lane->contender);
+    if (lane->awaited && (lane->completed >= lane->order.after || lane->ended)) {
+        lane->awaited = false;
+        mailbox_post(dispatcher->outbox, lane->order.answer);
+    }
+    if (lane->leaving && lane->flights == 0)
+        let_go(lane);
+    else if (moved)
+        lane->last_moved = dispatcher->last_moved = dispatcher->now;
+    else if (dispatcher->now - lane->last_moved >= dispatcher->spin_ns && lane_may_sleep(lane))
+        put_to_sleep(lane);
+}
+
+/* A lane that sleeps has nothing left that it could run. */
+static void check_drained(struct dispatcher *dispatcher) {
+    for (struct lane *lane = LIST_FIRST(&dispatcher->awake); lane; lane = LIST_NEXT(lane, awake_link))
+        if (!lane_drained(lane))
+            return;
+    dispatcher->draining = false;
+    mailbox_post(dispatcher->outbox, dispatcher->drained);
+}
+
+static void advance_device(struct dispatcher *dispatcher) {
+    struct error cause;
+    bool moved = false;
+    if (!runner_advance(&dispatcher->runner, dispatcher->now, &moved, &cause)) {
+        error_set(&dispatcher->fault, KILN_DEVICE_ERROR, "the device was lost: %s", cause.message);
+        mailbox_post(dispatcher->outbox, dispatcher->lost);
+        runner_close(&dispatcher->runner);
+    }
+    if (moved)
+        dispatcher->last_moved = dispatcher->now;
+}
+
+static void answer_bells(struct dispatcher *dispatcher, int timeout_ms) {
+    struct epoll_event events[EVENT_BATCH];
+    int count = epoll_wait(dispatcher->epoll_fd, events, EVENT_BATCH, timeout_ms);
+    dispatcher->last_bell_check = dispatcher->now = clock_ns();
+    for (int i = 0; i < count; i++) {
+        struct lane *lane = events[i].data.ptr;
+        if (!lane) {
+            mailbox_deliver(&dispatcher->inbox);
+            continue;
+        }
+        if (!bell_clear(lane->bell_fd)) {
+            ignore_bell(lane);
+            lane_abort(lane, &(struct error){KILN_DISCONNECTED, "the client closed its bell"});
+        }
+        wake(lane);
+    }
+}
+
+static void rest(struct dispatcher *dispatcher) {
+    bool busy = runner_busy(&dispatcher->runner), computing = busy && dispatcher->poll_does_work;
+    int64_t quiet_ns = dispatcher->now - dispatcher->last_moved;
+    if (LIST_EMPTY(&dispatcher->awake)) {
+        answer_bells(dispatcher, -1);
+    } else if (busy && !computing && quiet_ns > dispatcher->device_spin_ns) {
+        struct pollfd bells = {.fd = dispatcher->epoll_fd, .events = POLLIN};
+        if (ppoll(&bells, 1, &(struct timespec){.tv_nsec = dispatcher->nap_ns}, NULL) > 0)
+            answer_bells(dispatcher, 0);
+    } else if (dispatcher->sleepers && dispatcher->now - dispatcher->last_bell_check >= BELL_CHECK_NS) {
+        answer_bells(dispatcher, 0);
+    } else if (mailbox_has_letters(&dispatcher->inbox)) {
+        mailbox_deliver(&dispatcher->inbox);
+    } else if (!computing && quiet_ns > 0) {
+        spin_once(quiet_ns);
+    }
+}
+
+static void *run(void *context) {
+    struct dispatcher *dispatcher = context;
+    prctl(PR_SET_NAME, "kiln-dispatch");
+    prctl(PR_SET_TIMERSLACK, NS_PER_US); /* the default would double a nap */
+    while (!dispatcher->stopping) {
+        dispatcher->now = clock_ns();
+        for (struct lane *lane = LIST_FIRST(&dispatcher->awake), *next; lane; lane = next) {
+            next = LIST_NEXT(lane, awake_link);
+            serve(dispatcher, lane);
+        }
+        if (dispatcher->fault.status == KILN_OK)
+            advance_device(dispatcher);
+        if (dispatcher->draining)
+            check_drained(dispatcher);
+        rest(dispatcher);
+    }
+    return NULL;
+}
+
+static void destroy(struct dispatcher *dispatcher) {
+    runner_close(&dispatcher->runner);
+    mailbox_close(&dispatcher->inbox);
+    close_fd(&dispatcher->epoll_fd);
+    free(dispatcher);
+}
+
+static bool watch(struct dispatcher *dispatcher, int fd, struct lane *lane, struct error *error) {
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = lane};
+    return epoll_ctl(dispatcher->epoll_fd, EPOLL_CTL_ADD, fd, &event) == 0 ||
+           fail_errno(error, "cannot watch a descriptor");
+}
+
+static bool start_thread(struct dispatcher *dispatcher, struct error *error) {
+    dispatcher->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    if (dispatcher->epoll_fd < 0)
+        return fail_errno(error, "cannot create an epoll descriptor");
+    if (!mailbox_open(&dispatcher->inbox, error) || !watch(dispatcher, dispatcher->inbox.fd, NULL, error))
+        return false;
+    errno = pthread_create(&dispatcher->thread, NULL, run, dispatcher);
+    return errno == 0 || fail_errno(error, "cannot start the dispatcher's thread");
+}
+
+bool dispatcher_start(struct resources *resources, struct mailbox *outbox, struct letter *lost,
+                      struct dispatcher **dispatcher, struct error *error) {
+    struct dispatcher *created = malloc(sizeof *created);
+    if (!created)
+        return fail(error, KILN_OUT_OF_MEMORY, "no host memory for the dispatcher");
+    *created = (struct dispatcher){
+        .inbox.fd = -1,
+        .outbox = outbox,
+        .epoll_fd = -1,
+        .spin_ns = (int64_t)resources->config->spin_us * NS_PER_US,
+        .device_spin_ns = (int64_t)resources->config->device_spin_us * NS_PER_US,
+        .nap_ns = (int64_t)resources->config->nap_us * NS_PER_US,
+        .poll_does_work = resources->store.device->info.poll_does_work,
+        .lost = lost,
+    };
+    if (!runner_open(&created->runner, resources, error) || !start_thread(created, error)) {
+        destroy(created);
+        return false;
+    }
+    *dispatcher = created;
+    return true;
+}
+
+const struct error *dispatcher_fault(const struct dispatcher *dispatcher) {
+    return &dispatcher->fault;
+}
+
+/* Below, each call from the control thread follows what it does on the dispatcher's. */
+
+static void call(struct dispatcher *dispatcher, struct letter *letter, void (*deliver)(void *),
+                 void *context) {
+    *letter = (struct letter){.deliver = deliver, .context = context};
+    mailbox_post(&dispatcher->inbox, letter);
+}
+
+static void on_stop(void *context) {
+    ((struct dispatcher *)context)->stopping = true;
+}
+
+void dispatcher_stop(struct dispatcher *dispatcher) {
+    call(dispatcher, &dispatcher->stop, on_stop, dispatcher);
+    pthread_join(dispatcher->thread, NULL);
+    destroy(dispatcher);
+}
+
+static void on_attach(void *context) {
+    struct lane *lane = context;
+    struct error error;
+    LIST_INSERT_HEAD(&lane->dispatcher->lanes, lane, link);
+    lane->dispatcher->sleepers++;
+    wake(lane);
+    if (!watch(lane->dispatcher, lane->bell_fd, lane, &error))
+        lane_abort(lane, &error);
+}
+
+void dispatcher_attach(struct dispatcher *dispatcher, struct lane *lane) {
+    lane->dispatcher = dispatcher;
+    call(dispatcher, &lane->arrival, on_attach, lane);
+}
+
+static void on_detach(void *context) {
+    struct lane *lane = context;
+    lane->ended = lane->leaving = true;
+    wake(lane);
+}
+
+void dispatcher_detach(struct lane *lane, struct letter *answer) {
+    lane->departure.answer = answer;
+    call(lane->dispatcher, &lane->departure.letter, on_detach, lane);
+}
+
+static void on_await(void *context) {
+    struct lane *lane = context;
+    lane->awaited = true;
+    wake(lane);
+}
+
+void dispatcher_await(struct lane *lane, uint64_t after, struct letter *answer) {
+    lane->order = (struct lane_order){.after = after, .answer = answer};
+    call(lane->dispatcher, &lane->order.letter, on_await, lane);
+}
+
+static void on_release(void *context) {
+    struct lane *lane = context;
+    lane_release(lane, lane->order.buffer, lane->order.after);
+    mailbox_post(lane->dispatcher->outbox, lane->order.answer);
+}
+
+void dispatcher_release(struct lane *lane, struct buffer *buffer, uint64_t after, struct letter *answer) {
+    lane->order = (struct lane_order){.after = after, .buffer = buffer, .answer = answer};
+    call(lane->dispatcher, &lane->order.letter, on_release, lane);
+}
+
+static void on_drain(void *context) {
+    struct dispatcher *dispatcher = context;
+    dispatcher->draining = true;
+    for (struct lane *lane = LIST_FIRST(&dispatcher->lanes); lane; lane = LIST_NEXT(lane, link)) {
+        lane_drain(lane);
+        wake(lane);
+    }
+}
+
+void dispatcher_drain(struct dispatcher *dispatcher, struct letter *answer) {
+    dispatcher->drained = answer;
+    call(dispatcher, &dispatcher->drain, on_drain, dispatcher);
+}

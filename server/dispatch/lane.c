@@ -1,0 +1,225 @@
+#include "server/dispatch/lane.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "protocol/bounds.h"
+#include "protocol/transport.h"
+#include "server/log.h"
+
+static struct job *job_numbered(struct lane *lane, uint64_t number) {
+    return &lane->jobs[number % LANE_JOBS];
+}
+
+static bool open_rings(struct lane *lane, int client_fds[2], struct error *error) {
+    void *segment;
+    int bell[2];
+    if (!memfd_make("kiln-rings", sizeof *lane->segment, &client_fds[0], error) ||
+        !memfd_map(client_fds[0], sizeof *lane->segment, &segment, error))
+        return false;
+    lane->segment = segment;
+    rings_attach(lane->segment, &lane->submissions, &lane->completions);
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, bell) != 0)
+        return fail_errno(error, "cannot create a socket pair");
+    lane->bell_fd = bell[0];
+    client_fds[1] = bell[1];
+    return true;
+}
+
+bool lane_create(struct resources *resources, int tenant_fd, struct lane **lane, int client_fds[2],
+                 struct error *error) {
+    struct lane *created = calloc(1, sizeof *created);
+    if (!created)
+        return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a connection");
+    workspace_init(&created->workspace, resources);
+    STAILQ_INIT(&created->releases);
+    created->contender.owner = created;
+    created->tenant_fd = tenant_fd;
+    created->bell_fd = -1;
+    created->drain_mark = UINT64_MAX;
+    if (!open_rings(created, client_fds, error)) {
+        lane_destroy(created);
+        return false;
+    }
+    *lane = created;
+    return true;
+}
+
+void lane_destroy(struct lane *lane) {
+    for (int i = 0; i < LANE_JOBS; i++)
+        recipe_drop(lane->jobs[i].recipe);
+    workspace_clear(&lane->workspace);
+    memfd_unmap(lane->segment, sizeof *lane->segment);
+    close_fd(&lane->bell_fd);
+    free(lane);
+}
+
+void lane_say_farewell(struct lane *lane, const struct error *reason) {
+    if (atomic_flag_test_and_set(&lane->said_farewell))
+        return;
+    memcpy(lane->segment->farewell, reason->message, strlen(reason->message) + 1);
+    lane->segment->farewell_status = reason->status;
+}
+
+void lane_abort(struct lane *lane, const struct error *reason) {
+    lane_say_farewell(lane, reason);
+    lane->ended = true;
+    shutdown(lane->tenant_fd, SHUT_RDWR);
+}
+
+static void abort_corrupt(struct lane *lane, const char *ring) {
+    struct error reason;
+    error_set(&reason, KILN_BAD_MESSAGE,
+              "the %s ring is corrupt after job %" PRIu64
+              ": a position is out of range, or an entry is cut short or over %d bytes",
+              ring, lane->admitted, LIMIT_JOB_BYTES);
+    log_line("closing a connection: %s", reason.message);
+    lane_abort(lane, &reason);
+}
+
+static void apply_releases(struct lane *lane) {
+    for (struct buffer *buffer;
+         (buffer = STAILQ_FIRST(&lane->releases)) && buffer->last_job <= lane->admitted;) {
+        STAILQ_REMOVE_HEAD(&lane->releases, release_link);
+        workspace_forget(&lane->workspace, buffer);
+    }
+}
+
+void lane_release(struct lane *lane, struct buffer *buffer, uint64_t last_job) {
+    buffer->last_job = last_job;
+    STAILQ_INSERT_TAIL(&lane->releases, buffer, release_link);
+    apply_releases(lane);
+}
+
+/* One slot is kept for the job before the oldest, whose status a chain needs. */
+static bool has_free_slot(const struct lane *lane) {
+    return lane->admitted - lane->reported < LANE_JOBS - 1;
+}
+
+static bool prepare(struct lane *lane, struct job *job, struct entry_header header, const void *body,
+                    bool late) {
+    if (late)
+        return fail(&job->error, KILN_SHUTTING_DOWN, "the daemon is shutting down and takes no new job");
+    if (header.kind != ENTRY_JOB || header.flags & ~ENTRY_CHAIN)
+        return fail(&job->error, KILN_UNSUPPORTED,
+                    "kiln " KILN_VERSION " knows no ring entry of kind %u with flags 0x%x", header.kind,
+                    header.flags);
+    return workspace_prepare(&lane->workspace, body, header.size, &job->recipe, &job->error);
+}
+
+bool lane_admit(struct lane *lane) {
+    uint64_t before = lane->admitted;
+    while (!lane->ended && has_free_slot(lane)) {
+        struct entry_header header;
+        char body[LIMIT_JOB_BYTES];
+        bool late = lane->submissions.position >= lane->drain_mark;
+        enum ring_result result = ring_read(&lane->submissions, &header, body, sizeof body);
+        if (result == RING_CORRUPT)
+            abort_corrupt(lane, "submission");
+        if (result != RING_DONE)
+            break;
+        struct job *job = job_numbered(lane, ++lane->admitted);
+        job->number = lane->admitted;
+        job->next_step = 0;
+        job->stopped_step = NO_STEP;
+        job->chained = header.flags & ENTRY_CHAIN;
+        if (prepare(lane, job, header, body, late))
+            job->error.status = KILN_OK;
+        apply_releases(lane);
+    }
+    return lane->admitted != before;
+}
+
+/* A staged job copies host memory and scratch outside the queue's order, so it flies alone. */
+static bool must_wait(const struct lane *lane, const struct job *job) {
+    return lane->flights > job->flights && (job->recipe->staging || lane->staged_in_flight);
+}
+
+struct job *lane_next_job(struct lane *lane) {
+    for (; !lane->ended && lane->issued < lane->admitted; lane->issued++) {
+        struct job *job = job_numbered(lane, lane->issued + 1);
+        kiln_status before = job_numbered(lane, lane->issued)->error.status;
+        if (job->chained && before != KILN_OK)
+            error_set(&job->error, KILN_CANCELLED,
+                      "job %" PRIu64 " was chained to job %" PRIu64 ", which ended with %s", job->number,
+                      lane->issued, status_name(before));
+        if (job->error.status == KILN_OK && job->next_step < job->recipe->step_count)
+            return must_wait(lane, job) ? NULL : job;
+    }
+    return NULL;
+}
+
+void lane_step_issued(struct lane *lane, struct job *job) {
+    job->next_step++;
+    job->flights++;
+    lane->flights++;
+    lane->staged_in_flight = job->recipe->staging != NULL;
+}
+
+void lane_step_done(struct lane *lane, struct job *job) {
+    job->flights--;
+    lane->flights--;
+}
+
+void lane_step_withdrawn(struct lane *lane, struct job *job) {
+    lane_step_done(lane, job);
+    job->next_step--;
+    if (lane->issued >= job->number)
+        lane->issued = job->number - 1;
+}
+
+static void settle(struct lane *lane, struct job *job) {
+    struct stats *stats = &lane->workspace.resources->stats;
+    bool succeeded = job->error.status == KILN_OK;
+    stats_count(succeeded ? &stats->jobs_completed : &stats->jobs_failed);
+    if (succeeded && job->recipe->variant_jobs)
+        stats_count(job->recipe->variant_jobs);
+    recipe_drop(job->recipe);
+    job->recipe = NULL;
+    atomic_store_explicit(&lane->completed, job->number, memory_order_release);
+}
+
+static bool report(struct lane *lane, const struct job *job) {
+    struct completion completion;
+    completion.job = job->number;
+    completion.status = job->error.status;
+    completion.message_size = job->error.status == KILN_OK ? 0 : (uint32_t)strlen(job->error.message);
+    memcpy(completion.message, job->error.message, completion.message_size);
+    struct entry_header header = {offsetof(struct completion, message) + completion.message_size,
+                                  ENTRY_COMPLETION, 0};
+    enum ring_result result = ring_write(&lane->completions, header, &completion);
+    if (result == RING_CORRUPT && !lane->ended)
+        abort_corrupt(lane, "completion");
+    return result == RING_DONE;
+}
+
+bool lane_complete(struct lane *lane) {
+    uint64_t completed = lane->completed, reported = lane->reported;
+    for (uint64_t next = completed + 1; next <= lane->issued && job_numbered(lane, next)->flights == 0;
+         next++)
+        settle(lane, job_numbered(lane, next));
+    while (lane->reported < lane->completed && report(lane, job_numbered(lane, lane->reported + 1)))
+        lane->reported++;
+    if (lane->reported != reported && ring_must_wake_reader(&lane->completions))
+        bell_ring(lane->bell_fd);
+    return lane->completed != completed || lane->reported != reported;
+}
+
+bool lane_may_sleep(struct lane *lane) {
+    if (lane->ended)
+        return lane->flights == 0;
+    return lane->completed == lane->admitted &&
+           (lane->reported == lane->completed || ring_writer_may_sleep(&lane->completions)) &&
+           (!has_free_slot(lane) || ring_reader_may_sleep(&lane->submissions));
+}
+
+void lane_drain(struct lane *lane) {
+    lane->drain_mark = lane->submissions.state->written;
+}
+
+bool lane_drained(const struct lane *lane) {
+    return lane->ended ||
+           (lane->reported == lane->admitted && lane->submissions.position >= lane->drain_mark);
+}

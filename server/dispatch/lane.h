@@ -1,0 +1,95 @@
+/* A lane: one connection's rings and jobs. A job is admitted, issued step by step, completed, then reported.
+ * Between dispatcher_attach and the answer to dispatcher_detach, it is the dispatcher's unless marked. */
+#ifndef KILN_SERVER_DISPATCH_LANE_H
+#define KILN_SERVER_DISPATCH_LANE_H
+
+#include "protocol/ring.h"
+#include "server/dispatch/scheduler.h"
+#include "server/dispatch/workspace.h"
+#include "server/mailbox.h"
+
+enum {
+    LANE_JOBS = 64
+};
+#define NO_STEP SIZE_MAX
+
+struct job {
+    uint64_t number;
+    struct recipe *recipe; /* NULL if it was refused */
+    size_t next_step;
+    size_t stopped_step; /* which resumes when it is issued again, or NO_STEP */
+    int flights;         /* steps on the device's queue */
+    bool chained;
+    struct error error; /* KILN_OK until it fails */
+};
+
+/* A call from the control thread, about the jobs up to `after`. */
+struct lane_order {
+    struct letter letter;
+    uint64_t after;
+    struct buffer *buffer;
+    struct letter *answer;
+};
+
+struct lane {
+    struct workspace workspace;
+    struct ring_segment *segment;
+    struct ring submissions, completions;
+    int bell_fd;
+    int tenant_fd; /* the connection's: shutting it down makes the control thread close the connection */
+    atomic_flag said_farewell;
+
+    uint64_t admitted, issued, reported; /* counts of jobs */
+    _Atomic uint64_t completed;          /* any thread may read it */
+    int flights;
+    bool staged_in_flight;
+    bool ended;          /* it admits and issues nothing more */
+    uint64_t drain_mark; /* entries from this ring position on are refused */
+    STAILQ_HEAD(, buffer) releases;
+    struct contender contender;
+
+    /* For dispatcher.c */
+    struct dispatcher *dispatcher;
+    LIST_ENTRY(lane) link, awake_link;
+    bool awake, awaited, leaving;
+    int64_t last_moved;
+    struct letter arrival;
+    struct lane_order order, departure;
+
+    struct job jobs[LANE_JOBS];
+};
+
+/* `client_fds` gets the segment's memfd and the other end of the bell, for the caller to send and close. */
+bool lane_create(struct resources *resources, int tenant_fd, struct lane **lane, int client_fds[2],
+                 struct error *error);
+void lane_destroy(struct lane *lane);
+
+/* Tells the client why the connection ends. Any thread; the first reason stands. */
+void lane_say_farewell(struct lane *lane, const struct error *reason);
+
+/* Ends the lane and hangs up. */
+void lane_abort(struct lane *lane, const struct error *reason);
+
+/* Each returns whether anything moved. */
+bool lane_admit(struct lane *lane);
+bool lane_complete(struct lane *lane);
+
+/* The job whose next step may be issued now, or NULL. */
+struct job *lane_next_job(struct lane *lane);
+
+/* A step of the job went onto the queue; it ran; or it came off again without having run in full. */
+void lane_step_issued(struct lane *lane, struct job *job);
+void lane_step_done(struct lane *lane, struct job *job);
+void lane_step_withdrawn(struct lane *lane, struct job *job);
+
+/* Jobs after `last_job` cannot name the buffer. */
+void lane_release(struct lane *lane, struct buffer *buffer, uint64_t last_job);
+
+/* If only the client can move the lane now, asks it to ring the bell when it does and returns true. */
+bool lane_may_sleep(struct lane *lane);
+
+/* Refuses what is submitted from now on, and says whether what came before is done. */
+void lane_drain(struct lane *lane);
+bool lane_drained(const struct lane *lane);
+
+#endif

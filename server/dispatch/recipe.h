@@ -1,0 +1,33 @@
+/* A recipe: a validated request as steps for the device, with references to all the memory that they touch.
+ * The steps are the uploads, then the launches, then the downloads. The dispatcher's thread only. */
+#ifndef KILN_SERVER_DISPATCH_RECIPE_H
+#define KILN_SERVER_DISPATCH_RECIPE_H
+
+#include "server/dispatch/staging.h"
+#include "server/memory/buffer.h"
+
+struct recipe {
+    unsigned references;
+    struct plan plan;
+    struct staging *staging; /* NULL when every operand is used in place */
+    size_t upload_count, step_count;
+    struct op_cost cost;
+    _Atomic uint64_t *variant_jobs;          /* its main kernel's counter, or NULL */
+    struct buffer *arena;                    /* the cursors, then the scratch */
+    struct buffer *buffers[OP_MAX_OPERANDS]; /* by operand; NULL for an absent one */
+};
+
+/* A launch, or else the copy of a piece. */
+struct step {
+    const struct launch *launch;
+    enum copy_direction direction;
+    struct piece piece;
+};
+
+struct step recipe_step(const struct recipe *recipe, size_t index);
+bool recipe_uses(const struct recipe *recipe, const struct buffer *buffer);
+
+/* Accepts NULL. */
+void recipe_drop(struct recipe *recipe);
+
+#endif

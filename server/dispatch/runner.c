@@ -1,0 +1,181 @@
+#include "server/dispatch/runner.h"
+
+#include "protocol/clock.h"
+
+#define PINNED_BYTES ((size_t)RUNNER_PINNED_SLOTS * STAGING_PIECE_BYTES)
+
+static struct flight *flight_at(struct runner *runner, uint64_t position) {
+    return &runner->flights[position % RUNNER_FLIGHTS];
+}
+
+bool runner_open(struct runner *runner, struct resources *resources, struct error *error) {
+    struct device *device = resources->store.device;
+    void *pinned = NULL;
+    *runner = (struct runner){.resources = resources};
+    scheduler_init(&runner->scheduler, (int64_t)resources->config->slice_us * NS_PER_US);
+    if (resources->stages && !device->ops->reserve_pinned(device, PINNED_BYTES, &pinned, error))
+        return false;
+    runner->pinned = pinned;
+    if (device->ops->create_queue(device, &runner->queue, error))
+        return true;
+    runner->queue = NULL;
+    runner_close(runner);
+    return false;
+}
+
+static void become_idle(struct runner *runner) {
+    runner->turns = 0;
+    runner->running = NULL;
+    allocator_set_busy(runner->resources->store.allocator, false);
+}
+
+static void withdraw_all(struct runner *runner) {
+    for (; runner_busy(runner); runner->first++) {
+        struct flight *flight = flight_at(runner, runner->first);
+        lane_step_withdrawn(flight->lane, flight->job);
+    }
+    become_idle(runner);
+}
+
+void runner_close(struct runner *runner) {
+    struct device *device = runner->resources->store.device;
+    if (runner->queue)
+        runner->queue->ops->destroy(runner->queue);
+    if (runner->pinned)
+        device->ops->release_pinned(device, runner->pinned, PINNED_BYTES);
+    runner->queue = NULL;
+    runner->pinned = NULL;
+    withdraw_all(runner);
+}
+
+static bool enqueue(struct runner *runner, struct flight *flight, struct error *error) {
+    struct queue *queue = runner->queue;
+    const struct recipe *recipe = flight->job->recipe;
+    const struct step *step = &flight->step;
+    if (step->launch)
+        return queue->ops->launch(queue, step->launch, recipe->arena->address,
+                                  flight->job->stopped_step == flight->step_index, &flight->ticket, error);
+    flight->pinned = runner->pinned + runner->copies % RUNNER_PINNED_SLOTS * STAGING_PIECE_BYTES;
+    if (step->direction == COPY_TO_DEVICE)
+        staging_gather(recipe->staging, step->piece, flight->pinned);
+    if (!queue->ops->copy(queue, step->direction, recipe->staging->address + step->piece.offset,
+                          flight->pinned, step->piece.size, &flight->ticket, error))
+        return false;
+    runner->copies++;
+    return true;
+}
+
+static bool issue_step(struct runner *runner, struct lane *lane, struct job *job, struct turn *turn,
+                       struct error *error) {
+    const struct recipe *recipe = job->recipe;
+    struct flight *flight = flight_at(runner, runner->end);
+    struct error cause;
+    *flight = (struct flight){
+        .lane = lane, .job = job, .step = recipe_step(recipe, job->next_step), .step_index = job->next_step};
+    if (!enqueue(runner, flight, &cause)) {
+        /* That fails only this job, unless a poll shows that the device is gone. */
+        job->error = cause;
+        return runner->queue->ops->poll(runner->queue, &(struct queue_progress){0}, error);
+    }
+    runner->end++;
+    lane_step_issued(lane, job);
+    turn->steps++;
+    if (flight->step.launch) {
+        turn->flops += recipe->cost.flops / (double)recipe->plan.launch_count;
+        turn->bytes += recipe->cost.bytes / (double)recipe->plan.launch_count;
+    } else {
+        turn->copies++;
+    }
+    return true;
+}
+
+/* A client submits faster than kernels launch, so its next job has often arrived by now. */
+static struct job *next_job(struct lane *lane) {
+    struct job *job = lane_next_job(lane);
+    return job || !lane_admit(lane) ? job : lane_next_job(lane);
+}
+
+static bool take_turn(struct runner *runner, struct lane *lane, struct error *error) {
+    struct turn turn = {0};
+    for (struct job *job; scheduler_turn_has_room(&turn) && (job = next_job(lane));)
+        if (!issue_step(runner, lane, job, &turn, error))
+            return false;
+    if (turn.steps == 0)
+        return true;
+    flight_at(runner, runner->end - 1)->ends_turn = true;
+    runner->turns++;
+    allocator_set_busy(runner->resources->store.allocator, true);
+    if (lane_next_job(lane))
+        scheduler_add(&runner->scheduler, &lane->contender);
+    return runner->queue->ops->flush(runner->queue, error);
+}
+
+static void land_first(struct runner *runner) {
+    struct flight *flight = flight_at(runner, runner->first++);
+    if (!flight->step.launch && flight->step.direction == COPY_TO_HOST)
+        staging_scatter(flight->job->recipe->staging, flight->step.piece, flight->pinned);
+    lane_step_done(flight->lane, flight->job);
+    runner->turns -= flight->ends_turn;
+    if (flight->lane != runner->running)
+        runner->running = NULL;
+}
+
+/* The lane that was made to yield goes back in line after those that were queued behind it. */
+static void take_back(struct runner *runner) {
+    struct flight *stopped = flight_at(runner, runner->first);
+    stopped->job->stopped_step = stopped->step_index;
+    stats_count(&runner->resources->stats.yields);
+    scheduler_remove(&runner->scheduler, &stopped->lane->contender);
+    for (uint64_t position = runner->first; position != runner->end; position++) {
+        struct lane *lane = flight_at(runner, position)->lane;
+        if (lane != stopped->lane)
+            scheduler_add(&runner->scheduler, &lane->contender);
+    }
+    withdraw_all(runner);
+}
+
+static bool collect(struct runner *runner, bool *moved, struct error *error) {
+    struct queue_progress progress;
+    if (!runner->queue->ops->poll(runner->queue, &progress, error))
+        return false;
+    uint64_t first = runner->first;
+    while (runner_busy(runner) && flight_at(runner, runner->first)->ticket <= progress.finished)
+        land_first(runner);
+    if (progress.stopped && runner_busy(runner))
+        take_back(runner);
+    *moved |= runner->first != first;
+    if (runner_busy(runner))
+        return true;
+    become_idle(runner);
+    bool must_reopen = runner->yielding;
+    runner->yielding = false;
+    return !must_reopen || runner->queue->ops->reopen(runner->queue, error);
+}
+
+static bool wants_yield(struct runner *runner, int64_t now) {
+    struct lane *lane = flight_at(runner, runner->first)->lane;
+    if (lane != runner->running) {
+        runner->running = lane;
+        runner->running_since = now;
+    }
+    bool rival_queued = (uint64_t)lane->flights < runner->end - runner->first;
+    return lane->ended || scheduler_should_yield(&runner->scheduler, &lane->contender,
+                                                 now - runner->running_since, rival_queued);
+}
+
+bool runner_advance(struct runner *runner, int64_t now, bool *moved, struct error *error) {
+    struct contender *next = runner->yielding ? NULL : scheduler_next(&runner->scheduler, runner->turns);
+    if (next) {
+        *moved = true;
+        if (!take_turn(runner, next->owner, error))
+            return false;
+    }
+    if (!runner_busy(runner))
+        return true;
+    if (!runner->yielding && wants_yield(runner, now)) {
+        runner->yielding = *moved = true;
+        if (!runner->queue->ops->request_yield(runner->queue, error))
+            return false;
+    }
+    return collect(runner, moved, error);
+}

@@ -1,0 +1,160 @@
+#include "server/dispatch/workspace.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "server/dispatch/decoder.h"
+
+#define FIRST_SCRATCH (UINT64_C(64) << 10)
+#define LARGEST_HEADROOM (UINT64_C(64) << 20)
+
+struct preparation {
+    struct workspace *workspace;
+    struct recipe *recipe;
+};
+
+void workspace_init(struct workspace *workspace, struct resources *resources) {
+    workspace->resources = resources;
+    workspace->buffers = BUFFER_TABLE_INIT;
+    workspace->arena = NULL;
+    plan_cache_init(&workspace->cache, resources->config->cached_plans);
+}
+
+/* Every cached recipe uses the arena. Jobs that still need it keep it alive. */
+static void drop_arena(struct workspace *workspace) {
+    plan_cache_forget(&workspace->cache, workspace->arena);
+    buffer_drop(workspace->arena);
+    workspace->arena = NULL;
+}
+
+void workspace_clear(struct workspace *workspace) {
+    drop_arena(workspace);
+    buffer_table_clear(&workspace->buffers);
+}
+
+void workspace_forget(struct workspace *workspace, struct buffer *buffer) {
+    plan_cache_forget(&workspace->cache, buffer);
+    buffer_table_remove(&workspace->buffers, buffer);
+}
+
+static bool resolve(void *context, int index, const kiln_tensor *view, struct tensor *tensor,
+                    struct error *error) {
+    struct preparation *preparation = context;
+    if (!buffer_table_find(&preparation->workspace->buffers, view->buffer,
+                           &preparation->recipe->buffers[index], error))
+        return false;
+    const struct buffer *buffer = preparation->recipe->buffers[index];
+    if (buffer->unwritten)
+        return fail(error, KILN_BAD_HANDLE,
+                    "the last %" PRIu64 " bytes of weights %" PRIu64 " are not written yet",
+                    buffer->unwritten, buffer->id);
+    if (!tensor_resolve(tensor, view, buffer->address, buffer->size, error))
+        return false;
+    tensor->is_weights = buffer->kind == BUFFER_WEIGHTS;
+    return true;
+}
+
+/* The headroom keeps a run of ever larger jobs from moving the arena, and emptying the cache, each time. */
+static bool replace_arena(struct workspace *workspace, uint64_t scratch, struct error *error) {
+    struct resources *resources = workspace->resources;
+    uint64_t roomy = scratch + (scratch / 2 < LARGEST_HEADROOM ? scratch / 2 : LARGEST_HEADROOM);
+    roomy = roomy > FIRST_SCRATCH ? roomy : FIRST_SCRATCH;
+    roomy = roomy < resources->config->scratch ? roomy : resources->config->scratch;
+    drop_arena(workspace);
+    if (buffer_allocate(&resources->store, BUFFER_SCRATCH, DEVICE_CURSORS_SIZE + roomy, &workspace->arena,
+                        error) ||
+        buffer_allocate(&resources->store, BUFFER_SCRATCH, DEVICE_CURSORS_SIZE + scratch, &workspace->arena,
+                        error))
+        return true;
+    error_prefix(error, "the job's scratch memory");
+    return false;
+}
+
+/* Plans on the present arena, whether or not that holds the *scratch bytes needed. */
+static bool plan_steps(struct workspace *workspace, const struct call *checked, struct recipe *recipe,
+                       uint64_t *scratch, struct error *error) {
+    struct call call = *checked;
+    bool on_host[OP_MAX_OPERANDS], staged = false;
+    uint64_t base = workspace->arena->address + DEVICE_CURSORS_SIZE;
+    for (int i = 0; i < OP_MAX_OPERANDS; i++) {
+        on_host[i] =
+            workspace->resources->stages && recipe->buffers[i] && recipe->buffers[i]->kind == BUFFER_SHARED;
+        staged |= on_host[i];
+    }
+    plan_clear(&recipe->plan);
+    free(recipe->staging);
+    recipe->staging = NULL;
+    if (staged && !staging_create(&call, on_host, base, &recipe->staging, error))
+        return false;
+    uint64_t image_size = staged ? recipe->staging->size : 0;
+    recipe->plan.scratch = base + image_size;
+    if (!engine_plan(workspace->resources->engine, &call, &recipe->plan, error))
+        return false;
+    *scratch = recipe->plan.launch_count ? image_size + recipe->plan.scratch_size : 0;
+    return true;
+}
+
+static bool plan_in_arena(struct workspace *workspace, const struct call *call, struct recipe *recipe,
+                          struct error *error) {
+    uint64_t limit = workspace->resources->config->scratch, scratch = 0;
+    do {
+        bool outgrown = !workspace->arena || DEVICE_CURSORS_SIZE + scratch > workspace->arena->size;
+        if ((outgrown && !replace_arena(workspace, scratch, error)) ||
+            !plan_steps(workspace, call, recipe, &scratch, error))
+            return false;
+        if (scratch > limit)
+            return fail(error, KILN_LIMIT_EXCEEDED,
+                        "%s: the job needs %" PRIu64 " bytes of scratch%s; the limit is %" PRIu64,
+                        call->op->name, scratch, recipe->staging ? ", with its staged operands" : "", limit);
+    } while (DEVICE_CURSORS_SIZE + scratch > workspace->arena->size);
+    recipe->arena = buffer_hold(workspace->arena);
+    return true;
+}
+
+static void count_steps(struct resources *resources, struct recipe *recipe) {
+    const struct device *device = resources->store.device;
+    recipe->step_count = recipe->plan.launch_count;
+    if (recipe->staging && recipe->plan.launch_count) {
+        recipe->upload_count = staging_piece_count(recipe->staging, COPY_TO_DEVICE);
+        recipe->step_count += recipe->upload_count + staging_piece_count(recipe->staging, COPY_TO_HOST);
+    }
+    for (size_t i = 0; i < device->variant_count; i++)
+        if (device->variants[i] == recipe->plan.variant)
+            recipe->variant_jobs = &resources->stats.variant_jobs[i];
+}
+
+static bool build(struct workspace *workspace, const void *body, size_t size, struct recipe *recipe,
+                  struct error *error) {
+    struct call call;
+    double limit = (double)workspace->resources->config->job_flops;
+    if (!decode_job(body, size, resolve, &(struct preparation){workspace, recipe}, &call, error))
+        return false;
+    recipe->cost = call.op->cost(&call);
+    if (recipe->cost.flops > limit)
+        return fail(error, KILN_LIMIT_EXCEEDED, "%s: the job takes %.4g FLOPs; job_flops allows %.4g",
+                    call.op->name, recipe->cost.flops, limit);
+    if (!plan_in_arena(workspace, &call, recipe, error))
+        return false;
+    count_steps(workspace->resources, recipe);
+    return true;
+}
+
+bool workspace_prepare(struct workspace *workspace, const void *body, size_t size, struct recipe **recipe,
+                       struct error *error) {
+    struct stats *stats = &workspace->resources->stats;
+    *recipe = plan_cache_find(&workspace->cache, body, size);
+    stats_count(*recipe ? &stats->plan_cache_hits : &stats->plan_cache_misses);
+    if (*recipe)
+        return true;
+    struct recipe *built = calloc(1, sizeof *built);
+    if (!built)
+        return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a plan");
+    built->references = 1;
+    if (!build(workspace, body, size, built, error)) {
+        recipe_drop(built);
+        return false;
+    }
+    plan_cache_add(&workspace->cache, body, size, built);
+    *recipe = built;
+    return true;
+}

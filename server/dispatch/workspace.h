@@ -1,0 +1,38 @@
+/* What one connection's requests are planned against: its buffers, its scratch arena and its cached plans. */
+#ifndef KILN_SERVER_DISPATCH_WORKSPACE_H
+#define KILN_SERVER_DISPATCH_WORKSPACE_H
+
+#include "kernels/table/engine.h"
+#include "server/config.h"
+#include "server/dispatch/plan_cache.h"
+#include "server/memory/buffer_table.h"
+#include "server/stats.h"
+
+/* What all connections share. */
+struct resources {
+    const struct config *config;
+    struct engine *engine;
+    struct store store;
+    struct stats stats;
+    bool stages; /* shared operands are copied to the device */
+};
+
+/* Any thread may use `buffers`. The rest is the dispatcher's. */
+struct workspace {
+    struct resources *resources;
+    struct buffer_table buffers;
+    struct buffer *arena;
+    struct plan_cache cache;
+};
+
+void workspace_init(struct workspace *workspace, struct resources *resources);
+void workspace_clear(struct workspace *workspace);
+
+/* Validates and plans a job's body, or finds that already done. Gives the caller a reference. */
+bool workspace_prepare(struct workspace *workspace, const void *body, size_t size, struct recipe **recipe,
+                       struct error *error);
+
+/* From now on no request can name the buffer. Jobs that were prepared keep it alive. */
+void workspace_forget(struct workspace *workspace, struct buffer *buffer);
+
+#endif

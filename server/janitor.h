@@ -1,0 +1,26 @@
+/* Gives freed memory back to the system, on libuv's pool: mappings at once, and empty device blocks after a
+ * pause in which they may be reused. The control thread's, except for janitor_alert. */
+#ifndef KILN_SERVER_JANITOR_H
+#define KILN_SERVER_JANITOR_H
+
+#include <uv.h>
+
+#include "server/mailbox.h"
+#include "server/memory/buffer.h"
+
+struct janitor {
+    struct store *store;
+    struct mailbox *mailbox;
+    struct letter alert;
+    uv_timer_t pause;
+    uv_work_t sweep, trim;
+    bool sweeping, trimming, trim_again, trimmed_all, closed;
+};
+
+void janitor_open(struct janitor *janitor, uv_loop_t *loop, struct mailbox *mailbox, struct store *store);
+void janitor_close(struct janitor *janitor);
+
+/* A store's on_garbage. */
+void janitor_alert(void *janitor);
+
+#endif

@@ -1,0 +1,111 @@
+/* kilnd's command line. */
+#include <getopt.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "protocol/transport.h"
+#include "server/daemon.h"
+#include "server/log.h"
+
+enum {
+    EXIT_USAGE = 2
+};
+
+static const char HELP[] =
+    "Usage: kilnd [OPTION]...\n"
+    "Own one device and run tensor operations for local processes. Stays in the foreground.\n"
+    "\n"
+    "  --socket DIR     the folder for the sockets, created if need be (default: $KILN_SOCKET,\n"
+    "                   else $XDG_RUNTIME_DIR/kiln, or " SYSTEM_SOCKET_DIR " for root)\n"
+    "  --device DEVICE  auto, cpu, cuda:N or hip:N (default: auto, a GPU if there is one)\n"
+    "  --config FILE    read settings from this INI file; the options above override it\n"
+    "  --check-config   print the settings that would apply, and exit\n"
+    "  --help           print this text\n"
+    "  --version        print the version\n"
+    "\n"
+    "SIGTERM or SIGINT lets submitted jobs finish, then exits; a second one stops them.\n"
+    "\n"
+    "Example:\n"
+    "  kilnd --socket /tmp/kiln --device cpu &\n"
+    "  KILN_SOCKET=/tmp/kiln kiln status\n";
+
+struct arguments {
+    const char *socket, *device, *config;
+    bool check, help, version;
+};
+
+static bool parse_arguments(int count, char **words, struct arguments *arguments, struct error *error) {
+    static const struct option OPTIONS[] = {
+        {"socket", required_argument, NULL, 's'},
+        {"device", required_argument, NULL, 'd'},
+        {"config", required_argument, NULL, 'c'},
+        {"check-config", no_argument, NULL, 'k'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'v'},
+        {0},
+    };
+    for (int option, at = optind; (option = getopt_long(count, words, "+:h", OPTIONS, NULL)) != -1;
+         at = optind) {
+        if (option == '?')
+            return fail(error, KILN_INVALID_ARGUMENT, "unknown option '%s'", words[at]);
+        if (option == ':' || (optarg && !*optarg))
+            return fail(error, KILN_INVALID_ARGUMENT, "%s needs a value", words[at]);
+        arguments->socket = option == 's' ? optarg : arguments->socket;
+        arguments->device = option == 'd' ? optarg : arguments->device;
+        arguments->config = option == 'c' ? optarg : arguments->config;
+        arguments->check |= option == 'k';
+        arguments->help |= option == 'h';
+        arguments->version |= option == 'v';
+    }
+    return optind == count || fail(error, KILN_INVALID_ARGUMENT, "unexpected argument '%s'", words[optind]);
+}
+
+/* The same places, in the same order, that libkiln tries. */
+static bool choose_socket_dir(struct config *config, struct error *error) {
+    const char *named = getenv("KILN_SOCKET"), *runtime = getenv("XDG_RUNTIME_DIR");
+    if (named && *named)
+        return config_set(config, "daemon", "socket", named, NULL, error);
+    if (runtime && *runtime && geteuid() != 0)
+        snprintf(config->socket, sizeof config->socket, "%s/kiln", runtime);
+    else
+        snprintf(config->socket, sizeof config->socket, "%s", SYSTEM_SOCKET_DIR);
+    return true;
+}
+
+static bool configure(const struct arguments *arguments, struct config *config, struct error *error) {
+    struct sockaddr_un longest;
+    gid_t group;
+    config_init(config);
+    return (!arguments->config || config_load(config, arguments->config, error)) &&
+           (!arguments->socket || config_set(config, "daemon", "socket", arguments->socket, NULL, error)) &&
+           (!arguments->device || config_set(config, "device", "device", arguments->device, NULL, error)) &&
+           (*config->socket || choose_socket_dir(config, error)) &&
+           socket_address(config->socket, CONTROL_SOCKET, &longest, error) &&
+           find_group(config->group, &group, error);
+}
+
+int main(int count, char **words) {
+    struct arguments arguments = {0};
+    struct config config;
+    struct error error;
+    if (!parse_arguments(count, words, &arguments, &error)) {
+        log_line("%s; see kilnd --help", error.message);
+        return EXIT_USAGE;
+    }
+    if (arguments.help || arguments.version) {
+        fputs(arguments.help ? HELP : "kilnd " KILN_VERSION "\n", stdout);
+        return EXIT_SUCCESS;
+    }
+    if (!configure(&arguments, &config, &error)) {
+        log_line("%s", error.message);
+        return EXIT_USAGE;
+    }
+    if (arguments.check) {
+        config_print(&config, stdout);
+        return EXIT_SUCCESS;
+    }
+    bool served = daemon_run(&config, &error);
+    log_line("%s", served ? "stopped" : error.message);
+    return served ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,32 @@
+/* Divides large blocks of device memory, because reserving and releasing them is slow and releasing stalls
+ * behind running kernels. Thread-safe; its lock is never held during a call to the device. */
+#ifndef KILN_SERVER_MEMORY_ALLOCATOR_H
+#define KILN_SERVER_MEMORY_ALLOCATOR_H
+
+#include "kernels/core/device.h"
+
+struct allocator;
+struct chunk;
+
+/* It never reserves more than `limit` bytes in all. NULL when host memory runs out. */
+struct allocator *allocator_create(struct device *device, uint64_t limit);
+
+/* After every chunk is freed. */
+void allocator_destroy(struct allocator *allocator);
+
+/* The memory is aligned to DEVICE_ALIGNMENT and holds anything. Fails with KILN_OUT_OF_MEMORY. */
+bool allocator_take(struct allocator *allocator, uint64_t size, struct chunk **chunk, uint64_t *address,
+                    struct error *error);
+
+/* Quick: it never calls the device. */
+void allocator_free(struct allocator *allocator, struct chunk *chunk);
+
+/* While the device's queue is busy, no block is released. Takes no lock. */
+void allocator_set_busy(struct allocator *allocator, bool busy);
+
+/* Releases empty blocks. False if some remain because the queue is busy. */
+bool allocator_trim(struct allocator *allocator);
+
+uint64_t allocator_reserved(struct allocator *allocator);
+
+#endif

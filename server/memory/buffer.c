@@ -1,0 +1,122 @@
+#include "server/memory/buffer.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "protocol/bounds.h"
+#include "protocol/transport.h"
+
+static struct buffer *new_buffer(struct store *store, enum buffer_kind kind, uint64_t size,
+                                 struct error *error) {
+    struct buffer *buffer = malloc(sizeof *buffer);
+    if (!buffer) {
+        error_set(error, KILN_OUT_OF_MEMORY, "no host memory to track a buffer");
+        return NULL;
+    }
+    *buffer = (struct buffer){.store = store,
+                              .kind = kind,
+                              .id = kind == BUFFER_SCRATCH ? 0 : ++store->last_id,
+                              .size = size,
+                              .references = 1,
+                              .unwritten = kind == BUFFER_WEIGHTS ? size : 0};
+    return buffer;
+}
+
+bool buffer_allocate(struct store *store, enum buffer_kind kind, uint64_t size, struct buffer **buffer,
+                     struct error *error) {
+    struct buffer *created = new_buffer(store, kind, size, error);
+    if (!created || !allocator_take(store->allocator, size, &created->chunk, &created->address, error)) {
+        free(created);
+        return false;
+    }
+    store->bytes[kind] += size;
+    store->buffers += kind != BUFFER_SCRATCH;
+    if (kind != BUFFER_SCRATCH && size &&
+        !store->device->ops->zero(store->device, created->address, size, error)) {
+        buffer_drop(created);
+        return false;
+    }
+    *buffer = created;
+    return true;
+}
+
+static bool charge_shared(struct store *store, uint64_t size, struct error *error) {
+    uint64_t used = store->bytes[BUFFER_SHARED];
+    if (store->mappings >= LIMIT_SHARED_BUFFERS)
+        return fail(error, KILN_LIMIT_EXCEEDED, "the daemon already maps %d shared buffers, its limit",
+                    LIMIT_SHARED_BUFFERS);
+    do
+        if (size > store->shared_limit - used)
+            return fail(error, KILN_OUT_OF_MEMORY,
+                        "no room for %" PRIu64 " shared bytes: %" PRIu64 " are in use, of the %" PRIu64
+                        " that shared_memory allows",
+                        size, used, store->shared_limit);
+    while (!atomic_compare_exchange_weak(&store->bytes[BUFFER_SHARED], &used, used + size));
+    return true;
+}
+
+bool buffer_map(struct store *store, int memfd, uint64_t size, struct buffer **buffer, struct error *error) {
+    void *data;
+    if (!charge_shared(store, size, error))
+        return false;
+    struct buffer *created = new_buffer(store, BUFFER_SHARED, size, error);
+    if (!created || !memfd_map(memfd, size, &data, error)) {
+        store->bytes[BUFFER_SHARED] -= size;
+        free(created);
+        return false;
+    }
+    created->address = (uintptr_t)data;
+    store->buffers++;
+    store->mappings++;
+    *buffer = created;
+    return true;
+}
+
+struct buffer *buffer_hold(struct buffer *buffer) {
+    buffer->references++;
+    return buffer;
+}
+
+void buffer_drop(struct buffer *buffer) {
+    if (!buffer || --buffer->references > 0)
+        return;
+    struct store *store = buffer->store;
+    store->bytes[buffer->kind] -= buffer->size;
+    store->buffers -= buffer->kind != BUFFER_SCRATCH;
+    if (buffer->kind == BUFFER_SHARED) {
+        buffer->next_dead = store->dead_mappings;
+        while (!atomic_compare_exchange_weak(&store->dead_mappings, &buffer->next_dead, buffer))
+            continue;
+    } else {
+        allocator_free(store->allocator, buffer->chunk);
+        free(buffer);
+    }
+    store->on_garbage(store->context);
+}
+
+void store_sweep(struct store *store) {
+    for (struct buffer *buffer = atomic_exchange(&store->dead_mappings, NULL), *next; buffer; buffer = next) {
+        next = buffer->next_dead;
+        memfd_unmap((void *)(uintptr_t)buffer->address, buffer->size);
+        store->mappings--;
+        free(buffer);
+    }
+}
+
+bool buffer_write(struct buffer *buffer, uint64_t offset, const void *data, size_t size,
+                  struct error *error) {
+    struct device *device = buffer->store->device;
+    if (buffer->kind != BUFFER_SHARED)
+        return device->ops->write(device, buffer->address + offset, data, size, error);
+    memcpy((char *)(uintptr_t)buffer->address + offset, data, size);
+    return true;
+}
+
+bool buffer_read(struct buffer *buffer, uint64_t offset, void *data, size_t size, struct error *error) {
+    struct device *device = buffer->store->device;
+    if (buffer->kind != BUFFER_SHARED)
+        return device->ops->read(device, buffer->address + offset, data, size, error);
+    memcpy(data, (const char *)(uintptr_t)buffer->address + offset, size);
+    return true;
+}

@@ -1,0 +1,62 @@
+/* Buffers: reference-counted memory of each kind, and the store that accounts for them. Thread-safe. */
+#ifndef KILN_SERVER_MEMORY_BUFFER_H
+#define KILN_SERVER_MEMORY_BUFFER_H
+
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "server/memory/allocator.h"
+
+enum buffer_kind {
+    BUFFER_SHARED,
+    BUFFER_DEVICE,
+    BUFFER_WEIGHTS,
+    BUFFER_SCRATCH, /* the daemon's own: no tenant can name it */
+    BUFFER_KINDS
+};
+
+/* Set the first five fields and zero the rest. */
+struct store {
+    struct device *device;
+    struct allocator *allocator;
+    uint64_t shared_limit;
+    void (*on_garbage)(void *context); /* from any thread: store_sweep or allocator_trim has work */
+    void *context;
+
+    _Atomic uint64_t bytes[BUFFER_KINDS], buffers, mappings, last_id;
+    _Atomic(struct buffer *) dead_mappings;
+};
+
+struct buffer {
+    struct store *store;
+    enum buffer_kind kind;
+    uint64_t id, size;
+    uint64_t address; /* on the host if it is shared, else on the device */
+    struct chunk *chunk;
+    atomic_uint references;
+    _Atomic uint64_t unwritten; /* bytes at the end of weights that are still to be uploaded */
+    struct buffer *next_dead;
+
+    bool released;     /* by its owner; the control thread's field */
+    uint64_t last_job; /* that may still name it; with the link, the dispatcher's */
+    STAILQ_ENTRY(buffer) release_link;
+};
+
+/* Each gives one reference. buffer_allocate may be slow: it zeroes all kinds but scratch. */
+bool buffer_allocate(struct store *store, enum buffer_kind kind, uint64_t size, struct buffer **buffer,
+                     struct error *error);
+bool buffer_map(struct store *store, int memfd, uint64_t size, struct buffer **buffer, struct error *error);
+
+struct buffer *buffer_hold(struct buffer *buffer);
+
+/* Always quick. Accepts NULL. */
+void buffer_drop(struct buffer *buffer);
+
+/* The range must lie in the buffer. Both block, and are not ordered with jobs. */
+bool buffer_write(struct buffer *buffer, uint64_t offset, const void *data, size_t size, struct error *error);
+bool buffer_read(struct buffer *buffer, uint64_t offset, void *data, size_t size, struct error *error);
+
+/* Unmaps dropped shared buffers, which is slow for large ones. */
+void store_sweep(struct store *store);
+
+#endif

@@ -1,0 +1,19 @@
+/* Counters that the dispatcher alone writes and any thread reads. */
+#ifndef KILN_SERVER_STATS_H
+#define KILN_SERVER_STATS_H
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+struct stats {
+    _Atomic uint64_t jobs_completed, jobs_failed, yields, plan_cache_hits, plan_cache_misses;
+    _Atomic uint64_t *variant_jobs; /* in the order of device->variants */
+};
+
+/* With one writer, no locked instruction is needed. */
+static inline void stats_count(_Atomic uint64_t *counter) {
+    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + 1,
+                          memory_order_relaxed);
+}
+
+#endif
