@@ -1,7 +1,13 @@
-kiln_cli = executable('kiln',
-  'array.c', 'bench.c', 'bench_gemm.c', 'bench_latency.c', 'bench_startup.c', 'convert.c', 'daemon.c',
-  'file.c', 'location.c', 'main.c', 'npy.c', 'operand.c', 'ops.c', 'product.c', 'run.c', 'safetensors.c',
+cli_deps = [libkiln_dep, protocol_dep, jansson_dep, math_dep]
+
+cli_operands_lib = static_library('cli-operands',
+  'array.c', 'convert.c', 'daemon.c', 'file.c', 'location.c', 'npy.c', 'operand.c', 'safetensors.c',
+  dependencies: cli_deps)
+
+executable('kiln',
+  'bench.c', 'bench_gemm.c', 'bench_latency.c', 'bench_startup.c', 'main.c', 'ops.c', 'product.c', 'run.c',
   'status.c', 'timing.c',
-  dependencies: [libkiln_dep, protocol_dep, jansson_dep, math_dep],
+  link_with: cli_operands_lib,
+  dependencies: cli_deps,
   install: true,
   install_rpath: get_option('prefix') / get_option('libdir'))

@@ -4,9 +4,9 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "protocol/clock.h"
 #include "protocol/half.h"
 
 enum {
@@ -33,12 +33,6 @@ static void check(kiln_status status) {
         fprintf(stderr, "tenant: %s: %s\n", kiln_status_name(status), kiln_last_error());
         exit(EXIT_FAILURE);
     }
-}
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
 }
 
 static void fill_random(void *data, kiln_dtype dtype, long count) {
@@ -107,9 +101,9 @@ static void step(kiln_client *client, const struct layer *layer, struct totals *
                                   .params = &wide,
                                   .param_count = 1};
     fill_random(layer->x_data, layer->dtype, layer->m * layer->k);
-    double start = now();
+    int64_t start = clock_ns();
     check(kiln_run(client, &request));
-    totals->seconds += now() - start;
+    totals->seconds += (double)(clock_ns() - start) / NS_PER_S;
     totals->jobs++;
     for (int i = 0; i < CHECKED_PER_JOB; i++)
         totals->worst = fmax(totals->worst, check_element(layer));
@@ -141,10 +135,10 @@ int main(int argc, char **argv) {
     prepare(client, &layer);
 
     struct totals totals = {0};
-    double end = now() + (double)milliseconds * 1e-3;
+    int64_t end = deadline_after(milliseconds);
     do
         step(client, &layer, &totals);
-    while (now() < end);
+    while (clock_ns() < end);
 
     double each = totals.seconds / (double)totals.jobs, flops = 2 * (double)(layer.m * layer.n * layer.k);
     printf("pid %-7d %-4s M=%-4ld N=%-4ld K=%-4ld %6ld jobs %9.1f µs each %9.1f GFLOP/s  error %.0e  ok\n",

@@ -1,0 +1,60 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from private_daemon import BUILD, ROOT
+from safetensors.numpy import save_file
+
+PRODUCT = "58 64\n139 154\n"
+
+
+def test_gemm_example(daemon):
+    result = daemon.run(BUILD / "client/examples/gemm")
+    assert (result.returncode, result.stdout) == (0, PRODUCT), result.stderr
+
+
+def test_gemm_example_without_a_daemon():
+    result = subprocess.run([BUILD / "client/examples/gemm"], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr.startswith("no_daemon: ")
+
+
+def test_gemm_example_builds_against_an_installation(daemon, tmp_path):
+    options_file = BUILD / "meson-info/intro-buildoptions.json"
+    if not options_file.exists() or not all(map(shutil.which, ["meson", "cc", "pkg-config"])):
+        pytest.skip("installing needs meson, cc, pkg-config and the whole build folder")
+    options = {option["name"]: option["value"] for option in json.loads(options_file.read_text())}
+    stage = tmp_path / "stage"
+    prefix = Path(f"{stage}{options['prefix']}")
+    libraries = prefix / options["libdir"]
+    subprocess.check_call(["meson", "install", "-C", BUILD, "--no-rebuild", "--quiet", "--destdir", stage])
+
+    staged = {"PKG_CONFIG_LIBDIR": str(libraries / "pkgconfig"), "PKG_CONFIG_SYSROOT_DIR": str(stage)}
+    query = ["pkg-config", "--cflags", "--libs", "kiln"]
+    flags = subprocess.check_output(query, env=os.environ | staged, text=True).split()
+    if options["b_sanitize"] != "none":
+        flags.append(f"-fsanitize={options['b_sanitize']}")
+    subprocess.check_call(["cc", "-std=c11", "-Wall", "-Werror", ROOT / "client/examples/gemm.c", *flags])
+
+    installed = ("env", f"LD_LIBRARY_PATH={libraries}")
+    assert daemon.run(*installed, "./a.out").stdout == PRODUCT
+    assert daemon.run(*installed, prefix / "bin/kiln", "status").returncode == 0
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])
+def test_tenant(daemon, dtype):
+    result = daemon.run(BUILD / "client/examples/tenant", dtype, "5", "33", "70", "10")
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.split()[2:6] == [dtype, "M=5", "N=33", "K=70"]
+    assert result.stdout.endswith(" ok\n")
+
+
+def test_real_weights_script_on_a_local_file(daemon, random):
+    save_file({"weight": random(40, 24), "bias": random(40)}, "m.safetensors")
+    result = daemon.run(sys.executable, ROOT / "tests/cli/real_weights.py", "--model", "m.safetensors")
+    assert result.returncode == 0, result.stderr
+    assert "\n9 passed, 0 failed" in result.stdout
