@@ -1,0 +1,7 @@
+
+if cuda_toolkit_dep.found() and cublas_dep.found()
+  executable('gpu_gemm_bench', 'gpu/cell.c', 'gpu/cublas_peer.c', 'gpu/main.c', 'gpu/replay.c',
+    dependencies: [kernels_dep, cuda_toolkit_dep, cublas_dep])
+else
+  message('cuBLASLt was not found: the GPU benchmark is left out')
+endif

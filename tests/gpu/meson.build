@@ -1,0 +1,14 @@
+# The toolkit's headers and libraries serve tests and benchmarks only.
+cuda_toolkit_dep = dependency('', required: false)
+cublas_dep = dependency('', required: false)
+if nvcc.found()
+  fs = import('fs')
+  cuda_home = fs.parent(fs.parent(nvcc.full_path()))
+  cuda_headers = declare_dependency(compile_args: ['-isystem', cuda_home / 'include'])
+  cuda_libraries = [cuda_home / 'lib64', cuda_home / 'lib64' / 'stubs']
+  cuda_driver = cc.find_library('cuda', dirs: cuda_libraries, required: false)
+  cublas_dep = cc.find_library('cublasLt', dirs: cuda_libraries, required: false)
+  if cuda_driver.found() and cc.has_header('cuda.h', dependencies: cuda_headers)
+    cuda_toolkit_dep = declare_dependency(dependencies: [cuda_headers, cuda_driver])
+  endif
+endif

@@ -1,0 +1,76 @@
+/* What the GPU back end needs of a vendor's driver, which is loaded at run time. */
+#ifndef KILN_GPU_DRIVER_H
+#define KILN_GPU_DRIVER_H
+
+#include "kernels/core/device.h"
+#include "kernels/gpu/kernel_args.h"
+
+struct gpu_stream;
+struct gpu_module;
+struct gpu_function;
+
+struct gpu_facts {
+    char object_suffix[32]; /* of the code objects that it runs: "sm_90.cubin" */
+    bool has_wgmma;
+};
+
+/* How a kernel is launched, in one dimension. */
+struct gpu_geometry {
+    struct gpu_function *function;
+    uint32_t blocks, threads;
+    uint32_t cluster; /* blocks in a cluster; 1 for none */
+    uint32_t shared_bytes;
+};
+
+enum {
+    TENSOR_MAP_RANK = 4
+};
+
+/* 16-bit elements, innermost axis first, moved in boxes of 64 x box_rows with the 128-byte swizzle. */
+struct tensor_map_spec {
+    uint64_t address;
+    uint64_t sizes[TENSOR_MAP_RANK];
+    uint64_t byte_strides[TENSOR_MAP_RANK - 1];
+    uint32_t box_rows;
+};
+
+/* A driver serves one device in a process. Calls return its own code, 0 for success, and may come from any
+ * thread that has called bind_thread. */
+struct gpu_driver {
+    /* Fills the device's name, arch, tables, units and memory. Fails with KILN_NO_DEVICE. */
+    bool (*open)(int index, struct device_info *info, struct gpu_facts *facts, struct error *error);
+    void (*close)(void);
+    int (*bind_thread)(void);
+    const char *(*describe)(int code);
+    int out_of_memory, not_ready; /* its codes for these */
+
+    int (*allocate)(uint64_t *address, size_t size);
+    int (*free)(uint64_t address);
+    /* Host memory that the device reaches at the same address. */
+    int (*allocate_pinned)(void **pinned, size_t size);
+    int (*free_pinned)(void *pinned);
+
+    int (*create_stream)(struct gpu_stream **stream, bool urgent);
+    int (*destroy_stream)(struct gpu_stream *stream);
+    int (*query_stream)(struct gpu_stream *stream);
+    int (*synchronize)(struct gpu_stream *stream);
+    int (*fill)(uint64_t address, unsigned char byte, size_t size, struct gpu_stream *stream);
+    int (*copy_to_device)(uint64_t address, const void *data, size_t size, struct gpu_stream *stream);
+    int (*copy_to_host)(void *data, uint64_t address, size_t size, struct gpu_stream *stream);
+    /* Lands after everything that the stream wrote before. */
+    int (*write_word)(struct gpu_stream *stream, uint64_t address, uint32_t value);
+
+    int (*load_module)(struct gpu_module **module, const char *path);
+    int (*unload_module)(struct gpu_module *module);
+    int (*find_function)(struct gpu_function **function, struct gpu_module *module, const char *name);
+    /* How many clusters of this geometry the whole device holds at once. */
+    int (*count_resident)(int *clusters, const struct gpu_geometry *geometry);
+    /* Where the device can, the kernel starts before the one ahead ends, and waits for it by itself. */
+    int (*launch)(const struct gpu_geometry *geometry, void **arguments, struct gpu_stream *stream);
+    /* NULL unless has_wgmma can be set. */
+    int (*encode_tensor_map)(struct tensor_map *map, const struct tensor_map_spec *spec);
+};
+
+extern const struct gpu_driver CUDA_DRIVER;
+
+#endif

@@ -1,0 +1,126 @@
+/* The launches around a GPU GEMM's main kernel. */
+#include <stdlib.h>
+
+#include "kernels/gpu/code.h"
+#include "kernels/gpu/gemm_variants.h"
+#include "kernels/gpu/portable/gemm_args.h"
+#include "protocol/dtype.h"
+
+enum {
+    LINE_ALIGNMENT = 16,
+    /* A tile cannot yield, so a longer K is cut up, as far as the partial sums stay this small. */
+    LONGEST_TILE_K = 16384,
+    PARTIALS_BUDGET = 256 << 20,
+};
+
+static bool is_aligned_stride(int64_t stride, kiln_dtype dtype) {
+    return stride % (LINE_ALIGNMENT / dtype_size(dtype)) == 0;
+}
+
+bool gemm_has_aligned_lines(const struct gemm_matrix *matrix, int32_t rows, int32_t cols,
+                            enum gemm_axis axis) {
+    bool contiguous =
+        axis == ALONG_COLS ? cols <= 1 || matrix->col_stride == 1 : rows <= 1 || matrix->row_stride == 1;
+    bool aligned =
+        matrix->address % LINE_ALIGNMENT == 0 &&
+        is_aligned_stride(axis == ALONG_COLS ? matrix->row_stride : matrix->col_stride, matrix->dtype);
+    for (int i = 0; i < GEMM_MAX_BATCH_RANK; i++)
+        aligned = aligned && is_aligned_stride(matrix->batch_strides[i], matrix->dtype);
+    return contiguous && aligned;
+}
+
+static bool is_best_read_along_k(int64_t k_stride, int64_t other_stride) {
+    return other_stride == 0 || (k_stride != 0 && llabs(k_stride) <= llabs(other_stride));
+}
+
+bool gemm_add_portable(struct gpu *gpu, const char *source, const char *name,
+                       const struct gemm_problem *problem, int64_t tiles, struct plan *plan,
+                       struct error *error) {
+    struct gpu_geometry geometry = {.threads = PORTABLE_THREADS, .cluster = 1};
+    int resident;
+    if (!code_find(gpu, source, name, &geometry, &resident, error))
+        return false;
+    geometry.blocks = gpu_balance_workers(tiles, resident);
+    struct portable_gemm_args args = {
+        .problem = *problem,
+        .workers = geometry.blocks,
+        .split_length = gemm_split_length(problem->k, problem->split_k),
+        .a_along_k = is_best_read_along_k(problem->a.col_stride, problem->a.row_stride),
+        .b_along_k = is_best_read_along_k(problem->b.row_stride, problem->b.col_stride),
+    };
+    return gpu_add_launch(plan, &geometry, &args, sizeof args, error);
+}
+
+/* out = act(alpha * (the sum of split_k matrices from a on) + beta * c + bias) */
+static bool add_finish(struct gpu *gpu, const struct gemm_problem *problem, struct plan *plan,
+                       struct error *error) {
+    int64_t tiles = divide_up(problem->batch * problem->m * divide_up(problem->n, 4), FINISH_TILE_QUADS);
+    return gemm_add_portable(gpu, "gemm_finish", "gemm_finish", problem, tiles, plan, error);
+}
+
+/* Places `copies` of a batch of m x n matrices in scratch, and returns the elements in one copy. */
+static int64_t claim_matrix(struct plan *plan, const struct gemm_problem *shape, kiln_dtype dtype, int copies,
+                            struct gemm_matrix *matrix) {
+    int64_t line = LINE_ALIGNMENT / dtype_size(dtype), pitch = divide_up(shape->n, line) * line;
+    *matrix = (struct gemm_matrix){.dtype = dtype, .row_stride = pitch, .col_stride = 1};
+    int64_t elements = pitch * shape->m;
+    for (int axis = shape->batch_rank - 1; axis >= 0; axis--) {
+        matrix->batch_strides[axis] = shape->batch_shape[axis] > 1 ? elements : 0;
+        elements *= shape->batch_shape[axis];
+    }
+    matrix->address = plan_claim_scratch(plan, (uint64_t)elements * (uint64_t)(copies * dtype_size(dtype)));
+    return elements;
+}
+
+static bool add_copy_of_a(struct gpu *gpu, struct gemm_problem *problem, struct plan *plan,
+                          struct error *error) {
+    struct gemm_problem copy = {.m = problem->m,
+                                .n = problem->k,
+                                .batch_rank = problem->batch_rank,
+                                .batch = 1,
+                                .alpha = 1,
+                                .split_k = 1,
+                                .live_rows = problem->live_rows,
+                                .a = problem->a};
+    for (int axis = 0; axis < problem->batch_rank; axis++) {
+        copy.batch_shape[axis] = problem->a.batch_strides[axis] ? problem->batch_shape[axis] : 1;
+        copy.batch *= copy.batch_shape[axis];
+    }
+    claim_matrix(plan, &copy, problem->b.dtype, 1, &copy.out);
+    problem->a = copy.out;
+    return problem->k == 0 || add_finish(gpu, &copy, plan, error);
+}
+
+static int32_t choose_splits(const struct gemm_problem *problem, int from_table) {
+    if (problem->split_k)
+        return problem->split_k;
+    /* Few rows all count as GEMM_INVARIANT_ROWS, which keeps their bits independent of their number. */
+    int64_t rows = problem->batch * problem->m;
+    int64_t affordable = PARTIALS_BUDGET / (int64_t)sizeof(float) / problem->n /
+                         (rows > GEMM_INVARIANT_ROWS ? rows : GEMM_INVARIANT_ROWS);
+    int64_t splits = divide_up(problem->k, LONGEST_TILE_K);
+    splits = splits < affordable ? splits : affordable;
+    splits = splits < GEMM_MAX_SPLITS ? splits : GEMM_MAX_SPLITS;
+    return splits > from_table ? (int32_t)splits : from_table;
+}
+
+bool gemm_plan_steps(const struct variant *variant, struct device *device, const struct gemm_problem *problem,
+                     const int *knobs, bool copy_a, gemm_main_step *main_step, struct plan *plan,
+                     struct error *error) {
+    struct gpu *gpu = gpu_of(device);
+    struct gemm_problem product = *problem;
+    if ((copy_a || product.a.dtype != product.b.dtype) && !add_copy_of_a(gpu, &product, plan, error))
+        return false;
+    product.split_k = choose_splits(problem, knobs[KNOB_SPLITS]);
+    if (product.split_k == 1 || product.skip_reduce)
+        return main_step(variant, gpu, &product, knobs, plan, error);
+
+    struct gemm_problem sum = product;
+    sum.split_stride = product.split_stride = claim_matrix(plan, &sum, KILN_F32, sum.split_k, &sum.a);
+    product.out = sum.a;
+    product.c = product.bias = (struct gemm_matrix){0};
+    product.alpha = 1;
+    product.act = ACT_NONE;
+    product.skip_reduce = true;
+    return main_step(variant, gpu, &product, knobs, plan, error) && add_finish(gpu, &sum, plan, error);
+}

@@ -1,0 +1,48 @@
+/* The GPU's GEMM variants, and the steps that they share. */
+#ifndef KILN_GPU_GEMM_VARIANTS_H
+#define KILN_GPU_GEMM_VARIANTS_H
+
+#include "kernels/gpu/gpu.h"
+#include "kernels/ops/gemm_problem.h"
+
+/* Each ends with a variant that has no name. */
+extern const struct variant PORTABLE_GEMM_VARIANTS[];
+extern const struct variant HOPPER_GEMM_VARIANTS[];
+
+/* Every variant's first launch parameter: into how many parts K is cut when the request leaves that open. */
+#define GEMM_SPLITS_KNOB                                                                                     \
+    { "splits", 1, 1, GEMM_MAX_SPLITS }
+enum {
+    KNOB_SPLITS
+};
+
+enum gemm_axis {
+    ALONG_ROWS,
+    ALONG_COLS
+}; /* the index that changes between neighbours in memory */
+
+/* Whether a rows x cols matrix is contiguous that way, with every line on a 16-byte boundary. */
+bool gemm_has_aligned_lines(const struct gemm_matrix *matrix, int32_t rows, int32_t cols,
+                            enum gemm_axis axis);
+
+/* Adds the main kernel. Its problem has `a` in b's dtype, and split_k >= 1 with each split written apart. */
+typedef bool gemm_main_step(const struct variant *variant, struct gpu *gpu,
+                            const struct gemm_problem *problem, const int *knobs, struct plan *plan,
+                            struct error *error);
+
+/* Plans `main_step` with what it needs around it: before, a copy of `a` with aligned rows, if `copy_a` or if
+ * `a` must be rounded; after, the sum of the splits. */
+bool gemm_plan_steps(const struct variant *variant, struct device *device, const struct gemm_problem *problem,
+                     const int *knobs, bool copy_a, gemm_main_step *main_step, struct plan *plan,
+                     struct error *error);
+
+/* Adds a kernel from portable/ that works through `tiles`. */
+bool gemm_add_portable(struct gpu *gpu, const char *source, const char *name,
+                       const struct gemm_problem *problem, int64_t tiles, struct plan *plan,
+                       struct error *error);
+
+static inline int64_t divide_up(int64_t value, int64_t divisor) {
+    return (value + divisor - 1) / divisor;
+}
+
+#endif

@@ -1,0 +1,48 @@
+/* The GPU back end, as its own files and its variants see it. */
+#ifndef KILN_GPU_GPU_H
+#define KILN_GPU_GPU_H
+
+#include "kernels/core/variant.h"
+#include "kernels/gpu/driver.h"
+
+enum {
+    GPU_MAX_WORKERS = DEVICE_CURSORS_SIZE / sizeof(uint32_t)
+};
+
+struct gpu {
+    struct device device;
+    const struct gpu_driver *driver;
+    struct gpu_facts facts;
+    struct gpu_stream *transfers;
+    struct code_cache *code;
+    const struct variant **variants;
+};
+
+struct launch {
+    struct gpu_geometry geometry;
+    _Alignas(struct tensor_map) unsigned char args[];
+};
+
+static inline struct gpu *gpu_of(struct device *device) {
+    return (struct gpu *)device;
+}
+
+/* Turns a driver's code into "cuda:0: DOING: cause". */
+bool gpu_check(const struct gpu *gpu, int code, const char *doing, struct error *error);
+
+/* Comes before a thread's driver calls. */
+bool gpu_enter(const struct gpu *gpu, struct error *error);
+
+/* Appends a launch whose second argument is a copy of `args`. */
+bool gpu_add_launch(struct plan *plan, const struct gpu_geometry *geometry, const void *args, size_t size,
+                    struct error *error);
+
+/* The fewest workers that do `tiles` in as few rounds as `available` would. */
+uint32_t gpu_balance_workers(int64_t tiles, int64_t available);
+
+bool gpu_create_queue(struct device *device, struct queue **queue, struct error *error);
+
+/* For capturing a queue's launches in a graph. */
+struct gpu_stream *gpu_queue_stream(const struct queue *queue);
+
+#endif

@@ -1,0 +1,79 @@
+// The warpgroup product: sums[64, Q] += p[64, 16] * q[Q, 16]^T, with both operands in shared memory.
+//
+// Warp w holds rows 16w to 16w + 15. Lane l holds, for each j, sums[4j + 2h + e] at row l / 4 + 8h and column
+// 8j + 2 (l % 4) + e.
+#pragma once
+
+#include "kernels/gpu/tile/tile.h"
+
+namespace wgmma {
+
+// Of a tile in 128-byte swizzled lines. Groups of 8 lines are 1024 bytes apart. A transposed tile has a line
+// for each k, and holds each further 64 of its width in a further 64 lines.
+DEVICE uint64_t describe(uint32_t address) {
+    constexpr uint64_t NEXT_64_WIDE = 64 * 128, NEXT_8_LINES = 8 * 128, SWIZZLE_128 = 1;
+    return (address & 0x3ffff) >> 4 | NEXT_64_WIDE >> 4 << 16 | NEXT_8_LINES >> 4 << 32 | SWIZZLE_128 << 62;
+}
+
+// What 16 more of k add to a descriptor.
+template <bool TRANSPOSED> constexpr uint64_t K_ADVANCE = (TRANSPOSED ? 16 * 128 : 16 * 2) >> 4;
+
+DEVICE void begin() {
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+DEVICE void commit() {
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int PENDING> DEVICE void wait() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+// Keeps the compiler from moving its own use of the sums across this point, as products run asynchronously.
+template <int COUNT> DEVICE void pin(float (&sums)[COUNT]) {
+#pragma unroll
+    for (float &sum : sums)
+        asm volatile("" : "+f"(sum)::"memory");
+}
+
+// The instruction names every register. Operands 0 and 1 are the descriptors.
+// clang-format off
+#define NAMES_4 "%2,%3,%4,%5"
+#define NAMES_8 NAMES_4 ",%6,%7,%8,%9"
+#define NAMES_16 NAMES_8 ",%10,%11,%12,%13,%14,%15,%16,%17"
+#define NAMES_32 NAMES_16 ",%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33"
+#define NAMES_64 NAMES_32 ",%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49" \
+    ",%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65"
+#define NAMES_96 NAMES_64 ",%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81" \
+    ",%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97"
+#define NAMES_128 NAMES_96 ",%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113" \
+    ",%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129"
+#define SUMS_4(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
+#define SUMS_8(i) SUMS_4(i), SUMS_4((i) + 4)
+#define SUMS_16(i) SUMS_8(i), SUMS_8((i) + 8)
+#define SUMS_32(i) SUMS_16(i), SUMS_16((i) + 16)
+#define SUMS_64(i) SUMS_32(i), SUMS_32((i) + 32)
+#define SUMS_96(i) SUMS_64(i), SUMS_32((i) + 64)
+#define SUMS_128(i) SUMS_64(i), SUMS_64((i) + 64)
+
+#define PRODUCT(type, width, count, p_flag, q_flag) \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type \
+                 " {" NAMES_##count "}, %0, %1, 1, 1, 1, %" #p_flag ", %" #q_flag ";" \
+                 : "+l"(p), "+l"(q), SUMS_##count(0) : "n"(int{P_TRANSPOSED}), "n"(int{Q_TRANSPOSED}))
+#define DEFINE_MULTIPLY(width, count, p_flag, q_flag) \
+    template <kiln_dtype D, bool P_TRANSPOSED, bool Q_TRANSPOSED> \
+    DEVICE void multiply(float (&sums)[count], uint64_t p, uint64_t q) { \
+        if constexpr (D == KILN_F16) PRODUCT("f16", width, count, p_flag, q_flag); \
+        else PRODUCT("bf16", width, count, p_flag, q_flag); \
+    }
+DEFINE_MULTIPLY(8, 4, 6, 7)
+DEFINE_MULTIPLY(16, 8, 10, 11)
+DEFINE_MULTIPLY(32, 16, 18, 19)
+DEFINE_MULTIPLY(64, 32, 34, 35)
+DEFINE_MULTIPLY(128, 64, 66, 67)
+DEFINE_MULTIPLY(192, 96, 98, 99)
+DEFINE_MULTIPLY(256, 128, 130, 131)
+// clang-format on
+
+} // namespace wgmma

@@ -1,0 +1,27 @@
+/* Arguments that the host and every kernel share. A kernel takes a gate, then one struct of its own. */
+#ifndef KILN_GPU_KERNEL_ARGS_H
+#define KILN_GPU_KERNEL_ARGS_H
+
+#include <stdint.h>
+
+/* One per queue, in device memory. Both stay set until the host reopens the queue. */
+struct gate_words {
+    uint32_t yield_requested;
+    uint32_t stopped_by; /* the tag of the launch that left tiles undone; launches behind it do nothing */
+};
+
+/* Worker w of W takes tiles w, w + W, ..., one a round, and may stop between rounds. */
+struct gate {
+    uint64_t words;
+    uint64_t report;  /* a copy of stopped_by in pinned memory, for the host */
+    uint64_t cursors; /* a uint32 for each worker: the rounds that it has done */
+    uint32_t tag;     /* never 0 */
+    uint32_t resume;
+};
+
+/* Opaque: a descriptor for Hopper's tensor copy engine. */
+struct tensor_map {
+    uint64_t words[16];
+} __attribute__((aligned(64)));
+
+#endif

@@ -1,0 +1,57 @@
+// The kernels' half of yielding: see struct gate.
+#pragma once
+
+#include <stddef.h>
+
+#include "kernels/gpu/kernel_args.h"
+#include "kernels/gpu/tile/tile.h"
+
+// After wait_for_inputs every thread of a launch gets the same answer, so they need not confer.
+DEVICE bool is_behind_a_stop(const gate &gate) {
+    uint32_t stopped_by = tile::load_flag(gate.words + offsetof(gate_words, stopped_by));
+    return stopped_by != 0 && stopped_by != gate.tag;
+}
+
+// For one thread of a worker that has tiles left. If it says yes, the stop is on record and the worker must
+// end.
+DEVICE bool stops_for_yield(const gate &gate) {
+    if (!tile::load_flag(gate.words + offsetof(gate_words, yield_requested)))
+        return false;
+    tile::store_flag(gate.words + offsetof(gate_words, stopped_by), gate.tag);
+    tile::store_flag(gate.report, gate.tag);
+    return true;
+}
+
+DEVICE uint32_t first_round(const gate &gate, uint32_t worker) {
+    return gate.resume ? tile::load<uint32_t>(gate.cursors + worker * sizeof(uint32_t)) : 0;
+}
+
+DEVICE void save_rounds(const gate &gate, uint32_t worker, uint32_t rounds) {
+    tile::store(gate.cursors + worker * sizeof(uint32_t), rounds);
+}
+
+// Runs `work(index)` on this block's tiles, with a barrier between one and the next.
+template <class Work>
+DEVICE void for_each_tile(const gate &gate, uint32_t workers, int64_t tiles, Work work) {
+    SHARED bool stopping;
+    tile::wait_for_inputs();
+    tile::start_next_kernel();
+    if (is_behind_a_stop(gate))
+        return;
+    uint32_t round = first_round(gate, tile::block());
+    for (int64_t index = tile::block() + int64_t{round} * workers; index < tiles;) {
+        work(index);
+        round++;
+        index += workers;
+        if (tiles <= workers)
+            return;
+        tile::barrier();
+        if (tile::thread() == 0) {
+            save_rounds(gate, tile::block(), round);
+            stopping = index < tiles && stops_for_yield(gate);
+        }
+        tile::barrier();
+        if (stopping)
+            return;
+    }
+}

@@ -1,0 +1,202 @@
+/* A GPU queue: one stream, the gate that its kernels check, and progress words that the host polls. */
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "kernels/gpu/gpu.h"
+
+/* A fault writes no progress word, so a silent stream is asked this often. */
+enum {
+    FAULT_CHECK_NS = 2 * 1000 * 1000
+};
+
+/* In pinned memory, written by the device. */
+struct progress_words {
+    _Atomic uint32_t flushed_tag;
+    _Atomic uint32_t stopped_tag;
+};
+
+struct gpu_queue {
+    struct queue queue;
+    struct gpu *gpu;
+    struct gpu_stream *stream;
+    struct gpu_stream *signals; /* overtakes running kernels */
+    uint64_t gate_words;
+    struct progress_words *progress;
+    uint64_t issued, flushed, drained; /* tickets */
+    int64_t last_sign_of_life_ns;
+};
+
+static struct gpu_queue *gpu_queue_of(struct queue *queue) {
+    return (struct gpu_queue *)queue;
+}
+
+struct gpu_stream *gpu_queue_stream(const struct queue *queue) {
+    return ((const struct gpu_queue *)queue)->stream;
+}
+
+/* Device words are 32 bits, and 0 means none: a tag is a ticket's low 31 bits under a set top bit. */
+static const uint32_t TAG_MARK = UINT32_C(1) << 31;
+
+static uint32_t tag_of(uint64_t ticket) {
+    return (uint32_t)ticket | TAG_MARK;
+}
+
+static uint64_t ticket_of(const struct gpu_queue *self, uint32_t tag) {
+    return self->issued - ((tag_of(self->issued) - tag) & ~TAG_MARK);
+}
+
+static int64_t now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+static bool issue(struct gpu_queue *self, int code, const char *doing, uint64_t *ticket,
+                  struct error *error) {
+    if (!gpu_check(self->gpu, code, doing, error))
+        return false;
+    *ticket = ++self->issued;
+    return true;
+}
+
+static bool launch_kernel(struct queue *queue, const struct launch *launch, uint64_t cursors, bool resume,
+                          uint64_t *ticket, struct error *error) {
+    struct gpu_queue *self = gpu_queue_of(queue);
+    struct gate gate = {.words = self->gate_words,
+                        .report = (uint64_t)&self->progress->stopped_tag,
+                        .cursors = cursors,
+                        .tag = tag_of(self->issued + 1),
+                        .resume = resume};
+    void *arguments[] = {&gate, (void *)launch->args};
+    return gpu_enter(self->gpu, error) &&
+           issue(self, self->gpu->driver->launch(&launch->geometry, arguments, self->stream),
+                 "launching a kernel", ticket, error);
+}
+
+static bool copy(struct queue *queue, enum copy_direction direction, uint64_t address, void *pinned,
+                 size_t size, uint64_t *ticket, struct error *error) {
+    struct gpu_queue *self = gpu_queue_of(queue);
+    const struct gpu_driver *driver = self->gpu->driver;
+    if (!gpu_enter(self->gpu, error))
+        return false;
+    int code = direction == COPY_TO_DEVICE ? driver->copy_to_device(address, pinned, size, self->stream)
+                                           : driver->copy_to_host(pinned, address, size, self->stream);
+    return issue(self, code, "queueing a copy", ticket, error);
+}
+
+static bool write_word(struct gpu_queue *self, struct gpu_stream *stream, uint64_t address, uint32_t value,
+                       struct error *error) {
+    return gpu_enter(self->gpu, error) &&
+           gpu_check(self->gpu, self->gpu->driver->write_word(stream, address, value), "queueing a signal",
+                     error);
+}
+
+static bool flush(struct queue *queue, struct error *error) {
+    struct gpu_queue *self = gpu_queue_of(queue);
+    if (self->flushed == self->issued)
+        return true;
+    if (self->flushed == self->drained)
+        self->last_sign_of_life_ns = now_ns();
+    self->flushed = self->issued;
+    return write_word(self, self->stream, (uint64_t)&self->progress->flushed_tag, tag_of(self->issued),
+                      error);
+}
+
+static bool check_for_fault(struct gpu_queue *self, struct error *error) {
+    int64_t now = now_ns();
+    if (now - self->last_sign_of_life_ns < FAULT_CHECK_NS)
+        return true;
+    self->last_sign_of_life_ns = now;
+    if (!gpu_enter(self->gpu, error))
+        return false;
+    int code = self->gpu->driver->query_stream(self->stream);
+    return code == self->gpu->driver->not_ready || gpu_check(self->gpu, code, "running a kernel", error);
+}
+
+static bool poll_progress(struct queue *queue, struct queue_progress *progress, struct error *error) {
+    struct gpu_queue *self = gpu_queue_of(queue);
+    /* In this order: a stop is reported before the flush behind it. */
+    uint32_t flushed_tag = atomic_load(&self->progress->flushed_tag);
+    uint32_t stopped_tag = atomic_load(&self->progress->stopped_tag);
+    uint64_t drained = ticket_of(self, flushed_tag);
+    bool is_silent = drained == self->drained && drained < self->flushed;
+    self->drained = drained;
+    *progress = (struct queue_progress){.finished = drained};
+    if (stopped_tag && ticket_of(self, stopped_tag) <= drained) {
+        progress->finished = ticket_of(self, stopped_tag) - 1;
+        progress->stopped = drained == self->issued;
+    }
+    return !is_silent || check_for_fault(self, error);
+}
+
+static bool request_yield(struct queue *queue, struct error *error) {
+    struct gpu_queue *self = gpu_queue_of(queue);
+    /* On an idle queue, the next launch is then sure to see the request. */
+    struct gpu_stream *stream = self->drained == self->issued ? self->stream : self->signals;
+    return write_word(self, stream, self->gate_words + offsetof(struct gate_words, yield_requested), 1,
+                      error);
+}
+
+static bool reopen(struct queue *queue, struct error *error) {
+    struct gpu_queue *self = gpu_queue_of(queue);
+    atomic_store(&self->progress->stopped_tag, 0);
+    /* A request still on its way must not land after the clearing, nor the clearing after the next request.
+     */
+    const struct gpu_driver *driver = self->gpu->driver;
+    return gpu_enter(self->gpu, error) &&
+           gpu_check(self->gpu, driver->synchronize(self->signals), "reopening a queue", error) &&
+           write_word(self, self->stream, self->gate_words + offsetof(struct gate_words, yield_requested), 0,
+                      error) &&
+           write_word(self, self->stream, self->gate_words + offsetof(struct gate_words, stopped_by), 0,
+                      error) &&
+           gpu_check(self->gpu, driver->synchronize(self->stream), "reopening a queue", error);
+}
+
+static void destroy(struct queue *queue) {
+    struct gpu_queue *self = gpu_queue_of(queue);
+    const struct gpu_driver *driver = self->gpu->driver;
+    driver->bind_thread();
+    struct gpu_stream *streams[] = {self->signals, self->stream};
+    for (size_t i = 0; i < 2; i++) {
+        if (streams[i]) {
+            driver->synchronize(streams[i]);
+            driver->destroy_stream(streams[i]);
+        }
+    }
+    if (self->gate_words)
+        driver->free(self->gate_words);
+    if (self->progress)
+        driver->free_pinned(self->progress);
+    free(self);
+}
+
+static const struct queue_ops GPU_QUEUE_OPS = {
+    .launch = launch_kernel,
+    .copy = copy,
+    .flush = flush,
+    .poll = poll_progress,
+    .request_yield = request_yield,
+    .reopen = reopen,
+    .destroy = destroy,
+};
+
+bool gpu_create_queue(struct device *device, struct queue **queue, struct error *error) {
+    struct gpu_queue *self = calloc(1, sizeof *self);
+    if (!self)
+        return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a queue");
+    struct gpu *gpu = self->gpu = gpu_of(device);
+    self->queue.ops = &GPU_QUEUE_OPS;
+    if (!device->ops->reserve(device, sizeof(struct gate_words), &self->gate_words, error) ||
+        !device->ops->zero(device, self->gate_words, sizeof(struct gate_words), error) ||
+        !device->ops->reserve_pinned(device, sizeof *self->progress, (void **)&self->progress, error) ||
+        !gpu_check(gpu, gpu->driver->create_stream(&self->stream, false), "creating a stream", error) ||
+        !gpu_check(gpu, gpu->driver->create_stream(&self->signals, true), "creating a stream", error)) {
+        destroy(&self->queue);
+        return false;
+    }
+    atomic_init(&self->progress->flushed_tag, tag_of(0));
+    atomic_init(&self->progress->stopped_tag, 0);
+    *queue = &self->queue;
+    return true;
+}

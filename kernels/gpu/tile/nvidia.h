@@ -1,0 +1,143 @@
+// tile.h for sm_80 and later, on mma.sync.
+#pragma once
+
+#define KERNEL(threads, blocks) extern "C" __global__ __launch_bounds__(threads, blocks) void
+#define KERNEL_ARG(type) const __grid_constant__ type
+#define DEVICE __device__ __forceinline__
+#define SHARED __shared__
+
+namespace tile {
+
+constexpr int WAVE = 32;
+
+DEVICE int thread() {
+    return threadIdx.x;
+}
+
+DEVICE uint32_t block() {
+    return blockIdx.x;
+}
+
+DEVICE void barrier() {
+    __syncthreads();
+}
+
+DEVICE float shuffle_xor(float value, int lanes) {
+    return __shfl_xor_sync(~0u, value, lanes);
+}
+
+template <class T> DEVICE T load(uint64_t address) {
+    return *static_cast<const T *>(__cvta_global_to_generic(address));
+}
+
+template <class T> DEVICE void store(uint64_t address, T value) {
+    *static_cast<T *>(__cvta_global_to_generic(address)) = value;
+}
+
+DEVICE uint32_t load_flag(uint64_t address) {
+    uint32_t value;
+    asm volatile("ld.relaxed.sys.global.u32 %0, [%1];" : "=r"(value) : "l"(address) : "memory");
+    return value;
+}
+
+DEVICE void store_flag(uint64_t address, uint32_t value) {
+    asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
+}
+
+// The L2 is coherent, so this is safe even while the kernel ahead still writes there.
+DEVICE void prefetch(uint64_t address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+DEVICE void wait_for_inputs() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+DEVICE void start_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+template <kiln_dtype D> DEVICE float widen(uint16_t bits) {
+    float value = __uint_as_float(uint32_t{bits} << 16);
+    if constexpr (D == KILN_F16)
+        asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+template <kiln_dtype D> DEVICE uint32_t narrow(float low, float high) {
+    uint32_t pair;
+    if constexpr (D == KILN_F16)
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    else
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+DEVICE float exp2(float value) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
+DEVICE float reciprocal(float value) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
+constexpr int SLAB_VECTORS = 2;
+constexpr int SLAB_PITCH = SLAB_K; // eight lanes read two whole rows, which then fill the 32 banks
+constexpr int SUMS = 8;
+
+struct Slab {
+    Vector vectors[SLAB_VECTORS];
+};
+
+struct Sums {
+    float values[SUMS];
+};
+
+DEVICE int slab_row(int vector) {
+    return thread() % WAVE / 4 + 8 * vector;
+}
+
+// Not the instruction's own order of k, but any order serves when both operands use it.
+DEVICE int slab_k(int) {
+    return thread() % 4 * 8;
+}
+
+DEVICE int sum_row(int index) {
+    return thread() % WAVE / 4 + index / 2 % 2 * 8;
+}
+
+DEVICE int sum_col(int index) {
+    return thread() % 4 * 2 + index % 2 + index / 4 * 8;
+}
+
+#define KILN_MMA(type)                                                                                       \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                                       \
+        "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                                              \
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                     \
+        : "r"(top[0]), "r"(bottom[0]), "r"(top[1]), "r"(bottom[1]), "r"(cols[0]), "r"(cols[1]))
+
+template <kiln_dtype D> DEVICE void multiply(Sums &sums, const Slab &a, const Slab &b) {
+#pragma unroll
+    for (int step = 0; step < 2; step++) {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            float *d = sums.values + 4 * half;
+            const uint32_t *top = a.vectors[0].words + 2 * step, *bottom = a.vectors[1].words + 2 * step;
+            const uint32_t *cols = b.vectors[half].words + 2 * step;
+            if constexpr (D == KILN_F16)
+                KILN_MMA("f16");
+            else
+                KILN_MMA("bf16");
+        }
+    }
+}
+
+#undef KILN_MMA
+
+} // namespace tile
