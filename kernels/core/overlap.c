@@ -76,7 +76,6 @@ static int64_t common_divisor(int64_t a, int64_t b, int64_t *factor) {
     return a;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): at most MAX_TERMS deep
 static enum overlap search(const struct level *levels, int index, int64_t target, int *work_left) {
     const struct level *level = &levels[index];
     int64_t step = level->term.step;
@@ -98,6 +97,18 @@ static enum overlap search(const struct level *levels, int index, int64_t target
     return OVERLAP_NONE;
 }
 
+/* The upper terms only make multiples of their common divisor, so the lower ones must reach the remainder.
+ * This settles rows that interleave at different pitches, however many there are. */
+static bool remainders_in_reach(const struct level *levels, int count, int64_t target) {
+    int64_t divisor = 0, unused;
+    for (int i = count - 1; i >= 0; i--) {
+        divisor = common_divisor(levels[i].term.step, divisor, &unused);
+        if (target % divisor > levels[i].reach_below)
+            return false;
+    }
+    return true;
+}
+
 static enum overlap solve(struct sum *sum, int64_t target, int *work_left) {
     if (target < 0 || sum->count == 0)
         return target == 0 ? OVERLAP_FOUND : OVERLAP_NONE;
@@ -112,6 +123,8 @@ static enum overlap solve(struct sum *sum, int64_t target, int *work_left) {
         divisor = level->divisor;
         reach += level->term.step * level->term.most;
     }
+    if (!remainders_in_reach(levels, sum->count, target))
+        return OVERLAP_NONE;
     return search(levels, sum->count - 1, target, work_left);
 }
 
