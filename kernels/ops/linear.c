@@ -1,7 +1,5 @@
 #include "kernels/ops/product.h"
 
-#include "kernels/ops/reference.h"
-
 enum {
     X,
     W,
@@ -52,21 +50,6 @@ static bool infer(const struct call *call, struct tensor *outputs, struct error 
     return product_infer(&product, &outputs[OUT], error);
 }
 
-static struct op_cost cost(const struct call *call) {
-    struct product product = product_of(call);
-    return product_cost(&product);
-}
-
-static bool lower(const struct call *call, struct planner *planner, struct error *error) {
-    struct product product = product_of(call);
-    return product_lower(&product, planner, error);
-}
-
-static bool reference(const struct call *call, struct expected *outputs, struct error *error) {
-    struct product product = product_of(call);
-    return product_reference(&product, &outputs[OUT], error);
-}
-
 const struct op linear_op = {
     .name = "linear",
     .alias = "linear_general",
@@ -76,8 +59,9 @@ const struct op linear_op = {
     .params = PARAMS,
     .param_count = PARAM_COUNT,
     .rows_independent = true,
+    .detail = &(const struct product_reader){product_of},
     .infer = infer,
-    .cost = cost,
-    .lower = lower,
-    .reference = reference,
+    .cost = product_cost,
+    .lower = product_lower,
+    .reference = product_reference,
 };

@@ -51,6 +51,7 @@ struct op {
     const struct param_spec *params;
     int param_count;
     bool rows_independent; /* rows of several calls on the same weights may run as one call */
+    const void *detail;    /* for its functions */
 
     /* The shape rule: checks the inputs and parameters, and gives each output's dtype and shape at its
      * operand's index. */

@@ -142,15 +142,16 @@ static double bytes_of(const struct tensor *tensor) {
     return (double)tensor_elements(tensor) * dtype_size(tensor->dtype);
 }
 
-struct op_cost product_cost(const struct product *product) {
+struct op_cost product_cost(const struct call *call) {
+    struct product product = product_read(call);
     struct tensor out;
     struct error unused;
-    if (!product_infer(product, &out, &unused))
+    if (!product_infer(&product, &out, &unused))
         return (struct op_cost){0};
-    double sums = (double)tensor_elements(&out) / (product->skip_reduce ? product->split_k : 1);
+    double sums = (double)tensor_elements(&out) / (product.skip_reduce ? product.split_k : 1);
     return (struct op_cost){
-        .flops = 2 * sums * (double)matrix_size(&product->a, 1),
-        .bytes = bytes_of(product->a.tensor) + bytes_of(product->b.tensor) + bytes_of(product->bias) +
-                 (product->beta != 0 ? bytes_of(product->c) : 0) + bytes_of(&out),
+        .flops = 2 * sums * (double)matrix_size(&product.a, 1),
+        .bytes = bytes_of(product.a.tensor) + bytes_of(product.b.tensor) + bytes_of(product.bias) +
+                 (product.beta != 0 ? bytes_of(product.c) : 0) + bytes_of(&out),
     };
 }

@@ -39,10 +39,21 @@ extern const char *const TRANSPOSE_NAMES[];
         .type = PARAM_DTYPE                                                                                  \
     }
 
-/* The parts of struct op. All but the first need a product that passed it. */
+/* The `detail` of an op that is a product. */
+struct product_reader {
+    struct product (*read)(const struct call *call);
+};
+
+static inline struct product product_read(const struct call *call) {
+    return ((const struct product_reader *)call->op->detail)->read(call);
+}
+
+/* The shape rule, to which an op adds checks of its own. */
 bool product_infer(const struct product *product, struct tensor *out, struct error *error);
-struct op_cost product_cost(const struct product *product);
-bool product_lower(const struct product *product, struct planner *planner, struct error *error);
-bool product_reference(const struct product *product, struct expected *out, struct error *error);
+
+/* The other functions of such an op. */
+struct op_cost product_cost(const struct call *call);
+bool product_lower(const struct call *call, struct planner *planner, struct error *error);
+bool product_reference(const struct call *call, struct expected *outputs, struct error *error);
 
 #endif

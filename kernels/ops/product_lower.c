@@ -113,7 +113,7 @@ static struct gemm_matrix matrix_of(const struct tensor *const *tensors, const s
     return matrix;
 }
 
-bool product_lower(const struct product *product, struct planner *planner, struct error *error) {
+static bool lower(const struct product *product, struct planner *planner, struct error *error) {
     static const struct tensor ABSENT;
     if (tensor_elements(product->out) == 0)
         return true;
@@ -146,4 +146,9 @@ bool product_lower(const struct product *product, struct planner *planner, struc
         problem.batch *= axes.batch[i].size;
     }
     return planner->solve(planner, &gemm_family, &problem, error);
+}
+
+bool product_lower(const struct call *call, struct planner *planner, struct error *error) {
+    struct product product = product_read(call);
+    return lower(&product, planner, error);
 }

@@ -146,7 +146,7 @@ static void multiply(const struct product *product, const struct tensor *result,
     }
 }
 
-bool product_reference(const struct product *product, struct expected *out, struct error *error) {
+static bool work_out(const struct product *product, struct expected *out, struct error *error) {
     if (!expected_allocate(out, tensor_elements(product->out), error))
         return false;
     if (tensor_elements(product->out) == 0)
@@ -168,4 +168,9 @@ bool product_reference(const struct product *product, struct expected *out, stru
     free(a.values);
     free(b.values);
     return allocated || fail(error, KILN_OUT_OF_MEMORY, "no host memory for the factors of a reference");
+}
+
+bool product_reference(const struct call *call, struct expected *outputs, struct error *error) {
+    struct product product = product_read(call);
+    return work_out(&product, &outputs[product.out - call->operands], error);
 }

@@ -39,7 +39,6 @@ int64_t element_offset(const struct tensor *tensor, int64_t index) {
 }
 
 void *host_element(const struct tensor *tensor, int64_t offset) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): a host tensor's address is a pointer
     return (void *)(uintptr_t)(tensor->address + (uint64_t)offset * (tensor->dtype == KILN_F32 ? 4 : 2));
 }
 
