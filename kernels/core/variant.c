@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "kernels/core/name_list.h"
 
@@ -51,7 +52,7 @@ struct variant_text variant_text(const struct variant *variant, const struct kno
 
 int variant_find(const struct device *device, const char *name) {
     for (size_t i = 0; i < device->variant_count; i++)
-        if (strcmp(device->variants[i]->name, name) == 0)
+        if (strcasecmp(device->variants[i]->name, name) == 0)
             return (int)i;
     return -1;
 }

@@ -51,7 +51,7 @@ struct variant_text {
 /* "skinny cluster_k=4", for messages. */
 struct variant_text variant_text(const struct variant *variant, const struct knob_values *knobs);
 
-/* The index in device->variants, or -1. */
+/* The index in device->variants, or -1. Ignores letter case. */
 int variant_find(const struct device *device, const char *name);
 
 #endif

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "kernels/core/name_list.h"
 
@@ -116,7 +117,7 @@ static bool read_family(const json_t *object, const struct family **family, stru
     struct name_list known = {0};
     for (const struct family *const *each = FAMILIES; *each; each++) {
         *family = *each;
-        if (strcmp((*each)->name, name) == 0)
+        if (strcasecmp((*each)->name, name) == 0)
             return true;
         name_list_add(&known, (*each)->name);
     }
@@ -127,9 +128,9 @@ static bool check_source(const json_t *object, struct error *error) {
     const char *source, *measured_on;
     if (!read_text(object, "source", &source, error))
         return false;
-    if (strcmp(source, "measured") == 0)
+    if (strcasecmp(source, "measured") == 0)
         return read_text(object, "measured_on", &measured_on, error);
-    return strcmp(source, "derived") == 0 ||
+    return strcasecmp(source, "derived") == 0 ||
            refuse(error, "\"source\" is \"%.64s\" but must be measured or derived", source);
 }
 
@@ -161,7 +162,7 @@ static bool read_header(json_t *root, struct error *error) {
     json_int_t format = json_integer_value(json_object_get(root, "format"));
     const char *arch;
     if (format < 1)
-        return refuse(error, "a table must be an object with \"format\": %d", TABLE_FORMAT);
+        return refuse(error, "a table must be an object whose \"format\" is the integer %d", TABLE_FORMAT);
     if (format > TABLE_FORMAT)
         return refuse(error, "format %lld is newer than this kiln, which reads format %d", (long long)format,
                       TABLE_FORMAT);
