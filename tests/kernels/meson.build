@@ -4,8 +4,5 @@ harness_lib = static_library('harness',
   dependencies: kernels_dep)
 harness_dep = declare_dependency(link_with: harness_lib, dependencies: kernels_dep)
 
-if not import('fs').exists(meson.project_source_root() / 'kernels/gpu/backend.c')
-  subdir_done() # device_open links against the GPU back end
-endif
 kernel_harness = executable('kernel_harness', 'main.c', dependencies: harness_dep)
 test('kernels', kernel_harness, args: get_option('b_sanitize') == 'none' ? [] : ['--quick'], suite: 'kernels', timeout: 900)

@@ -10,7 +10,7 @@
 enum {
     GARBAGE_SIZE = 4 << 20,
     TIME_LIMIT_SECONDS = 300,
-    MOST_STOPS_PER_LAUNCH = 12, /* then it runs to its end, which bounds the time that tiny tiles take */
+    MOST_STOPS_PER_LAUNCH = 64, /* then it runs to its end, which bounds the time that tiny tiles take */
 };
 
 /* The plans of a sample's calls, which share their scratch as a tenant's jobs may. */
