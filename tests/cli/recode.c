@@ -15,7 +15,7 @@ static bool recode(kiln_client *client, const struct arguments *arguments, struc
     struct operand operands[MAX_OPERANDS] = {0};
     size_t count = 0;
     bool ok = true;
-    for (; ok && count < (size_t)arguments->word_count; count++)
+    for (; ok && count < MAX_OPERANDS && count < (size_t)arguments->word_count; count++)
         ok = operand_open(&operands[count], NAMES[count], arguments->words[count], count > 0, error);
     ok = ok && operands_check_outputs(operands, count, error) && operand_load(&operands[0], client, error);
     for (size_t i = 1; i < count; i++) {
