@@ -2,8 +2,6 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "tests/kernels/rig.h"
 
@@ -13,36 +11,26 @@ enum {
 
 static bool check_again(struct rig *rig, struct contender *contender, const struct sample *sample,
                         const char *first, struct error *error) {
-    char *second = must_allocate(sample->size);
+    char *second = memory_copy(&rig->memory, COPY_SECOND, sample);
     bool ok = rig_run(rig, contender, sample, (struct schedule){0}, second, error) == RUN_DONE &&
               sample_check_same(sample, second, first, error);
     if (!ok)
         error_prefix(error, "on a second run");
-    free(second);
     return ok;
 }
 
 void rig_check_case(struct rig *rig, const struct sample *sample) {
-    char *result = must_allocate(sample->size), *last_right = must_allocate(sample->size);
-    bool any_right = false;
+    char *result = memory_copy(&rig->memory, COPY_FIRST, sample);
     for (struct contender *each = rig->contenders; each < rig->contenders + rig->contender_count; each++) {
         struct error error;
         enum run_outcome outcome = rig_run(rig, each, sample, (struct schedule){0}, result, &error);
         if (outcome == RUN_UNFIT)
             continue;
-        bool ok = outcome == RUN_DONE;
-        /* Kernels that sum in the same order give the same bytes, which need judging only once. */
-        if (ok && !(any_right && memcmp(result, last_right, sample->size) == 0)) {
-            ok = sample_check_values(sample, result, &error) && sample_check_guards(sample, result, &error);
-            if (ok)
-                memcpy(last_right, result, sample->size);
-            any_right |= ok;
-        }
-        ok = ok && (!sample->run_twice || check_again(rig, each, sample, result, &error));
+        bool ok = outcome == RUN_DONE &&
+                  memory_judge(&rig->memory, sample, result, sample_check_values, &error) &&
+                  (!sample->run_twice || check_again(rig, each, sample, result, &error));
         rig_record(rig, each, sample, ok, &error);
     }
-    free(result);
-    free(last_right);
 }
 
 struct preparation {

@@ -7,7 +7,7 @@
 enum {
     CHAIN_WIDTH = 520,
     CHAIN_REPEATS = 3,
-    FEWEST_UNITS = 8, /* a CPU's tiles are larger than a GPU's */
+    FEWEST_UNITS = 12, /* a CPU's tiles are larger than a GPU's */
 };
 
 static struct call *add_gemm(struct sample *sample, struct tensor a, struct tensor b, const char *trans_b,
@@ -103,7 +103,7 @@ void check_gemm_yields(struct rig *rig) {
                                      .beta = "0.5"};
         skinny[i] = wide[i];
         skinny[i].m = i == 4 ? 1 : 8;
-        skinny[i].n = units * 640 - 8;
+        skinny[i].n = units * 400 - 8;
         skinny[i].k = 264;
         split[i] = wide[i];
         split[i].m = units * 24 - 8;

@@ -1,5 +1,6 @@
 /* The kernel harness. One process, because a GPU context does not survive fork. */
 #include <getopt.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -17,6 +18,7 @@ static const char USAGE[] =
     "  --tables DIR     other tables than those built with this program\n"
     "  --variant GLOB   only these variants; the table's own choice is named \"table\"\n"
     "  --section GLOB   of cases, field, live_rows, verification, chains, yields, invariance and selftest\n"
+    "  --time-limit S   seconds after which a wait for the device counts as a hang (30)\n"
     "  --quick          about a tenth of the work, for sanitizers\n"
     "  --verbose        name each run before it starts\n";
 
@@ -27,17 +29,20 @@ struct arguments {
     bool help;
 };
 
+static bool parse_seconds(const char *text, int *seconds) {
+    char *end;
+    long value = strtol(text, &end, 10);
+    *seconds = (int)value;
+    return !*end && value > 0 && value <= INT_MAX;
+}
+
 static bool parse_arguments(int argc, char **argv, struct arguments *arguments) {
     static const struct option OPTIONS[] = {
-        {"device", required_argument, NULL, 'd'},
-        {"cpu-isa", required_argument, NULL, 'i'},
-        {"tables", required_argument, NULL, 't'},
-        {"variant", required_argument, NULL, 'k'},
-        {"section", required_argument, NULL, 's'},
-        {"quick", no_argument, NULL, 'q'},
-        {"verbose", no_argument, NULL, 'v'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
+        {"device", required_argument, NULL, 'd'},     {"cpu-isa", required_argument, NULL, 'i'},
+        {"tables", required_argument, NULL, 't'},     {"variant", required_argument, NULL, 'k'},
+        {"section", required_argument, NULL, 's'},    {"quick", no_argument, NULL, 'q'},
+        {"verbose", no_argument, NULL, 'v'},          {"help", no_argument, NULL, 'h'},
+        {"time-limit", required_argument, NULL, 'l'}, {0},
     };
     for (int option; (option = getopt_long(argc, argv, "", OPTIONS, NULL)) != -1;) {
         switch (option) {
@@ -55,6 +60,10 @@ static bool parse_arguments(int argc, char **argv, struct arguments *arguments) 
             break;
         case 's':
             arguments->sections = optarg;
+            break;
+        case 'l':
+            if (!parse_seconds(optarg, &arguments->rig.time_limit))
+                return false;
             break;
         case 'q':
             arguments->rig.quick = true;

@@ -1,5 +1,5 @@
 harness_lib = static_library('harness',
-  'cases.c', 'contenders.c', 'proxy.c', 'rig.c', 'sample.c', 'selftest.c', 'sequences.c', 'suite.c',
+  'cases.c', 'contenders.c', 'memory.c', 'proxy.c', 'rig.c', 'sample.c', 'selftest.c', 'sequences.c', 'suite.c',
   'gemm_case.c', 'gemm_cases.c', 'gemm_field.c', 'gemm_invariance.c', 'gemm_live_rows.c', 'gemm_sequences.c',
   dependencies: kernels_dep)
 harness_dep = declare_dependency(link_with: harness_lib, dependencies: kernels_dep)

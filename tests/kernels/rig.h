@@ -3,7 +3,7 @@
 #define KILN_TESTS_RIG_H
 
 #include "kernels/table/engine.h"
-#include "tests/kernels/sample.h"
+#include "tests/kernels/memory.h"
 
 enum {
     RIG_MAX_PENDING = 64
@@ -19,13 +19,10 @@ struct contender {
 
 struct rig_options {
     const char *variants; /* a glob for the names of variants and "table"; NULL for all */
+    int time_limit;       /* seconds after which a wait counts as a hang; 0 for 30 */
     bool quick;           /* about a tenth of the work, for sanitizers */
     bool verbose;         /* names each run before it starts, to find one that crashes */
     bool silent;          /* failures are expected: count them without a word */
-};
-
-struct block {
-    uint64_t address, size;
 };
 
 struct rig {
@@ -33,8 +30,7 @@ struct rig {
     struct engine *engine;
     struct device *device;
     struct queue *queue;
-    struct block image, scratch, cursors;
-    char *garbage;
+    struct rig_memory memory;
     struct contender *contenders;
     int contender_count;
     struct contender *table; /* among them, or NULL when the glob leaves it out */

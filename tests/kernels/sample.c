@@ -23,6 +23,8 @@ void *must_allocate(size_t size) {
 
 struct sample *sample_create(const char *title, uint64_t seed) {
     struct sample *sample = must_allocate(sizeof *sample);
+    static uint64_t last_id;
+    sample->id = ++last_id;
     sample->title = title;
     sample->seed = seed;
     return sample;
@@ -120,7 +122,8 @@ void sample_reference(struct sample *sample) {
 
 static bool check_input(const struct sample *sample, const struct region *region, const char *result,
                         struct error *error) {
-    if (memcmp(result + region->start, sample->image + region->start, region->end - region->start) == 0)
+    if (region_is_bulky(region) ||
+        memcmp(result + region->start, sample->image + region->start, region->end - region->start) == 0)
         return true;
     return fail(error, KILN_DEVICE_ERROR, "the input %s, or the memory round it, was written",
                 shape_text(&region->tensor).text);
@@ -178,23 +181,29 @@ bool sample_check_written(const struct sample *sample, const char *result, struc
     return true;
 }
 
+const struct region *sample_first_difference(const struct sample *sample, const char *result,
+                                             const char *earlier) {
+    for (const struct region *region = sample->regions; region < sample->regions + sample->region_count;
+         region++)
+        if (!region_is_bulky(region) &&
+            memcmp(result + region->start, earlier + region->start, region->end - region->start) != 0)
+            return region;
+    return NULL;
+}
+
 bool sample_check_same(const struct sample *sample, const char *result, const char *earlier,
                        struct error *error) {
-    for (const struct region *region = sample->regions; region < sample->regions + sample->region_count;
-         region++) {
-        if (memcmp(result + region->start, earlier + region->start, region->end - region->start) == 0)
-            continue;
-        size_t first = 0, count = 0;
-        for (size_t i = region->end; i-- > region->start;) {
-            first = result[i] != earlier[i] ? i : first;
-            count += result[i] != earlier[i];
-        }
-        return fail(
-            error, KILN_DEVICE_ERROR, "%zu bytes differ in tensor %d, %s, from element offset %" PRId64,
-            count, (int)(region - sample->regions), shape_text(&region->tensor).text,
-            (int64_t)(first - (region->tensor.address - IN_IMAGE)) / dtype_size(region->tensor.dtype));
+    const struct region *region = sample_first_difference(sample, result, earlier);
+    if (!region)
+        return true;
+    size_t first = 0, count = 0;
+    for (size_t i = region->end; i-- > region->start;) {
+        first = result[i] != earlier[i] ? i : first;
+        count += result[i] != earlier[i];
     }
-    return true;
+    return fail(error, KILN_DEVICE_ERROR, "%zu bytes differ in tensor %d, %s, from element offset %" PRId64,
+                count, (int)(region - sample->regions), shape_text(&region->tensor).text,
+                (int64_t)(first - (region->tensor.address - IN_IMAGE)) / dtype_size(region->tensor.dtype));
 }
 
 static void print_param(const struct param_spec *spec, const struct param_value *value) {

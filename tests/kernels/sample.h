@@ -13,6 +13,7 @@ enum {
     NAN_BYTE = 0xff, /* in every float dtype */
     GUARD_BYTE = 0xa5,
     GUARD_SIZE = 1024,
+    BULKY_SIZE = 256 << 10,
 };
 
 /* Marks an address as an offset in the image. Any other is on the device already, and is left alone. */
@@ -30,8 +31,14 @@ struct region {
     size_t start, end;
 };
 
+/* A large input is uploaded once for all runs and never read back, so it is absent from their results. */
+static inline bool region_is_bulky(const struct region *region) {
+    return region->role == ROLE_INPUT && region->end - region->start > BULKY_SIZE;
+}
+
 struct sample {
     const char *title;
+    uint64_t id; /* unique, from 1 */
     uint64_t seed;
     struct call calls[SAMPLE_MAX_CALLS];
     int call_count;
@@ -61,7 +68,7 @@ void set_operand(struct call *call, const char *name, struct tensor tensor);
 /* Does nothing when `text` is NULL. */
 void set_param(struct call *call, const char *name, const char *text);
 
-/* Makes the image, once every tensor is placed. */
+/* Makes the image, once every tensor is placed. It may be changed until its first run. */
 void sample_fill(struct sample *sample);
 /* Works out `expected` from the filled image. */
 void sample_reference(struct sample *sample);
@@ -78,6 +85,10 @@ bool sample_check_values(const struct sample *sample, const char *result, struct
 bool sample_check_written(const struct sample *sample, const char *result, struct error *error);
 bool sample_check_same(const struct sample *sample, const char *result, const char *earlier,
                        struct error *error);
+
+/* The first region in which two results differ, or NULL. */
+const struct region *sample_first_difference(const struct sample *sample, const char *result,
+                                             const char *earlier);
 
 /* The first call's operands and parameters, on standard output. */
 void sample_print(const struct sample *sample);

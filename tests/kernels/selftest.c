@@ -17,12 +17,13 @@ enum fault {
     READS_PAST_K,
     WRITES_PAST_N,
     CONFUSES_GELUS,
+    WRITES_BEFORE_SCRATCH,
     FAULT_COUNT
 };
 
-static const char *const NAMES[FAULT_COUNT] = {"drops_last_term", "gives_zeros",  "skips_last_column",
-                                               "sound",           "reads_past_k", "writes_past_n",
-                                               "confuses_gelus"};
+static const char *const NAMES[FAULT_COUNT] = {"drops_last_term", "gives_zeros",          "skips_last_column",
+                                               "sound",           "reads_past_k",         "writes_past_n",
+                                               "confuses_gelus",  "writes_before_scratch"};
 
 static const char TABLE[] =
     "{\"format\": 1, \"arch\": \"any\", \"rows\": ["
@@ -43,9 +44,22 @@ static bool fits_all(const struct variant *variant, const void *problem, const i
     return true;
 }
 
+static bool plan_really(struct engine *real, const struct gemm_problem *problem, struct plan *plan,
+                        struct error *error) {
+    struct device *device = engine_device(real);
+    bool *disabled = must_allocate(device->variant_count * sizeof *disabled);
+    for (size_t i = 0; i < device->variant_count; i++)
+        disabled[i] = engine_variant_state(real, i, NULL) == VARIANT_DISABLED;
+    const struct table_row *row = select_row(engine_table(real), &gemm_family, problem, disabled);
+    free(disabled);
+    if (!row)
+        return fail(error, KILN_UNSUPPORTED, "the real table has no kernel for this");
+    return row->variant->plan(row->variant, device, problem, row->knobs.values, plan, error);
+}
+
 static bool plan_faulty(const struct variant *variant, struct device *device, const void *given,
                         const int *knobs, struct plan *plan, struct error *error) {
-    (void)knobs;
+    (void)device, (void)knobs;
     const struct faulty *faulty = (const struct faulty *)variant;
     struct gemm_problem problem = *(const struct gemm_problem *)given;
     problem.k += (faulty->fault == READS_PAST_K) - (faulty->fault == DROPS_LAST_TERM);
@@ -53,15 +67,11 @@ static bool plan_faulty(const struct variant *variant, struct device *device, co
     problem.alpha = faulty->fault == GIVES_ZEROS ? 0 : problem.alpha;
     problem.act = faulty->fault == CONFUSES_GELUS ? ACT_GELU_TANH : problem.act;
 
-    device = engine_device(faulty->real);
-    bool *disabled = must_allocate(device->variant_count * sizeof *disabled);
-    for (size_t i = 0; i < device->variant_count; i++)
-        disabled[i] = engine_variant_state(faulty->real, i, NULL) == VARIANT_DISABLED;
-    const struct table_row *row = select_row(engine_table(faulty->real), &gemm_family, &problem, disabled);
-    free(disabled);
-    if (!row)
-        return fail(error, KILN_UNSUPPORTED, "the real table has no kernel for this");
-    return row->variant->plan(row->variant, device, &problem, row->knobs.values, plan, error);
+    if (!plan_really(faulty->real, &problem, plan, error))
+        return false;
+    problem.m = problem.n = 1;
+    problem.out.address = plan->scratch - sizeof(float);
+    return faulty->fault != WRITES_BEFORE_SCRATCH || plan_really(faulty->real, &problem, plan, error);
 }
 
 static void check_start_up(struct rig *rig, const struct engine *engine) {

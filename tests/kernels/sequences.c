@@ -1,6 +1,4 @@
 /* Dependent calls must give the same bits however they are paced. */
-#include <stdlib.h>
-
 #include "tests/kernels/rig.h"
 
 static const char *const PACING_NAMES[] = {
@@ -24,12 +22,13 @@ static bool check_pacing(struct rig *rig, struct contender *contender, const str
 
 bool rig_check_sequence(struct rig *rig, struct contender *contender, const struct sample *sample,
                         const enum pacing *pacings, int pacing_count, int repeats) {
-    char *calm = must_allocate(sample->size), *result = must_allocate(sample->size);
+    char *calm = memory_copy(&rig->memory, COPY_FIRST, sample);
+    char *result = memory_copy(&rig->memory, COPY_SECOND, sample);
     struct error error;
     enum run_outcome outcome =
         rig_run(rig, contender, sample, (struct schedule){ONE_BY_ONE, repeats}, calm, &error);
-    bool sound = outcome == RUN_DONE && sample_check_guards(sample, calm, &error) &&
-                 sample_check_written(sample, calm, &error);
+    bool sound =
+        outcome == RUN_DONE && memory_judge(&rig->memory, sample, calm, sample_check_written, &error);
     if (!sound && outcome != RUN_UNFIT)
         rig_record(rig, contender, sample, false, &error);
     for (int i = 0; sound && i < pacing_count; i++) {
@@ -39,7 +38,5 @@ bool rig_check_sequence(struct rig *rig, struct contender *contender, const stru
             error_prefix(&error, "%s", PACING_NAMES[pacings[i]]);
         rig_record(rig, contender, sample, ok, &error);
     }
-    free(calm);
-    free(result);
     return outcome != RUN_UNFIT;
 }
