@@ -5,3 +5,5 @@ if cuda_toolkit_dep.found() and cublas_dep.found()
 else
   message('cuBLASLt was not found: the GPU benchmark is left out')
 endif
+cpu_gemm_bench = executable('cpu_gemm_bench', 'cpu_gemm_bench.c', 'cpu_openblas.c', 'cpu_workload.c',
+  dependencies: kernels_dep)
