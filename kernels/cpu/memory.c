@@ -21,7 +21,7 @@ bool memory_map(uint64_t size, void **block, struct error *error) {
         return fail(error, KILN_OUT_OF_MEMORY, "cannot map %" PRIu64 " bytes of host memory", size);
     size_t length = whole_pages(size), slack = length >= HUGE_PAGE_SIZE ? HUGE_PAGE_SIZE : 0;
     char *start = mmap(NULL, length + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED) /* NOLINT(performance-no-int-to-ptr) */
+    if (start == MAP_FAILED)
         return fail(error, KILN_OUT_OF_MEMORY, "cannot map %" PRIu64 " bytes of host memory: %s", size,
                     strerror(errno));
     if (slack) {

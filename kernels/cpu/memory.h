@@ -5,7 +5,7 @@
 #include "protocol/error.h"
 
 static inline void *memory_at(uint64_t address) {
-    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr): device addresses are integers */
+    return (void *)(uintptr_t)address;
 }
 
 /* Zeroed pages; a block of 2 MiB or more asks for transparent huge pages. */

@@ -14,7 +14,7 @@ static const int SHAPES[][4] = {
     {1, 1, 1, 1},     {1, 3, 70, 0},     {1, 1, 300, 1100}, {1, 2, 4200, 21},  {1, 5, 37, 8300},
     {1, 11, 65, 131}, {1, 64, 50, 1057}, {3, 23, 33, 47},   {40, 2, 3, 5},     {1, 70, 9, 0},
     {1, 65, 1, 300},  {1, 100, 99, 1},   {2, 67, 40, 2100}, {1, 131, 150, 90}, {1, 3300, 20, 19},
-    {1, 66, 3300, 9}, {2, 7, 20, 17000},
+    {1, 66, 3300, 9}, {2, 7, 20, 17000}, {1, 2, 3, 140000}, {1, 34, 40, 2500},
 };
 
 static struct gemm_case random_case(const int shape[4], enum layout b_layout) {
@@ -90,7 +90,7 @@ static void check_last_rows(struct device *device, const struct random_gemm *gem
 
 START_TEST(a_rows_bits_are_its_own) {
     struct device *device = open_cpu(_i, 2);
-    const int counts[] = {1, 2, 3, 4, 5, 6, 7, 12, 13, 31};
+    const int counts[] = {1, 2, 3, 4, 5, 6, 7, 13, 32, 33};
     for (int i = 0; i < COUNT(DTYPES) * LAYOUT_COUNT; i++) {
         struct gemm_case c = {.batch = 1,
                               .m = GEMM_INVARIANT_ROWS,

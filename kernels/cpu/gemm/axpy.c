@@ -20,7 +20,7 @@ INLINE void add_line(int steps, const struct product *p, const float *a, float *
 
 INLINE void add_rows(kiln_dtype dtype, int steps, const struct product *p, int64_t first) {
     const int64_t size = float_size(dtype), stride = p->b.row_stride;
-    const float *a = p->a + first / LINE * OUTER_ROWS * LINE + first % LINE;
+    const float *a = p->a + first / LINE * AXPY_ROWS * LINE + first % LINE;
     const char *from = p->b.data + first * stride;
     vec b[STEPS][2];
     int64_t col = 0;
@@ -47,6 +47,9 @@ INLINE void add_rows(kiln_dtype dtype, int steps, const struct product *p, int64
 
 INLINE void axpy(kiln_dtype dtype, struct product p) {
     int64_t k = 0;
+    if (p.rows == 1) /* the same loop, which then compiles without the one over rows */
+        for (; k + STEPS <= p.depth; k += STEPS)
+            add_rows(dtype, STEPS, &p, k);
     for (; k + STEPS <= p.depth; k += STEPS)
         add_rows(dtype, STEPS, &p, k);
     for (; k < p.depth; k++)

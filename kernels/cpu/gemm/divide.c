@@ -7,7 +7,11 @@
 
 enum {
     PACKED_SLAB = 2048,
-    STREAMING_SLAB = 8192,
+    DOT_SLAB = 8192,
+    AXPY_SLAB = 1024,   /* short, so that threads share out k and each reads long pieces of b's rows */
+    LONGEST_STEP = 256, /* loading and storing the sums is then negligible */
+    MAX_WAVE = 64,
+    WAVE_FLOATS = 1 << 20,        /* of partial sums: a larger output has blocks enough for every thread */
     TILE_WORK_PER_LANE = 1 << 23, /* times the floats in a line: about 3 ms */
     TINY_WORK = 1 << 21,          /* about what it takes to wake a worker */
     CLAIM_WORK = 1 << 19,         /* makes the cost of claiming negligible */
@@ -39,7 +43,7 @@ static enum gemm_method choose_method(const struct gemm_job *job, bool streaming
     const struct gemm_problem *p = &job->problem;
     if (streaming && p->b.row_stride == 1)
         return METHOD_DOT;
-    if (streaming && p->b.col_stride == 1 && p->m <= job->kernels->outer_rows)
+    if (streaming && p->b.col_stride == 1 && p->m <= job->kernels->panel_rows[METHOD_AXPY])
         return METHOD_AXPY;
     return METHOD_OUTER;
 }
@@ -51,8 +55,24 @@ static void divide_k(struct gemm_job *job, bool streaming) {
     job->split_length = smaller(gemm_split_length((int32_t)k, (int32_t)job->splits), k);
     if (!p->skip_reduce)
         job->splits = divide_up(k, job->split_length);
-    job->slabs_per_split = divide_up(job->split_length, streaming ? STREAMING_SLAB : PACKED_SLAB);
+    int64_t streaming_slab = job->method == METHOD_DOT ? DOT_SLAB : AXPY_SLAB;
+    job->slabs_per_split = divide_up(job->split_length, streaming ? streaming_slab : PACKED_SLAB);
     job->slab_length = round_up(divide_up(job->split_length, job->slabs_per_split), GEMM_SPLIT_GRAIN);
+}
+
+/* Cuts `count` into the fewest equal parts of at most `limit`. */
+static void cut_evenly(int64_t count, int64_t limit, int64_t *size, int64_t *parts) {
+    *parts = divide_up(count, larger(limit, 1));
+    *size = divide_up(count, *parts);
+}
+
+static void choose_wave(struct gemm_job *job, bool streaming, int threads) {
+    const struct gemm_problem *p = &job->problem;
+    int64_t by_sums = WAVE_FLOATS / (p->batch * p->m) / round_up(p->n, job->kernels->line);
+    int64_t packed_width = round_up(p->m, job->kernels->panel_rows[job->method]) + (streaming ? 0 : p->n);
+    int64_t by_packing = GROUP_FLOATS / packed_width / job->slab_length;
+    int64_t most = threads > 1 ? smaller(smaller(by_sums, by_packing), MAX_WAVE) : 1;
+    cut_evenly(job->slabs_per_split, most, &job->wave, &job->waves_per_split);
 }
 
 /* The dot kernel keeps all of a step's a in half of L2; the others keep one panel in a third of L1. */
@@ -62,7 +82,9 @@ static void choose_step(struct gemm_job *job, const struct cpu_device *cpu, int 
         int64_t cached = smaller(cpu->l2_size / 2, CPU_WORKSPACE_SIZE / 4) / (job->problem.m * size);
         job->step_length = smaller(larger(cached / DOT_CHUNK, 1) * DOT_CHUNK, job->slab_length);
     } else {
-        int64_t longest = limit ? limit : smaller(cpu->l1_size / 3 / (job->kernels->outer_rows * size), 256);
+        int64_t longest =
+            limit ? limit
+                  : smaller(cpu->l1_size / 3 / (job->kernels->panel_rows[METHOD_OUTER] * size), LONGEST_STEP);
         job->step_length = round_up(divide_up(job->slab_length, divide_up(job->slab_length, longest)), line);
     }
     job->steps_per_slab = divide_up(job->slab_length, job->step_length);
@@ -72,7 +94,7 @@ static struct shape_rules shape_rules(const struct gemm_job *job, bool streaming
                                       const struct cpu_device *cpu, const struct gemm_tuning *tuning) {
     const struct gemm_problem *p = &job->problem;
     struct shape_rules rules = {
-        .row_unit = job->method == METHOD_DOT ? job->kernels->dot_rows : job->kernels->outer_rows,
+        .row_unit = job->kernels->panel_rows[job->method],
         .col_unit = job->kernels->line,
         .max_rows = tuning->rows ? tuning->rows : GEMM_MAX_BLOCK_ROWS,
         .max_cols = GEMM_MAX_BLOCK_COLS,
@@ -81,7 +103,7 @@ static struct shape_rules shape_rules(const struct gemm_job *job, bool streaming
         .whole_rows = streaming,
     };
     if (job->method == METHOD_AXPY) {
-        rules.max_cols = AXPY_MAX_COLS / p->m;
+        rules.max_cols = larger(AXPY_MAX_COLS / p->m, AXPY_MAX_COLS / 16);
         rules.a_work = AXPY_ROW_WORK;
     } else if (job->method == METHOD_OUTER) { /* this step's b and the next one's share half of L2 */
         rules.max_cols =
@@ -121,7 +143,7 @@ static void choose_block(struct gemm_job *job, const struct shape_rules *rules, 
     for (; rows; rows = rules->whole_rows ? 0 : next_size(p->m, rows, rules->row_unit)) {
         int64_t cols = first_size(p->n, rules->max_cols, rules->col_unit);
         for (; cols; cols = next_size(p->n, cols, rules->col_unit)) {
-            int64_t tiles = p->batch * divide_up(p->m, rows) * divide_up(p->n, cols);
+            int64_t tiles = job->wave * p->batch * divide_up(p->m, rows) * divide_up(p->n, cols);
             double work = tile_work(job, rules, rows, cols);
             double time = work * ((double)divide_up(tiles, threads) + (threads > 1 ? 0.25 : 0));
             if (time < best && (work <= longest || cols == rules->col_unit)) {
@@ -133,12 +155,6 @@ static void choose_block(struct gemm_job *job, const struct shape_rules *rules, 
                 return;
         }
     }
-}
-
-/* Cuts `count` into the fewest equal parts of at most `limit`. */
-static void cut_evenly(int64_t count, int64_t limit, int64_t *size, int64_t *parts) {
-    *parts = divide_up(count, larger(limit, 1));
-    *size = divide_up(count, *parts);
 }
 
 static void choose_groups(struct gemm_job *job, const struct gemm_tuning *tuning) {
@@ -159,7 +175,8 @@ static void choose_groups(struct gemm_job *job, const struct gemm_tuning *tuning
     int64_t a_tiles = job->share_a ? job->group.m * job->steps_per_slab : 0;
     int64_t b_tiles = job->share_b ? job->group.n * job->steps_per_slab : 0;
     int64_t blocks = job->group.m * job->group.n;
-    int64_t floats = a_tiles * job->a_size + b_tiles * job->b_size + (carries ? blocks * job->sums_size : 0);
+    int64_t floats =
+        job->wave * (a_tiles * job->a_size + b_tiles * job->b_size) + (carries ? blocks * job->sums_size : 0);
     cut_evenly(p->batch, floats ? GROUP_FLOATS / floats : p->batch, &job->group.batch, &job->groups.batch);
     job->a_tiles = job->group.batch * a_tiles;
     job->b_tiles = job->group.batch * b_tiles;
@@ -174,17 +191,19 @@ void gemm_job_divide(struct gemm_job *job, bool streaming, const struct cpu_devi
     choose_step(job, cpu, tuning->depth);
 
     struct shape_rules rules = shape_rules(job, streaming, cpu, tuning);
-    int64_t slabs = job->splits * job->slabs_per_split;
-    job->base.is_tiny = tile_work(job, &rules, p->m, p->n) * (double)p->batch * (double)slabs < TINY_WORK;
-    choose_block(job, &rules, job->base.is_tiny ? 1 : cpu->base.info.units);
+    double slabs = (double)(job->splits * job->slabs_per_split);
+    job->base.is_tiny = tile_work(job, &rules, p->m, p->n) * (double)p->batch * slabs < TINY_WORK;
+    int threads = job->base.is_tiny ? 1 : cpu->base.info.units;
+    choose_wave(job, streaming, threads);
+    choose_block(job, &rules, threads);
     job->a_size = job->block_rows * job->step_length;
     job->b_size = job->block_cols * job->step_length;
     /* An odd number of lines keeps the rows of sums in different cache sets. */
     job->sums_stride = (job->block_cols / rules.col_unit | 1) * rules.col_unit;
-    job->sums_size = job->block_rows * job->sums_stride;
+    job->sums_size = smaller(job->block_rows, p->m) * job->sums_stride;
     choose_groups(job, tuning);
 
-    int64_t rounds = job->groups.batch * job->groups.m * job->groups.n * slabs;
-    job->base.tiles = rounds * (job->a_tiles + job->b_tiles + job->block_tiles);
+    int64_t rounds = job->groups.batch * job->groups.m * job->groups.n * job->splits * job->waves_per_split;
+    job->base.tiles = rounds * gemm_job_stages(job).adding;
     job->base.grain = (int32_t)(CLAIM_WORK / tile_work(job, &rules, job->block_rows, job->block_cols));
 }

@@ -2,13 +2,11 @@
 
 const struct gemm_kernels ISA_SYMBOL(gemm_kernels) = {
     .line = LINE,
-    .outer_rows = OUTER_ROWS,
-    .dot_rows = DOT_ROWS,
-    .pack_a_outer = ISA_SYMBOL(gemm_pack_a_outer),
-    .pack_a_dot = ISA_SYMBOL(gemm_pack_a_dot),
+    .panel_rows = {[METHOD_OUTER] = OUTER_ROWS, [METHOD_AXPY] = AXPY_ROWS, [METHOD_DOT] = DOT_ROWS},
+    .pack_a = ISA_SYMBOL(gemm_pack_a),
     .pack_b = ISA_SYMBOL(gemm_pack_b),
-    .outer = ISA_SYMBOL(gemm_outer),
-    .axpy = ISA_SYMBOL(gemm_axpy),
-    .dot = ISA_SYMBOL(gemm_dot),
+    .multiply = {[METHOD_OUTER] = ISA_SYMBOL(gemm_outer),
+                 [METHOD_AXPY] = ISA_SYMBOL(gemm_axpy),
+                 [METHOD_DOT] = ISA_SYMBOL(gemm_dot)},
     .finish = ISA_SYMBOL(gemm_finish),
 };

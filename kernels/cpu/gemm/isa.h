@@ -10,14 +10,13 @@
 enum {
     LINE = 2 * LANES,
     OUTER_ROWS = REGISTERS * 3 / 4 / 2,
+    AXPY_ROWS = 32, /* with more, packing b pays */
     DOT_COLS = 4,
     DOT_ROWS = REGISTERS * 3 / 4 / DOT_COLS,
 };
 
-void ISA_SYMBOL(gemm_pack_a_outer)(float *to, const struct block *a, int64_t rows, int64_t depth,
-                                   kiln_dtype precision);
-void ISA_SYMBOL(gemm_pack_a_dot)(float *to, const struct block *a, int64_t rows, int64_t depth,
-                                 kiln_dtype precision);
+void ISA_SYMBOL(gemm_pack_a)(float *to, const struct block *a, int64_t rows, int64_t depth,
+                             enum gemm_method method, kiln_dtype precision);
 void ISA_SYMBOL(gemm_pack_b)(float *to, const struct block *b, int64_t depth, int64_t cols);
 void ISA_SYMBOL(gemm_outer)(const struct product *product);
 void ISA_SYMBOL(gemm_axpy)(const struct product *product);

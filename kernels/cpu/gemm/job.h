@@ -1,21 +1,18 @@
 /* A GEMM cut into tiles.
  *
  * The output is cut into blocks, and k into slabs, so that a tile (one block over one slab) is short for any
- * shape. Blocks are gathered into groups, which bound the scratch memory. A round takes one group through one
- * slab in two stages: tiles that pack the operands which several blocks read, then a tile for each block.
- * Between the slabs of a group, its sums wait in scratch. */
+ * shape. Blocks are gathered into groups, which bound the scratch memory. A round takes one group through a
+ * wave of slabs, in stages:
+ *   1. tiles that pack the operands which several blocks read, if any;
+ *   2. a tile for each block and slab;
+ *   3. if a wave has several slabs, a tile for each block that adds up their sums.
+ * Slabs are always added in order, and between waves a group's sums wait in scratch. */
 #ifndef KILN_KERNELS_CPU_GEMM_JOB_H
 #define KILN_KERNELS_CPU_GEMM_JOB_H
 
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/gemm/kernels.h"
 #include "kernels/cpu/launch.h"
-
-enum gemm_method {
-    METHOD_OUTER,
-    METHOD_AXPY,
-    METHOD_DOT
-};
 
 /* Counts along the batch, m and n. */
 struct grid {
@@ -29,6 +26,7 @@ struct gemm_job {
     enum gemm_method method;
 
     int64_t splits, split_length, slabs_per_split, slab_length;
+    int64_t wave, waves_per_split;       /* `wave` slabs run side by side */
     int64_t step_length, steps_per_slab; /* a step is as much of k as stays in cache */
     int64_t block_rows, block_cols;
     struct grid group;  /* blocks in a group */
@@ -36,8 +34,8 @@ struct gemm_job {
     bool share_a, share_b;
 
     int64_t a_size, b_size, sums_stride, sums_size; /* floats, for one block and step */
-    int64_t a_tiles, b_tiles, block_tiles;          /* in a round */
-    float *shared_a, *shared_b, *carried;           /* in scratch */
+    int64_t a_tiles, b_tiles, block_tiles;          /* for one group and slab */
+    float *shared_a, *shared_b, *partial, *carried; /* in scratch */
 };
 
 /* Upper limits on the blocking, where 0 follows the cache sizes, and whether to pack an operand once for all
@@ -61,9 +59,25 @@ void gemm_job_divide(struct gemm_job *job, bool streaming, const struct cpu_devi
 void gemm_job_run_tile(const struct cpu_launch *launch, int64_t tile, void *workspace);
 int64_t gemm_job_stage_end(const struct cpu_launch *launch, int64_t tile);
 
-/* Whether sums wait in `carried` between slabs. */
+/* Whether sums wait in `carried` between waves. */
 static inline bool gemm_job_carries(const struct gemm_job *job) {
-    return job->slabs_per_split > 1 || (job->splits > 1 && !job->problem.skip_reduce);
+    return job->waves_per_split > 1 || (job->splits > 1 && !job->problem.skip_reduce);
+}
+
+/* How many blocks of sums are in `partial`. */
+static inline int64_t gemm_job_partials(const struct gemm_job *job) {
+    return job->wave > 1 ? job->wave * job->block_tiles : 0;
+}
+
+/* Where each of a round's stages ends, in tiles from its start. */
+struct gemm_stages {
+    int64_t packing, summing, adding;
+};
+
+static inline struct gemm_stages gemm_job_stages(const struct gemm_job *job) {
+    int64_t packing = job->wave * (job->a_tiles + job->b_tiles),
+            summing = packing + job->wave * job->block_tiles;
+    return (struct gemm_stages){packing, summing, summing + (job->wave > 1 ? job->block_tiles : 0)};
 }
 
 #endif

@@ -14,6 +14,14 @@ enum {
     DOT_CHUNK = 1024 /* the dot kernel adds up its lanes after this much of k, which fixes its bits */
 };
 
+/* The first two add one k after another, so they give the same bits. */
+enum gemm_method {
+    METHOD_OUTER, /* reads packed b */
+    METHOD_AXPY,  /* reads b in place, contiguous along n, for one panel of a */
+    METHOD_DOT,   /* reads b in place, contiguous along k; each lane sums its own share of a chunk */
+    METHOD_COUNT
+};
+
 /* Part of an operand. Strides count bytes. */
 struct block {
     char *data;
@@ -43,21 +51,13 @@ struct epilogue {
 };
 
 struct gemm_kernels {
-    int line;                 /* floats in a line */
-    int outer_rows, dot_rows; /* of a's panels */
-
-    /* Both round a to `precision`, which is b's dtype. */
-    void (*pack_a_outer)(float *to, const struct block *a, int64_t rows, int64_t depth, kiln_dtype precision);
-    void (*pack_a_dot)(float *to, const struct block *a, int64_t rows, int64_t depth, kiln_dtype precision);
+    int line; /* floats in a line */
+    int panel_rows[METHOD_COUNT];
+    /* Rounds a to `precision`, which is b's dtype. */
+    void (*pack_a)(float *to, const struct block *a, int64_t rows, int64_t depth, enum gemm_method method,
+                   kiln_dtype precision);
     void (*pack_b)(float *to, const struct block *b, int64_t depth, int64_t cols);
-
-    /* These two add one k after another, so they give the same bits. `outer` reads packed_b. `axpy` reads b
-     * in place, which must be contiguous along n, for one panel of a. */
-    void (*outer)(const struct product *product);
-    void (*axpy)(const struct product *product);
-    /* Reads b in place, which must be contiguous along k. Each lane sums its own share of a chunk. */
-    void (*dot)(const struct product *product);
-
+    void (*multiply[METHOD_COUNT])(const struct product *product);
     void (*finish)(const struct epilogue *epilogue);
 };
 

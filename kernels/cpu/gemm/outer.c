@@ -26,8 +26,8 @@ INLINE void add_outer_product(int rows, vec sums[OUTER_ROWS][2], const float *a,
     UNROLL
     for (int64_t i = 0; i < rows; i++) {
         vec factor = vec_splat(a[i * LINE]);
-        sums[i][0] = vec_fma(factor, left, sums[i][0]);
-        sums[i][1] = vec_fma(factor, right, sums[i][1]);
+        sums[i][0] = vec_accumulate(factor, left, sums[i][0]);
+        sums[i][1] = vec_accumulate(factor, right, sums[i][1]);
     }
 }
 

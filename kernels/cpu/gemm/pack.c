@@ -48,36 +48,47 @@ INLINE void pack_by_rows(kiln_dtype dtype, struct packing p) {
     }
 }
 
-INLINE void pack_square(kiln_dtype dtype, const struct packing *p, int64_t first, int64_t col) {
-    float *to[LANES];
-    find_rows(p, first, to);
-    int64_t count = p->rows - first, offset = col / LINE * LINE * p->panel_rows + col % LINE;
-    int64_t start = first * float_size(dtype) + col * p->from.col_stride;
-    vec square[LANES];
-    if (count >= LANES && col + LANES <= p->cols) {
+/* Gives LANES rows of the square at (first, col), with zeros past the edges. */
+INLINE void load_square(kiln_dtype dtype, const struct packing *p, int64_t first, int64_t col,
+                        vec square[LANES]) {
+    const int64_t size = float_size(dtype), stride = p->from.col_stride, start = first * size + col * stride;
+    if (first + LANES <= p->rows && col + LANES <= p->cols) {
         UNROLL
         for (int i = 0; i < LANES; i++) {
-            const char *source = p->from.data + start + i * p->from.col_stride;
-            prefetch_to_l2((uintptr_t)source + (uintptr_t)(LANES * p->from.col_stride));
+            const char *source = p->from.data + start + i * stride;
+            prefetch_to_l2((uintptr_t)source + (uintptr_t)(LANES * stride));
             square[i] = vec_load(dtype, source);
         }
     } else {
+        vec edge[LANES] = {{0}}; /* apart, so that `square` can stay in registers */
+        for (int i = 0; i < smaller(p->cols - col, LANES); i++)
+            edge[i] = vec_gather(dtype, p->from.data + start + i * stride, size, p->rows - first);
+        UNROLL
         for (int i = 0; i < LANES; i++)
-            square[i] = col + i < p->cols ? vec_gather(dtype, p->from.data + start + i * p->from.col_stride,
-                                                       float_size(dtype), count)
-                                          : vec_splat(0);
+            square[i] = edge[i];
     }
     vec_transpose(square);
-    UNROLL
-    for (int i = 0; i < LANES; i++)
-        if (i < count)
-            vec_store(KILN_F32, to[i] + offset, square[i]);
 }
 
 INLINE void pack_by_columns(kiln_dtype dtype, struct packing p) {
-    for (int64_t col = 0; col < round_up(p.cols, LINE); col += LANES)
-        for (int64_t first = 0; first < p.rows; first += LANES)
-            pack_square(dtype, &p, first, col);
+    const int64_t panel_gap = p.panel_rows * (round_up(p.cols, LINE) - LINE);
+    for (int64_t col = 0; col < round_up(p.cols, LINE); col += LANES) {
+        int64_t at = col / LINE * LINE * p.panel_rows + col % LINE, panel_end = p.panel_rows;
+        for (int64_t first = 0; first < p.rows; first += LANES) {
+            vec square[LANES];
+            load_square(dtype, &p, first, col, square);
+            UNROLL
+            for (int i = 0; i < LANES; i++) {
+                if (first + i == panel_end) {
+                    panel_end += p.panel_rows;
+                    at += panel_gap;
+                }
+                if (first + i < p.rows)
+                    vec_store(KILN_F32, p.to + at, square[i]);
+                at += LINE;
+            }
+        }
+    }
 }
 
 static void pack(struct packing p) {
@@ -107,20 +118,13 @@ INLINE void round_lines(kiln_dtype dtype, struct packing p, bool deal) {
     }
 }
 
-void ISA_SYMBOL(gemm_pack_a_outer)(float *to, const struct block *a, int64_t rows, int64_t depth,
-                                   kiln_dtype precision) {
-    struct packing p = {to, *a, rows, depth, OUTER_ROWS};
+void ISA_SYMBOL(gemm_pack_a)(float *to, const struct block *a, int64_t rows, int64_t depth,
+                             enum gemm_method method, kiln_dtype precision) {
+    struct packing p = {to, *a, rows, depth, ISA_SYMBOL(gemm_kernels).panel_rows[method]};
+    bool deal = method == METHOD_DOT && precision == KILN_BF16;
     pack(p);
-    if (a->dtype != precision)
-        WITH_DTYPE(precision, round_lines, p, false);
-}
-
-void ISA_SYMBOL(gemm_pack_a_dot)(float *to, const struct block *a, int64_t rows, int64_t depth,
-                                 kiln_dtype precision) {
-    struct packing p = {to, *a, rows, depth, DOT_ROWS};
-    pack(p);
-    if (a->dtype != precision || precision == KILN_BF16)
-        WITH_DTYPE(precision, round_lines, p, true);
+    if (a->dtype != precision || deal)
+        WITH_DTYPE(precision, round_lines, p, deal);
 }
 
 void ISA_SYMBOL(gemm_pack_b)(float *to, const struct block *b, int64_t depth, int64_t cols) {

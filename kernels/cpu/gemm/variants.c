@@ -27,8 +27,9 @@ static bool plan_job(const struct variant *variant, const struct device *device,
     job->problem = *problem;
     job->kernels = variant->detail;
     gemm_job_divide(job, streaming, (const struct cpu_device *)device, &tuning);
-    job->shared_a = claim_floats(plan, job->a_tiles * job->a_size);
-    job->shared_b = claim_floats(plan, job->b_tiles * job->b_size);
+    job->shared_a = claim_floats(plan, job->wave * job->a_tiles * job->a_size);
+    job->shared_b = claim_floats(plan, job->wave * job->b_tiles * job->b_size);
+    job->partial = claim_floats(plan, gemm_job_partials(job) * job->sums_size);
     job->carried = claim_floats(plan, gemm_job_carries(job) ? job->block_tiles * job->sums_size : 0);
     return true;
 }

@@ -18,6 +18,11 @@ INLINE vec vec_fma(vec a, vec b, vec c) {
     return _mm256_fmadd_ps(a, b, c);
 }
 
+INLINE vec vec_accumulate(vec a, vec b, vec sum) {
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+
 INLINE vec_bits vec_widen(vec_halves halves) {
     return (vec_bits)_mm256_cvtepu16_epi32((__m128i)halves);
 }

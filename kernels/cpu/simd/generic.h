@@ -17,6 +17,10 @@ INLINE vec vec_fma(vec a, vec b, vec c) {
     return a * b + c;
 }
 
+INLINE vec vec_accumulate(vec a, vec b, vec sum) {
+    return vec_fma(a, b, sum);
+}
+
 INLINE vec_bits vec_widen(vec_halves halves) {
     return __builtin_convertvector(halves, vec_bits);
 }

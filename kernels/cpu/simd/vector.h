@@ -1,6 +1,7 @@
 /* The vector layer. A kernel is written once on this header and compiled once per instruction set, whose own
  * header gives ISA_SYMBOL, LANES, REGISTERS and:
  *   vec_splat, vec_fma          every lane the same; a * b + c
+ *   vec_accumulate              vec_fma that keeps c in its register, where a compiler would move and spill
  *   vec_widen                   16-bit lanes zero-extended to 32
  *   vec_from_f16, vec_to_f16    the latter to nearest even
  *   vec_transpose               LANES vectors, in place
@@ -33,11 +34,11 @@ INLINE int64_t float_size(kiln_dtype dtype) {
 
 /* Takes an integer, since what is worth fetching may lie past the end of an array. */
 INLINE void prefetch_to_l1(uintptr_t address) {
-    __builtin_prefetch((const void *)address, 0, 3); /* NOLINT(performance-no-int-to-ptr) */
+    __builtin_prefetch((const void *)address, 0, 3);
 }
 
 INLINE void prefetch_to_l2(uintptr_t address) {
-    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+    __builtin_prefetch((const void *)address, 0, 2);
 }
 
 INLINE vec vec_select(vec_mask mask, vec yes, vec no) {
