@@ -70,6 +70,8 @@ static bool advance(struct backlog *backlog) {
     if (backlog->next == backlog->head->launch->tiles) {
         backlog->progress.finished++;
         drop_head(backlog);
+        if (backlog->head)
+            begin_head(backlog);
     } else if (backlog->next >= yield_limit(backlog)) {
         *backlog->head->cursor = backlog->next;
         backlog->progress.stopped = true;

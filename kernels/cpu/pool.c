@@ -68,14 +68,18 @@ static void wait_for_call(struct pool *pool, unsigned seen) {
     atomic_fetch_sub(&pool->sleepers, 1);
 }
 
-bool pool_run_claim(struct pool *pool, struct pool_member *member, void *workspace) {
-    struct claim claim;
-    if (!backlog_claim(&member->backlog, &claim))
-        return false;
+void pool_hand_over(struct pool *pool, const struct pool_member *member) {
     bool wants_help = backlog_wants_help(&member->backlog);
     pool_unlock(pool);
     if (wants_help)
         call_workers(pool, WAKE_FAN_OUT);
+}
+
+bool pool_run_claim(struct pool *pool, struct pool_member *member, void *workspace) {
+    struct claim claim;
+    if (!backlog_claim(&member->backlog, &claim))
+        return false;
+    pool_hand_over(pool, member);
     for (int64_t i = 0; i < claim.count; i++)
         claim.launch->run_tile(claim.launch, claim.first + i, workspace);
     pool_lock(pool);

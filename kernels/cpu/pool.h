@@ -28,6 +28,9 @@ void pool_leave(struct pool *pool, struct pool_member *member);
 void pool_lock(struct pool *pool);
 void pool_unlock(struct pool *pool);
 
+/* Unlocks, and calls workers if the member has tiles ready for them. */
+void pool_hand_over(struct pool *pool, const struct pool_member *member);
+
 /* Runs one claim of the member's tiles and calls workers to the others; false when none is ready. Takes and
  * returns with the lock held, and drops it while the tiles run. */
 bool pool_run_claim(struct pool *pool, struct pool_member *member, void *workspace);

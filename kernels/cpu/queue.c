@@ -74,7 +74,9 @@ static bool queue_copy(struct queue *base, enum copy_direction direction, uint64
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory to queue a copy");
     entry->base = (struct backlog_entry){.launch = &entry->launch.base};
     entry->launch = (struct copy_launch){
-        .base = {.tiles = larger(divide_up((int64_t)size, COPY_TILE_SIZE), 1), .run_tile = copy_tile},
+        .base = {.tiles = larger(divide_up((int64_t)size, COPY_TILE_SIZE), 1),
+                 .run_tile = copy_tile,
+                 .is_tiny = size <= COPY_TILE_SIZE},
         .to = direction == COPY_TO_DEVICE ? memory_at(address) : pinned,
         .from = direction == COPY_TO_DEVICE ? pinned : memory_at(address),
         .size = (int64_t)size,
@@ -101,7 +103,7 @@ static void work_for_a_slice(struct cpu_queue *queue) {
     while (!queue->starved && monotonic_ns() < deadline);
     queue->changes = count_changes(queue);
     queue->progress = backlog->progress;
-    pool_unlock(queue->pool);
+    pool_hand_over(queue->pool, &queue->member); /* its last tile may have opened a stage */
 }
 
 static bool queue_poll(struct queue *base, struct queue_progress *progress, struct error *error) {

@@ -171,10 +171,12 @@ static double time_burst(struct workload *load, void (*run)(struct workload *)) 
         run(load);
     while (seconds_on(CLOCK_MONOTONIC) - start < WARM_UP_SECONDS);
     int count = 0;
-    for (double total = 0; count < MAX_BURST_RUNS && total < BURST_SECONDS; total += times[count++]) {
+    double total = 0;
+    while (count < MAX_BURST_RUNS && total < BURST_SECONDS) {
         start = seconds_on(CLOCK_MONOTONIC);
         run(load);
         times[count] = seconds_on(CLOCK_MONOTONIC) - start;
+        total += times[count++];
     }
     return median(times, count);
 }

@@ -9,12 +9,12 @@ enum {
 int main(void) {
     int widest = (int)host_isa();
     for (int isa = widest + 1; isa < ISA_COUNT; isa++)
-        printf("SKIP the %s kernels: this CPU lacks those instructions\n", ISA_NAMES[isa]);
+        printf("SKIP: the %s kernels, since this CPU lacks those instructions\n", ISA_NAMES[isa]);
     fflush(stdout);
 
     Suite *suite = suite_create("cpu");
-    TCase *cases[] = {queue_tests(), host_tests(), epilogue_tests(widest), gemm_tests(widest)};
-    for (int i = 0; i < COUNT(cases); i++) {
+    TCase *cases[] = {queue_tests(), host_tests(), epilogue_tests(widest), gemm_tests(widest), NULL};
+    for (int i = 0; cases[i]; i++) {
         tcase_set_timeout(cases[i], TIMEOUT_SECONDS);
         suite_add_tcase(suite, cases[i]);
     }

@@ -2,10 +2,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/cpu/gemm/job.h"
 #include "kernels/cpu/memory.h"
 #include "protocol/dtype.h"
 #include "tests/cpu/fixture.h"
 #include "tests/cpu/random_gemm.h"
+
+enum {
+    DEVICES = 3
+};
 
 static const kiln_dtype DTYPES[] = {KILN_F16, KILN_BF16, KILN_F32};
 
@@ -41,7 +46,7 @@ static const char *kind_for(const struct gemm_case *c) {
 }
 
 /* Returns how often the runs were stopped. */
-static int check_every_blocking(struct device *const devices[3], const struct gemm_case *c) {
+static int check_every_blocking(struct device *const devices[DEVICES], const struct gemm_case *c) {
     static const int STREAM_KNOBS[][VARIANT_MAX_KNOBS] = {{1, 1}, {1024, 0}};
     static const int PACKED_KNOBS[][VARIANT_MAX_KNOBS] = {{30, 40, 50, 1, 1}, {512, 1024, 1024, 0, 0}};
     const char *kind = kind_for(c);
@@ -63,14 +68,14 @@ static int check_every_blocking(struct device *const devices[3], const struct ge
 }
 
 START_TEST(threads_knobs_and_yields_leave_the_bits_alone) {
-    struct device *devices[] = {open_cpu(_i, 1), open_cpu(_i, 3), open_cpu(_i, 16)};
+    struct device *devices[DEVICES] = {open_cpu(_i, 1), open_cpu(_i, 3), open_cpu(_i, 16)};
     int stops = 0;
     for (int i = 0; i < COUNT(SHAPES) * LAYOUT_COUNT; i++) {
         struct gemm_case c = random_case(SHAPES[i / LAYOUT_COUNT], i % LAYOUT_COUNT);
         stops += check_every_blocking(devices, &c);
     }
     ck_assert_int_gt(stops, 0);
-    for (int i = 0; i < COUNT(devices); i++)
+    for (int i = 0; i < DEVICES; i++)
         devices[i]->ops->close(devices[i]);
 }
 END_TEST
@@ -132,10 +137,53 @@ START_TEST(only_live_rows_are_computed) {
 }
 END_TEST
 
+static void check_plan_bounds(struct device *device, const struct variant *variant,
+                              const struct gemm_problem *p) {
+    int knobs[VARIANT_MAX_KNOBS];
+    for (int i = 0; i < VARIANT_MAX_KNOBS; i++) {
+        const struct knob *knob = &variant->knobs[i];
+        knobs[i] = (int[]){knob->fallback, knob->max, 1}[random_below(3)];
+    }
+    struct plan plan = {0};
+    struct error error;
+    if (!variant->fits(variant, p, knobs, &error))
+        return;
+    ck_assert(variant->plan(variant, device, p, knobs, &plan, &error));
+    const struct gemm_job *job = (const struct gemm_job *)plan.launches[0];
+    int64_t floats = job->sums_size + job->a_size + (job->method == METHOD_OUTER ? job->b_size : 0);
+    int64_t rows = job->block_rows < p->m ? job->block_rows : p->m;
+    int64_t work = rows * job->block_cols * (job->slab_length < p->k ? job->slab_length : p->k);
+    if (job->base.tiles < 1 || floats * sizeof(float) > CPU_WORKSPACE_SIZE || work > 1 << 28 ||
+        plan.scratch_size > 96 << 20)
+        ck_abort_msg("%s on %ld of %dx%dx%d: workspace %ld floats, tile work %ld, scratch %lu bytes",
+                     variant->name, (long)p->batch, p->m, p->n, p->k, (long)floats, (long)work,
+                     (unsigned long)plan.scratch_size);
+    plan_clear(&plan);
+}
+
+START_TEST(any_shape_has_short_tiles_and_bounded_scratch) {
+    static const int32_t SIZES[] = {1, 2, 13, 33, 64, 65, 1000, 4097, 100000, 0x7fff0000};
+    struct device *device = open_cpu(_i, 16);
+    for (int i = 0; i < 3000; i++) {
+        struct gemm_problem p = {.m = SIZES[random_below(COUNT(SIZES))],
+                                 .n = SIZES[random_below(COUNT(SIZES))],
+                                 .k = SIZES[random_below(COUNT(SIZES))],
+                                 .batch = random_below(2) ? 1 : SIZES[random_below(COUNT(SIZES))],
+                                 .split_k = random_below(4) ? 0 : GEMM_MAX_SPLITS,
+                                 .b = {.row_stride = random_below(3), .col_stride = random_below(3)}};
+        if ((double)p.batch * p.m * p.n <= 0x1p40)
+            for (int v = 0; v < 2; v++)
+                check_plan_bounds(device, device->variants[v], &p);
+    }
+    device->ops->close(device);
+}
+END_TEST
+
 TCase *gemm_tests(int widest) {
     TCase *tests = tcase_create("gemm");
     tcase_add_loop_test(tests, threads_knobs_and_yields_leave_the_bits_alone, 0, widest + 1);
     tcase_add_loop_test(tests, a_rows_bits_are_its_own, 0, widest + 1);
     tcase_add_loop_test(tests, only_live_rows_are_computed, 0, widest + 1);
+    tcase_add_loop_test(tests, any_shape_has_short_tiles_and_bounded_scratch, 0, widest + 1);
     return tests;
 }

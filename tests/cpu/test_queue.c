@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "kernels/cpu/launch.h"
 #include "tests/cpu/fixture.h"
@@ -11,6 +12,7 @@ enum {
     THREADS = 4,
     MAX_TILES = 300,
     STAGE_TILES = 7,
+    SLOW_TILE_MICROSECONDS = 20000,
 };
 
 struct probe {
@@ -44,6 +46,12 @@ static void record_tile(const struct cpu_launch *launch, int64_t tile, void *wor
     sched_yield();
     probe->runs[tile] += *(int64_t *)workspace == tile;
     probe->ended++;
+}
+
+/* Outlasts a poll's time slice. */
+static void record_slow_tile(const struct cpu_launch *launch, int64_t tile, void *workspace) {
+    usleep(SLOW_TILE_MICROSECONDS);
+    record_tile(launch, tile, workspace);
 }
 
 static int64_t end_of_stage(const struct cpu_launch *launch, int64_t tile) {
@@ -189,8 +197,10 @@ END_TEST
 
 START_TEST(workers_carry_on_after_one_poll) {
     static struct probe first, second;
-    init_probe(&first, MAX_TILES, NULL);
+    init_probe(&first, 1, NULL);
     init_probe(&second, MAX_TILES, &first);
+    first.base.run_tile = record_slow_tile;
+    usleep(SLOW_TILE_MICROSECONDS); /* the workers fall asleep */
     struct queue_progress progress;
     submit(queue, &first, false);
     uint64_t ticket = submit(queue, &second, false);

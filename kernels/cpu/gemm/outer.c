@@ -64,7 +64,7 @@ static struct lookahead spread(const float *from, int64_t floats, int64_t prefet
     return (struct lookahead){(uintptr_t)from, (uintptr_t)smaller(step, CACHE_LINE)};
 }
 
-INLINE void multiply_row_of_panels(int rows, const struct product *product, struct panels *p) {
+INLINE int multiply_row_of_panels(int rows, const struct product *product, struct panels *p) {
     uintptr_t prefetches = (uintptr_t)product->depth / STEPS_PER_PREFETCH;
     for (int64_t col = 0; col < product->cols; col += LINE) {
         multiply_panels(rows, product, *p);
@@ -73,21 +73,22 @@ INLINE void multiply_row_of_panels(int rows, const struct product *product, stru
         p->next_a.address += prefetches * p->next_a.step;
         p->next_b.address += prefetches * p->next_b.step;
     }
+    return rows;
 }
 
-/* A short panel runs as pieces of 8, 4, 2 and 1 rows. */
+/* A short panel runs as pieces whose row counts are powers of two. Returns how many rows ran. */
 static int multiply_some_rows(int64_t rows, const struct product *product, struct panels *p) {
     if (rows >= OUTER_ROWS)
-        return multiply_row_of_panels(OUTER_ROWS, product, p), OUTER_ROWS;
+        return multiply_row_of_panels(OUTER_ROWS, product, p);
 #if REGISTERS > 16
     if (rows >= 8)
-        return multiply_row_of_panels(8, product, p), 8;
+        return multiply_row_of_panels(8, product, p);
 #endif
     if (rows >= 4)
-        return multiply_row_of_panels(4, product, p), 4;
+        return multiply_row_of_panels(4, product, p);
     if (rows >= 2)
-        return multiply_row_of_panels(2, product, p), 2;
-    return multiply_row_of_panels(1, product, p), 1;
+        return multiply_row_of_panels(2, product, p);
+    return multiply_row_of_panels(1, product, p);
 }
 
 void ISA_SYMBOL(gemm_outer)(const struct product *product) {
