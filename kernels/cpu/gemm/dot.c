@@ -67,7 +67,6 @@ INLINE void multiply_panel(kiln_dtype dtype, int64_t rows, const struct chunk *c
 /* The panels share the work of prefetching the same chunk of the next columns. */
 static void multiply_all_panels(const struct product *p, struct chunk chunk) {
     int64_t a_panel = DOT_ROWS * round_up(p->depth, LINE);
-    chunk.ahead = (uintptr_t)(DOT_COLS * p->b.col_stride);
     for (int64_t row = 0; row < p->rows; row += DOT_ROWS) {
         WITH_DTYPE(p->b.dtype, multiply_panel, p->rows - row, &chunk);
         chunk.a += a_panel;
@@ -94,6 +93,8 @@ void ISA_SYMBOL(gemm_dot)(const struct product *p) {
     struct chunk chunk = {.sums_stride = p->sums_stride,
                           .ahead_step = (uintptr_t)divide_up(LINE * size, divide_up(p->rows, DOT_ROWS))};
     for (int64_t col = 0; col < p->cols; col += DOT_COLS) {
+        /* The columns after the last are another thread's. */
+        chunk.ahead = col + DOT_COLS < p->cols ? (uintptr_t)(DOT_COLS * p->b.col_stride) : 0;
         for (int64_t k = 0; k < p->depth; k += chunk.depth) {
             chunk.a = p->a + k * DOT_ROWS;
             chunk.sums = p->sums + col;
