@@ -13,8 +13,14 @@ if host_machine.cpu_family() == 'x86_64'
   }
 endif
 
+# A compiler that fused operations where it chose would make a row's bits depend on its position.
+cpu_kernel_flags = ['-ffp-contract=off']
+if get_option('b_sanitize').contains('address')
+  # Tracking every temporary of the unrolled loops more than doubles the time to compile them.
+  cpu_kernel_flags += ['-g1', '-fno-sanitize-address-use-after-scope']
+endif
+
 foreach isa, flags : cpu_isa_flags
-  # A compiler that fused operations where it chose would make a row's bits depend on its position.
   kernels_parts += static_library('cpu_' + isa, cpu_isa_sources,
-    c_args: flags + ['-ffp-contract=off'], include_directories: root_include)
+    c_args: flags + cpu_kernel_flags, include_directories: root_include)
 endforeach
