@@ -1,15 +1,21 @@
-// All that a portable kernel may know of its target. Each ISA's header defines, in namespace tile:
+// All that a portable kernel may know of its target. Each ISA's header defines these, the functions and
+// constants in namespace tile:
 //
-//   KERNEL(threads, blocks), KERNEL_ARG(type)           declares a kernel, with registers for that many
-//   blocks a unit DEVICE, SHARED                                      declare its functions and block memory
-//   WAVE, thread(), block(), barrier(), shuffle_xor()   a wave's width; indices; a block barrier; lane
-//   exchange load<T>(), store<T>()                               device memory, by address load_flag(),
-//   store_flag()                           words that the host or other blocks change meanwhile prefetch(),
-//   wait_for_inputs(), start_next_kernel()  overlap with the neighbouring kernels, where there is any
-//   widen<D>(), narrow<D>(), exp2(), reciprocal()       16-bit floats, rounding to nearest even; fast
-//   arithmetic SLAB_VECTORS, slab_row(), slab_k(), SLAB_PITCH      which vectors of a 16 x SLAB_K operand a
-//   lane holds SUMS, sum_row(), sum_col(), multiply<D>()           which of the 16 x 16 sums it holds; sums
-//   += a * b^T
+//   KERNEL(threads, blocks)       declares a kernel, with registers for that many blocks on a unit
+//   KERNEL_ARG(type)              declares one of its two arguments
+//   DEVICE, SHARED                declare its functions and its block's memory
+//   WAVE, thread(), block()       a wave's width, and indices
+//   barrier(), shuffle_xor()      a block's barrier, which orders shared memory only; lane exchange
+//   load<T>(), store<T>()         device memory, by address
+//   load_flag(), store_flag()     words that the host or other blocks change meanwhile
+//   prefetch(), wait_for_inputs(), start_next_kernel()
+//                                 overlap with the neighbouring kernels, where there is any
+//   widen<D>(), narrow<D>()       16-bit floats, rounding to nearest even
+//   exp2(), reciprocal()          fast arithmetic
+//   SLAB_VECTORS, slab_row(), slab_k()
+//                                 which vectors of a 16 x SLAB_K operand a lane holds
+//   SUMS, sum_row(), sum_col()    which of the 16 x 16 sums it holds
+//   multiply<D>()                 sums += a * b^T, by every lane of a wave together
 #pragma once
 
 #include <stdint.h>
@@ -34,7 +40,19 @@ struct alignas(16) Quad {
 
 } // namespace tile
 
+#if defined(__NVCC__)
 #include "kernels/gpu/tile/nvidia.h"
+#elif defined(__GFX9__)
+#include "kernels/gpu/tile/mfma.h"
+#elif defined(__GFX11__)
+#include "kernels/gpu/tile/wmma_gfx11.h"
+#elif defined(__gfx1250__) // which defines __GFX12__ too
+#include "kernels/gpu/tile/wmma_gfx1250.h"
+#elif defined(__GFX12__)
+#include "kernels/gpu/tile/wmma_gfx12.h"
+#else
+#error "there is no tile header for this target"
+#endif
 
 namespace tile {
 

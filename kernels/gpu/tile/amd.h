@@ -1,0 +1,118 @@
+// The part of tile.h that every AMD target shares. Each matrix instruction's header adds its operands.
+#pragma once
+
+#ifdef __HIP__ // the wave simulator brings its own
+#include "kernels/gpu/tile/hip_language.h"
+#endif
+
+namespace tile {
+
+#ifdef __GFX9__
+constexpr int WAVE = 64;
+#else
+constexpr int WAVE = 32;
+#endif
+
+// The builtins' operands: COUNT elements in neighbouring registers.
+template <class Element, int COUNT> using Packed = Element __attribute__((ext_vector_type(COUNT)));
+
+template <class To, class From> DEVICE To as(From value) {
+    return __builtin_bit_cast(To, value);
+}
+
+// Of T's size. A struct cannot be copied between address spaces, and this can.
+template <class T> struct Bits { using Type = Packed<uint32_t, sizeof(T) / sizeof(uint32_t)>; };
+
+template <> struct Bits<uint16_t> { using Type = uint16_t; };
+
+DEVICE int thread() {
+    return int(__builtin_amdgcn_workitem_id_x());
+}
+
+DEVICE uint32_t block() {
+    return __builtin_amdgcn_workgroup_id_x();
+}
+
+DEVICE void barrier() {
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+    __builtin_amdgcn_s_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
+}
+
+DEVICE float shuffle_xor(float value, int lanes) {
+    return as<float>(__builtin_amdgcn_ds_bpermute((thread() % WAVE ^ lanes) * 4, as<int>(value)));
+}
+
+template <class T> DEVICE T load(uint64_t address) {
+    typename Bits<T>::Type bits = *in_device_memory<const typename Bits<T>::Type>(address);
+    return as<T>(bits);
+}
+
+template <class T> DEVICE void store(uint64_t address, T value) {
+    *in_device_memory<typename Bits<T>::Type>(address) = as<typename Bits<T>::Type>(value);
+}
+
+DEVICE uint32_t load_flag(uint64_t address) {
+    return __scoped_atomic_load_n(in_device_memory<uint32_t>(address), __ATOMIC_RELAXED,
+                                  __MEMORY_SCOPE_SYSTEM);
+}
+
+DEVICE void store_flag(uint64_t address, uint32_t value) {
+    __scoped_atomic_store_n(in_device_memory<uint32_t>(address), value, __ATOMIC_RELAXED,
+                            __MEMORY_SCOPE_SYSTEM);
+}
+
+// A stream's kernels never overlap here.
+DEVICE void prefetch(uint64_t) {
+}
+
+DEVICE void wait_for_inputs() {
+}
+
+DEVICE void start_next_kernel() {
+}
+
+template <kiln_dtype D> DEVICE float widen(uint16_t bits) {
+    return D == KILN_F16 ? float(as<_Float16>(bits)) : as<float>(uint32_t{bits} << 16);
+}
+
+template <kiln_dtype D> DEVICE uint32_t narrow(float low, float high) {
+    Packed<float, 2> pair = {low, high};
+    if constexpr (D == KILN_F16)
+        return as<uint32_t>(__builtin_convertvector(pair, Packed<_Float16, 2>));
+    else
+        return as<uint32_t>(__builtin_convertvector(pair, Packed<__bf16, 2>));
+}
+
+DEVICE float exp2(float value) {
+    return __builtin_amdgcn_exp2f(value);
+}
+
+DEVICE float reciprocal(float value) {
+    return __builtin_amdgcn_rcpf(value);
+}
+
+constexpr int SLAB_PITCH = SLAB_K;
+
+// In every matrix instruction, each 16 lanes span an operand's rows and the columns of the sums.
+DEVICE int lane_group() {
+    return thread() % WAVE / 16;
+}
+
+DEVICE int slab_row(int) {
+    return thread() % 16;
+}
+
+DEVICE int sum_col(int) {
+    return thread() % 16;
+}
+
+// The `index`th operand of this type in a lane's slab.
+template <class Operand, class Slab> DEVICE Operand operand(const Slab &slab, int index) {
+    struct Operands {
+        Operand all[sizeof(Slab) / sizeof(Operand)];
+    };
+    return as<Operands>(slab).all[index];
+}
+
+} // namespace tile

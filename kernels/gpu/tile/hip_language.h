@@ -1,0 +1,23 @@
+// What only a HIP compiler can say: kernel attributes and address spaces. No ROCm header is needed.
+#pragma once
+
+// A unit (a CDNA compute unit, or an RDNA pair of them) has four SIMDs.
+#define KERNEL(threads, blocks)                                                                              \
+    extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads),                         \
+                              amdgpu_waves_per_eu((blocks) * (threads) / tile::WAVE / 4))) void
+#define KERNEL_ARG(type) const type
+#define DEVICE __attribute__((device, always_inline)) inline
+#define SHARED __attribute__((shared))
+
+namespace tile {
+
+// A plain pointer would make flat accesses, which also wait for shared memory.
+template <class T> DEVICE auto in_device_memory(uint64_t address) {
+    return (__attribute__((address_space(1))) T *)address;
+}
+
+template <class T> DEVICE T *in_shared_memory(T *place) {
+    return place;
+}
+
+} // namespace tile

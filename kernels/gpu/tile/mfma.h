@@ -1,0 +1,57 @@
+// tile.h for CDNA (gfx90a, gfx942, gfx950), on MFMA in waves of 64.
+#pragma once
+
+#include "kernels/gpu/tile/amd.h"
+
+namespace tile {
+
+constexpr int SLAB_VECTORS = 1;
+constexpr int SUMS = 4;
+
+struct Slab {
+    Vector vectors[SLAB_VECTORS];
+};
+
+struct Sums {
+    Packed<float, SUMS> values;
+};
+
+// The order of k in gfx950's instruction. Any order serves the others, since both operands use it.
+DEVICE int slab_k(int) {
+    return 8 * lane_group();
+}
+
+DEVICE int sum_row(int index) {
+    return 4 * lane_group() + index;
+}
+
+#ifdef __gfx950__
+
+template <kiln_dtype D> DEVICE void multiply(Sums &sums, const Slab &a, const Slab &b) {
+    using F16 = Packed<_Float16, 8>;
+    using BF16 = Packed<__bf16, 8>;
+    if constexpr (D == KILN_F16)
+        sums.values = __builtin_amdgcn_mfma_f32_16x16x32_f16(as<F16>(a), as<F16>(b), sums.values, 0, 0, 0);
+    else
+        sums.values = __builtin_amdgcn_mfma_f32_16x16x32_bf16(as<BF16>(a), as<BF16>(b), sums.values, 0, 0, 0);
+}
+
+#else
+
+template <kiln_dtype D> DEVICE void multiply(Sums &sums, const Slab &a, const Slab &b) {
+    using F16 = Packed<_Float16, 4>;
+    using BF16 = Packed<short, 4>;
+#pragma unroll
+    for (int step = 0; step < 2; step++) {
+        if constexpr (D == KILN_F16)
+            sums.values = __builtin_amdgcn_mfma_f32_16x16x16f16(operand<F16>(a, step), operand<F16>(b, step),
+                                                                sums.values, 0, 0, 0);
+        else
+            sums.values = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(
+                operand<BF16>(a, step), operand<BF16>(b, step), sums.values, 0, 0, 0);
+    }
+}
+
+#endif
+
+} // namespace tile
