@@ -27,7 +27,4 @@ server_lib = static_library('server',
 server_dep = declare_dependency(link_with: server_lib, dependencies: server_deps)
 
 kilnd_main = files('main.c')
-if not import('fs').exists('../kernels/gpu/backend.c')
-  kilnd_main += files('no_gpu.c')
-endif
 kilnd = executable('kilnd', kilnd_main, dependencies: server_dep, install: true)

@@ -40,6 +40,8 @@ void request_succeed(struct request *request) {
 }
 
 void request_fail(struct request *request) {
+    if (request->error.status == KILN_DEVICE_ERROR)
+        dispatcher_check_device(request->daemon->dispatcher);
     put_failure(&request->writer, &request->error);
     reply(request);
 }

@@ -28,7 +28,7 @@ struct dispatcher {
     size_t sleepers;
     int64_t now, last_moved, last_bell_check;
     bool stopping, draining;
-    struct letter stop, drain, *drained, *lost;
+    struct letter stop, drain, check, *drained, *lost;
     struct error fault; /* KILN_OK until the device is lost */
 };
 
@@ -178,6 +178,10 @@ static bool start_thread(struct dispatcher *dispatcher, struct error *error) {
     return errno == 0 || fail_errno(error, "cannot start the dispatcher's thread");
 }
 
+static void on_check(void *resources) {
+    ((struct resources *)resources)->device_suspect = true;
+}
+
 bool dispatcher_start(struct resources *resources, struct mailbox *outbox, struct letter *lost,
                       struct dispatcher **dispatcher, struct error *error) {
     struct dispatcher *created = malloc(sizeof *created);
@@ -191,6 +195,7 @@ bool dispatcher_start(struct resources *resources, struct mailbox *outbox, struc
         .device_spin_ns = (int64_t)resources->config->device_spin_us * NS_PER_US,
         .nap_ns = (int64_t)resources->config->nap_us * NS_PER_US,
         .poll_does_work = resources->store.device->info.poll_does_work,
+        .check = {.deliver = on_check, .context = resources},
         .lost = lost,
     };
     if (!runner_open(&created->runner, resources, error) || !start_thread(created, error)) {
@@ -221,6 +226,10 @@ void dispatcher_stop(struct dispatcher *dispatcher) {
     call(dispatcher, &dispatcher->stop, on_stop, dispatcher);
     pthread_join(dispatcher->thread, NULL);
     destroy(dispatcher);
+}
+
+void dispatcher_check_device(struct dispatcher *dispatcher) {
+    mailbox_post(&dispatcher->inbox, &dispatcher->check);
 }
 
 static void on_attach(void *context) {

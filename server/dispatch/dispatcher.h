@@ -13,6 +13,9 @@ bool dispatcher_start(struct resources *resources, struct mailbox *outbox, struc
                       struct dispatcher **dispatcher, struct error *error);
 const struct error *dispatcher_fault(const struct dispatcher *dispatcher);
 
+/* A call to the device failed: finds out whether it is lost. */
+void dispatcher_check_device(struct dispatcher *dispatcher);
+
 /* After every lane is detached. */
 void dispatcher_stop(struct dispatcher *dispatcher);
 

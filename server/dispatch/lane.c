@@ -176,6 +176,8 @@ static void settle(struct lane *lane, struct job *job) {
     stats_count(succeeded ? &stats->jobs_completed : &stats->jobs_failed);
     if (succeeded && job->recipe->variant_jobs)
         stats_count(job->recipe->variant_jobs);
+    if (job->error.status == KILN_DEVICE_ERROR)
+        lane->workspace.resources->device_suspect = true;
     recipe_drop(job->recipe);
     job->recipe = NULL;
     atomic_store_explicit(&lane->completed, job->number, memory_order_release);

@@ -65,17 +65,16 @@ static bool enqueue(struct runner *runner, struct flight *flight, struct error *
     return true;
 }
 
-static bool issue_step(struct runner *runner, struct lane *lane, struct job *job, struct turn *turn,
-                       struct error *error) {
+/* A step that the queue refuses fails its job alone. */
+static void issue_step(struct runner *runner, struct lane *lane, struct job *job, struct turn *turn) {
     const struct recipe *recipe = job->recipe;
     struct flight *flight = flight_at(runner, runner->end);
     struct error cause;
     *flight = (struct flight){
         .lane = lane, .job = job, .step = recipe_step(recipe, job->next_step), .step_index = job->next_step};
     if (!enqueue(runner, flight, &cause)) {
-        /* That fails only this job, unless a poll shows that the device is gone. */
         job->error = cause;
-        return runner->queue->ops->poll(runner->queue, &(struct queue_progress){0}, error);
+        return;
     }
     runner->end++;
     lane_step_issued(lane, job);
@@ -86,7 +85,6 @@ static bool issue_step(struct runner *runner, struct lane *lane, struct job *job
     } else {
         turn->copies++;
     }
-    return true;
 }
 
 /* A client submits faster than kernels launch, so its next job has often arrived by now. */
@@ -98,8 +96,7 @@ static struct job *next_job(struct lane *lane) {
 static bool take_turn(struct runner *runner, struct lane *lane, struct error *error) {
     struct turn turn = {0};
     for (struct job *job; scheduler_turn_has_room(&turn) && (job = next_job(lane));)
-        if (!issue_step(runner, lane, job, &turn, error))
-            return false;
+        issue_step(runner, lane, job, &turn);
     if (turn.steps == 0)
         return true;
     flight_at(runner, runner->end - 1)->ends_turn = true;
@@ -163,7 +160,20 @@ static bool wants_yield(struct runner *runner, int64_t now) {
                                                  now - runner->running_since, rival_queued);
 }
 
+/* A fault outside the queue never shows in a poll, but after one the simplest read fails too. */
+static bool device_answers(struct resources *resources, struct error *error) {
+    struct buffer *probe = NULL;
+    char byte;
+    resources->device_suspect = false;
+    bool answered = buffer_allocate(&resources->store, BUFFER_SCRATCH, 1, &probe, error) &&
+                    buffer_read(probe, 0, &byte, 1, error);
+    buffer_drop(probe);
+    return answered || error->status != KILN_DEVICE_ERROR;
+}
+
 bool runner_advance(struct runner *runner, int64_t now, bool *moved, struct error *error) {
+    if (runner->resources->device_suspect && !device_answers(runner->resources, error))
+        return false;
     struct contender *next = runner->yielding ? NULL : scheduler_next(&runner->scheduler, runner->turns);
     if (next) {
         *moved = true;
