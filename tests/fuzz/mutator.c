@@ -1,0 +1,156 @@
+/* Drives the fuzz entry without libFuzzer, from a fixed seed: valid jobs with odd numbers put into their
+ * views, and then with their bytes damaged. Given a folder, it writes the valid jobs there as a corpus
+ * instead. */
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/core/random.h"
+#include "protocol/values.h"
+#include "tests/fuzz/job_fuzzer.h"
+
+#define COUNT(array) ((int64_t)(sizeof(array) / sizeof *(array)))
+#define PICK(array) (array)[random_between(&state, 0, COUNT(array) - 1)]
+
+enum {
+    ROUNDS = 300000,
+    MOST_OPERANDS = 5
+};
+
+struct seed {
+    const char *op;
+    const char *names[MOST_OPERANDS];
+    kiln_tensor views[MOST_OPERANDS];
+    kiln_param param;
+};
+
+static const struct seed SEEDS[] = {
+    {"gemm",
+     {"a", "b", "out", "c", "bias"},
+     {{1, 0, KILN_F32, 3, {2, 4, 6}, {24, 6, 1}},
+      {4, 256, KILN_F32, 2, {6, 8}, {1, 6}},
+      {1, 512, KILN_F32, 3, {2, 4, 8}, {64, 16, 2}},
+      {1, 512, KILN_F32, 3, {2, 4, 8}, {64, 16, 2}},
+      {1, 516, KILN_F32, 1, {8}, {2}}},
+     {"beta", KILN_VALUE_COMPLEX, 0, {.parts = {0.5, 0}}}},
+    {"linear",
+     {"x", "w", "out"},
+     {{2, 126, KILN_BF16, 1, {64}, {-1}},
+      {4, 0, KILN_BF16, 2, {512, 64}, {64, 1}},
+      {3, 0, KILN_BF16, 1, {512}, {1}}},
+     {"act", KILN_VALUE_TEXT, 0, {.text = "gelu"}}},
+    {"batched_gemm",
+     {"a", "b", "out"},
+     {{1, 0, KILN_F16, 2, {3, 0}, {0, 0}},
+      {2, 0, KILN_F16, 2, {0, 3}, {3, 1}},
+      {3, 65518, KILN_F16, 2, {3, 3}, {3, 1}}},
+     {"split_k", KILN_VALUE_INT, 0, {.integer = 2}}},
+};
+
+static uint64_t state = 1;
+static unsigned char job[LIMIT_JOB_BYTES];
+
+static int64_t odd_number(void) {
+    static const int64_t EDGES[] = {
+        0, 2, 4, 8, FUZZ_BUFFER_BYTES, INT32_MAX, INT64_C(1) << 32, INT64_C(1) << 62, INT64_MAX};
+    uint64_t number = (uint64_t)PICK(EDGES) + (uint64_t)random_between(&state, -2, 2);
+    return (int64_t)(random_bits(&state) % 4 ? number : -number);
+}
+
+static void distort(kiln_tensor *view) {
+    int64_t axis = random_between(&state, 0, 2), field = random_between(&state, 0, 7);
+    if (field == 0)
+        view->buffer = (uint64_t)random_between(&state, 0, FUZZ_BUFFERS + 1);
+    else if (field == 1)
+        view->dtype = (kiln_dtype)random_between(&state, 0, 20);
+    else if (field == 2)
+        view->rank = (uint32_t)random_between(&state, 0, KILN_MAX_RANK);
+    else if (field == 3)
+        view->offset = (uint64_t)odd_number();
+    else
+        (field == 4 ? view->shape : view->strides)[axis] = odd_number();
+}
+
+static size_t write_job(struct seed seed, int64_t distortions) {
+    struct writer writer;
+    struct error never;
+    int64_t count = 1;
+    while (count < MOST_OPERANDS && seed.names[count])
+        count++;
+    while (distortions-- > 0)
+        distort(&seed.views[random_between(&state, 0, count - 1)]);
+    writer_init(&writer, job, sizeof job);
+    put_map(&writer, NULL, 3);
+    put_text(&writer, "op", seed.op);
+    put_map(&writer, "operands", (size_t)count);
+    for (int64_t i = 0; i < count; i++)
+        put_view(&writer, seed.names[i], &seed.views[i], &never);
+    put_map(&writer, "params", 1);
+    put_param(&writer, &seed.param, &never);
+    return writer.size;
+}
+
+static size_t damage(size_t size) {
+    size_t at = random_bits(&state) % size, from = random_bits(&state) % size;
+    switch (random_bits(&state) % 8) {
+    case 0:
+        return at + 1;
+    case 1:
+        memmove(job + at, job + from, size - from);
+        return at + size - from;
+    case 2:
+    case 3:
+        job[at] = (unsigned char)random_bits(&state);
+        return size;
+    default:
+        job[at] ^= 1U << random_bits(&state) % 8;
+        return size;
+    }
+}
+
+/* In memory of its exact size, so that a sanitizer sees any read past it. */
+static void try_job(size_t size) {
+    uint8_t *copy = malloc(size);
+    LLVMFuzzerTestOneInput(memcpy(copy, job, size), size);
+    free(copy);
+}
+
+static int write_corpus(const char *dir) {
+    for (int i = 0; i < COUNT(SEEDS); i++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/%s", dir, SEEDS[i].op);
+        FILE *file = fopen(path, "w");
+        if (file)
+            fwrite(job, 1, write_job(SEEDS[i], 0), file);
+        if (!file || fclose(file) != 0) {
+            perror(path);
+            return 1;
+        }
+    }
+    return 0;
+}
+
+int main(int count, char **words) {
+    static const kiln_status MUST_OCCUR[] = {
+        KILN_OK,         KILN_UNKNOWN_OP, KILN_BAD_OPERAND, KILN_BAD_PARAMETER,
+        KILN_BAD_SHAPE,  KILN_BAD_DTYPE,  KILN_BAD_HANDLE,  KILN_OUT_OF_BOUNDS,
+        KILN_MISALIGNED, KILN_OVERLAP,    KILN_READ_ONLY,   KILN_BAD_MESSAGE};
+    if (count > 1)
+        return write_corpus(words[1]);
+    for (int i = 0; i < COUNT(SEEDS); i++)
+        try_job(write_job(SEEDS[i], 0));
+    bool reached_all = fuzz_outcomes[KILN_OK] == COUNT(SEEDS);
+    printf("%zu of %d seeds are valid\n", fuzz_outcomes[KILN_OK], (int)COUNT(SEEDS));
+    for (int round = 0; round < ROUNDS; round++) {
+        size_t size = write_job(PICK(SEEDS), random_between(&state, 0, 3));
+        for (int64_t hits = round % 2 ? random_between(&state, 1, 3) : 0; hits > 0; hits--)
+            size = damage(size);
+        try_job(size);
+    }
+    for (int i = 0; i < COUNT(MUST_OCCUR); i++) {
+        printf("%-14s %zu\n", status_name(MUST_OCCUR[i]), fuzz_outcomes[MUST_OCCUR[i]]);
+        reached_all &= fuzz_outcomes[MUST_OCCUR[i]] > 0;
+    }
+    return !reached_all;
+}

@@ -1,0 +1,13 @@
+#ifndef KILN_TESTS_SERVER_CASES_H
+#define KILN_TESTS_SERVER_CASES_H
+
+#include "tests/server/checks.h"
+
+TCase *allocator_tests(void);
+TCase *config_tests(const char *shipped_file);
+TCase *decoder_tests(void);
+TCase *ring_tests(void);
+TCase *scheduler_tests(void);
+TCase *staging_tests(void);
+
+#endif

@@ -1,0 +1,14 @@
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+
+#include "tests/server/cases.h"
+
+int main(int count, char **words) {
+    (void)count;
+    char shipped[PATH_MAX];
+    snprintf(shipped, sizeof shipped, "%s/kilnd.conf", dirname(words[0]));
+    TCase *cases[] = {allocator_tests(), config_tests(shipped), decoder_tests(),
+                      ring_tests(),      scheduler_tests(),     staging_tests()};
+    return run_cases("server", cases, COUNT(cases)) != 0;
+}

@@ -1,0 +1,119 @@
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "server/config.h"
+#include "tests/server/cases.h"
+
+static const char *shipped;
+static struct config config;
+static struct error error;
+
+static bool load_bytes(const char *text, size_t size) {
+    char path[32];
+    int fd = memfd_create("config", 0);
+    ck_assert_int_eq(write(fd, text, size), size);
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    config_init(&config);
+    bool loaded = config_load(&config, path, &error);
+    close(fd);
+    return loaded;
+}
+
+static bool load(const char *text) {
+    return load_bytes(text, strlen(text));
+}
+
+static const char *const SAME[] = {
+    "[device]\ndevice = cuda:1\n[limits]\nscratch = 1536 MiB\nbuffers = 700\n",
+    "\xef\xbb\xbf[device]\r\ndevice = cuda:1\r\n\r\n[limits]\r\nscratch = 1536 MiB\r\nbuffers = 700\r\n",
+    "[device]\rdevice = cuda:1\r[limits]\rscratch = 1536 MiB\rbuffers = 700",
+    "[DEVICE]\nDevice=CUDA:1\n[ Limits ]\nSCRATCH=1.5g\nBuffers=7e2",
+    "\n \n  [device]\n\tdevice = cuda:1  \n[limits]\n  scratch = 1610612736\n    buffers : 700\n",
+    "; a\n[device] # b\ndevice = \"cuda:1\" # c\n[limits]\nscratch = '1536M' ; d\nbuffers = 0700\n",
+};
+
+START_TEST(spellings_read_alike) {
+    assert_passes(load(SAME[_i]));
+    ck_assert_str_eq(config.device, "cuda:1");
+    ck_assert_uint_eq(config.scratch, UINT64_C(1536) << 20);
+    ck_assert_uint_eq(config.buffers, 700);
+}
+END_TEST
+
+static const char *const WRONG[][2] = {
+    {"[limits]\nbufers = 1\n", ":2: [limits] has no setting 'bufers'; it has connections, buffers"},
+    {"buffers = 1\n", ":1: buffers belongs under [limits]"},
+    {"[limts]\r\n\r\nx = 1\r\n", ":3: 'x' is not under one of the sections"},
+    {"[limits]\nbuffers = 1\nBUFFERS = 2\n", ":3: BUFFERS was already set on line 2"},
+    {"[limits]\nbuffers\n", ":2: 'buffers' is not a [section]"},
+    {"[limits\n", ":1: '[limits' must be a [section]"},
+    {"[limits] buffers = 1\n", ":1: '[limits] buffers = 1' must be a [section] alone"},
+    {"[limits]\nbuffers =\n", ":2: buffers is ''"},
+    {"[limits]\nbuffers = -1\n", "buffers is '-1'"},
+    {"[limits]\nbuffers = 0\n", "buffers is 0; it must be from 1 to 1048576"},
+    {"[limits]\nbuffers = 1e999\n", "it must be from 1 to"},
+    {"[limits]\nbuffers = 0x10\n", "buffers is '0x10'"},
+    {"[limits]\nbuffers = 2,000\n", "buffers is '2,000'"},
+    {"[limits]\nbuffers = 2.000\n", "buffers is '2.000'"},
+    {"[limits]\nscratch = 4 GB\n", "scratch is '4 GB'; it must be a size in bytes, KiB"},
+    {"[device]\ndevice = cuda\n", "device is 'cuda'; it must be auto, cpu, cuda:N or hip:N"},
+    {"[device]\nforce_staging = \x1b[2J\n", "force_staging is '\\x1b[2J'; it must be yes or no"},
+};
+
+START_TEST(errors_name_the_line_and_the_cause) {
+    assert_fails(load(WRONG[_i][0]), KILN_BAD_FILE, WRONG[_i][1]);
+}
+END_TEST
+
+START_TEST(long_lines_are_never_split) {
+    char text[1200];
+    snprintf(text, sizeof text, "[limits]\n#%0198d buffers = 5\nconnections = 3 # %0600d\n", 0, 0);
+    assert_passes(load(text));
+    ck_assert_uint_eq(config.buffers, 16384);
+    ck_assert_uint_eq(config.connections, 3);
+    snprintf(text, sizeof text, "[device]\ntables = /%0290d\n", 0);
+    assert_fails(load(text), KILN_BAD_FILE, ":2: the line is 300 bytes long");
+}
+END_TEST
+
+START_TEST(unreadable_files_are_named) {
+    assert_fails(load_bytes("\xff\xfe[\0l\0", 6), KILN_BAD_FILE, "save it as UTF-8");
+    assert_fails(config_load(&config, "/nonexistent/k.conf", &error), KILN_BAD_FILE, "k.conf: No such file");
+    assert_fails(config_load(&config, "/", &error), KILN_BAD_FILE, "Is a directory");
+    assert_fails(config_load(&config, "/dev/zero", &error), KILN_BAD_FILE, "over the limit of 262144 bytes");
+}
+END_TEST
+
+static char *printed(void) {
+    char *text;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    config_print(&config, out);
+    fclose(out);
+    return text;
+}
+
+START_TEST(the_shipped_file_gives_every_default) {
+    config_init(&config);
+    char *defaults = printed();
+    memset(&config, 1, sizeof config);
+    assert_passes(config_load(&config, shipped, &error));
+    char *from_file = printed();
+    ck_assert_str_eq(from_file, defaults);
+    assert_passes(load(defaults));
+    free(defaults);
+    free(from_file);
+}
+END_TEST
+
+TCase *config_tests(const char *shipped_file) {
+    TCase *tests = tcase_create("config");
+    shipped = shipped_file;
+    tcase_add_loop_test(tests, spellings_read_alike, 0, COUNT(SAME));
+    tcase_add_loop_test(tests, errors_name_the_line_and_the_cause, 0, COUNT(WRONG));
+    tcase_add_test(tests, long_lines_are_never_split);
+    tcase_add_test(tests, unreadable_files_are_named);
+    tcase_add_test(tests, the_shipped_file_gives_every_default);
+    return tests;
+}

@@ -1,0 +1,270 @@
+/* Starting, stopping and dying. Each test has a daemon of its own, on the CPU unless the device matters. */
+#include <grp.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "protocol/transport.h"
+#include "tests/system/faulty.h"
+#include "tests/system/fixture.h"
+
+enum {
+    TEST_GROUP = 61234,
+    TEST_USER = 61235
+};
+
+static struct kilnd own;
+
+static void prepare(const char *config) {
+    ck_assert(kilnd_prepare(&own, config));
+}
+
+static kiln_client *start(const char *device) {
+    ck_assert(kilnd_start(&own, device));
+    return connect_to(&own);
+}
+
+static void tear_down(void) {
+    ck_assert(kilnd_finish(&own));
+}
+
+static void assert_logged(const char *part) {
+    ck_assert_msg(strstr(kilnd_log(&own), part), "the log lacks \"%s\": %.1000s", part, kilnd_log(&own));
+}
+
+static void assert_start_fails(struct kilnd daemon, int status, const char *part) {
+    kilnd_spawn(&daemon, "cpu");
+    ck_assert_int_eq(kilnd_end(&daemon, 0), status);
+    assert_logged(part);
+}
+
+START_TEST(a_killed_daemon_gives_errors_and_blocks_no_restart) {
+    kiln_client *client;
+    char *json;
+    prepare("");
+    assert_status(try_connect(&own, &client), KILN_NO_DAEMON, own.dir);
+    kiln_client *idle = start(test_device()), *asking = connect_to(&own), *waiting = connect_to(&own);
+    struct product product = product_create(idle, SHARED);
+    assert_ok(product_submit(&product, 0, NULL));
+    submit_long_jobs(waiting, DEVICE);
+    ck_assert_int_eq(kilnd_end(&own, SIGKILL), 128 + SIGKILL);
+    assert_status(kiln_finish(waiting), KILN_DISCONNECTED, "lost");
+    assert_status(kiln_query(asking, "health", &json), KILN_DISCONNECTED, "lost");
+    assert_status(product_submit(&product, 0, NULL), KILN_DISCONNECTED, "lost");
+    assert_status(kiln_poll(idle, &(kiln_job){0}), KILN_DISCONNECTED, "lost");
+    assert_ok(kiln_wait(idle, 1, -1));
+    assert_status(try_connect(&own, &client), KILN_NO_DAEMON, "refused");
+    client = start("cpu");
+    assert_served(client);
+    assert_status(kiln_buffer_release(product.buffer), KILN_DISCONNECTED, "lost");
+    kiln_disconnect(idle), kiln_disconnect(asking), kiln_disconnect(waiting), kiln_disconnect(client);
+}
+END_TEST
+
+START_TEST(a_stopped_daemon_times_out_and_is_heard_again) {
+    kiln_client *client, *late;
+    char *json;
+    prepare("");
+    ck_assert(kilnd_start(&own, "cpu"));
+    const kiln_connect_options hasty = {sizeof hasty, 100, own.dir};
+    assert_eventually(kiln_connect(&hasty, &client) == KILN_OK);
+    kill(own.pid, SIGSTOP);
+    ck_assert_int_eq(waitpid(own.pid, NULL, WUNTRACED), own.pid);
+    assert_status(kiln_query(client, "health", &json), KILN_TIMEOUT, "did not answer");
+    assert_status(kiln_connect(&hasty, &late), KILN_TIMEOUT, "did not answer");
+    kill(own.pid, SIGCONT);
+    assert_served(client);
+    kiln_disconnect(client);
+}
+END_TEST
+
+START_TEST(a_second_daemon_leaves_the_first_alone) {
+    prepare("");
+    kiln_disconnect(start("cpu"));
+    assert_start_fails(own, 1, "another kilnd is already running");
+    kiln_client *client = connect_to(&own);
+    assert_served(client);
+    kiln_disconnect(client);
+}
+END_TEST
+
+START_TEST(unusable_folders_are_explained) {
+    char path[PATH_MAX];
+    prepare("");
+    struct kilnd other = own;
+    snprintf(other.dir, sizeof other.dir, "%s/%0100d", own.root, 0);
+    assert_start_fails(other, 2, "too long: 122 bytes, where a Unix socket leaves room for 94");
+    assert_status(try_connect(&other, &(kiln_client *){NULL}), KILN_INVALID_ARGUMENT, "too long");
+    snprintf(other.dir, sizeof other.dir, "%s", own.root);
+    snprintf(path, sizeof path, "%s/" CONTROL_SOCKET, own.root);
+    ck_assert_int_eq(mknod(path, S_IFREG | 0600, 0), 0);
+    assert_start_fails(other, 1, "control.sock is not a socket");
+    ck_assert_int_eq(unlink(path), 0);
+    chmod(own.root, 0777);
+    assert_start_fails(other, 1, "anyone may write");
+}
+END_TEST
+
+START_TEST(bad_settings_stop_the_start) {
+    static const struct {
+        const char *config, *part;
+        int status;
+    } CASES[] = {{"[limits]\n\nbuffers = many\n", "kilnd.conf:3: buffers is 'many'", 2},
+                 {"[daemon]\ngroup = no-such-group\n", "no group 'no-such-group'", 2},
+                 {"[device]\ntables = /nonexistent\n", "/nonexistent", 1}};
+    prepare(CASES[_i].config);
+    assert_start_fails(own, CASES[_i].status, CASES[_i].part);
+    ck_assert_int_le(count_files(own.dir), 0);
+}
+END_TEST
+
+START_TEST(a_signal_lets_submitted_jobs_finish) {
+    char state[32] = "";
+    struct sockaddr_un address;
+    int manager = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    prepare("[daemon]\ndrain_ms = 100000\n");
+    ck_assert(socket_address(own.root, "notify", &address, &(struct error){0}));
+    ck_assert_int_eq(bind(manager, (struct sockaddr *)&address, sizeof address), 0);
+    setenv("NOTIFY_SOCKET", address.sun_path, 1);
+    kiln_client *client = start("cpu");
+    ck_assert_int_eq(recv(manager, state, sizeof state - 1, 0), 7);
+    ck_assert_str_eq(state, "READY=1");
+    struct product product = product_create(client, SHARED);
+    kiln_buffer *buffer = make_buffer(client, DEVICE, NULL, 2 << 18);
+    kiln_tensor x = kiln_matrix(buffer, 0, KILN_F32, 256, 256),
+                out = kiln_matrix(buffer, 1 << 18, KILN_F32, 256, 256);
+    kiln_job job;
+    for (int i = 0; i < 100; i++)
+        assert_ok(kiln_linear(client, &x, &x, NULL, NULL, &out, &job));
+    assert_ok(product_submit(&product, 0, &job));
+    ck_assert_int_eq(kilnd_end(&own, _i ? SIGINT : SIGTERM), 0);
+    assert_ok(kiln_finish(client));
+    product_check(&product);
+    assert_status(product_submit(&product, 0, NULL), KILN_SHUTTING_DOWN, "shutting down");
+    ck_assert_int_eq(count_files(own.dir), 0);
+    kiln_disconnect(client);
+}
+END_TEST
+
+static bool is_draining(kiln_client *client) {
+    json_t *health = query(client, "health");
+    bool draining = strcmp(json_string_value(json_object_get(health, "status")), "draining") == 0;
+    json_decref(health);
+    return draining;
+}
+
+START_TEST(a_draining_daemon_takes_nothing_new_and_a_second_signal_ends_it) {
+    prepare("[daemon]\ndrain_ms = 100000\n");
+    kiln_client *busy = start(test_device()), *other = connect_to(&own);
+    struct product product = product_create(other, SHARED);
+    submit_long_jobs(busy, DEVICE);
+    kill(own.pid, SIGTERM);
+    assert_eventually(is_draining(other));
+    assert_status(try_connect(&own, &(kiln_client *){NULL}), KILN_SHUTTING_DOWN, "shutting down");
+    assert_eventually(product_submit(&product, 0, NULL) == KILN_SHUTTING_DOWN);
+    ck_assert_int_eq(kilnd_end(&own, SIGTERM), 0);
+    assert_status(kiln_finish(busy), KILN_SHUTTING_DOWN, "shutting down");
+    kiln_disconnect(busy), kiln_disconnect(other);
+}
+END_TEST
+
+START_TEST(draining_is_bounded) {
+    prepare("[daemon]\ndrain_ms = 20\n");
+    kiln_client *client = start("cpu");
+    submit_long_jobs(client, DEVICE);
+    ck_assert_int_eq(kilnd_end(&own, SIGTERM), 0);
+    assert_status(kiln_finish(client), KILN_SHUTTING_DOWN, "shutting down");
+    assert_logged("drain_ms has passed");
+    kiln_disconnect(client);
+}
+END_TEST
+
+static kiln_client *start_faulty(void) {
+    prepare("[device]\ncpu_isa = generic\n");
+    own.program = "kilnd_faulty";
+    return start("cpu");
+}
+
+static void assert_device_lost(kiln_client *client) {
+    char *json;
+    ck_assert_int_eq(kilnd_end(&own, 0), 1);
+    assert_logged("the device was lost: a planned fault");
+    ck_assert_ptr_null(strstr(kilnd_log(&own), "Sanitizer"));
+    assert_status(kiln_query(client, "health", &json), KILN_DEVICE_ERROR, "a planned fault");
+    ck_assert_int_eq(count_files(own.dir), 0);
+    kiln_disconnect(client);
+}
+
+START_TEST(a_lost_device_fails_open_jobs_and_ends_the_daemon) {
+    kiln_client *client = start_faulty(), *idle = connect_to(&own);
+    struct product product = product_create(client, DEVICE);
+    assert_served(client);
+    assert_status(product_submit(&product, 0, NULL), KILN_DEVICE_ERROR, "a planned refusal");
+    assert_served(client);
+    assert_status(product_submit(&product, 0, NULL), KILN_DEVICE_ERROR, "the device was lost");
+    assert_device_lost(idle);
+    kiln_disconnect(client);
+}
+END_TEST
+
+START_TEST(a_device_lost_while_idle_is_noticed) {
+    kiln_client *client = start_faulty();
+    assert_status(kiln_device_create(client, FAULTY_BUFFER_SIZE, &(kiln_buffer *){NULL}), KILN_DEVICE_ERROR,
+                  "a planned fault");
+    assert_device_lost(client);
+}
+END_TEST
+
+enum {
+    MEMBER,
+    SHUT_OUT_BY_MODE,
+    SHUT_OUT_BY_DAEMON
+};
+
+static void connect_as_another_user(const struct kilnd *daemon, int who) {
+    ck_assert(setgroups(who == MEMBER, (gid_t[]){TEST_GROUP}) == 0 && setgid(TEST_USER) == 0 &&
+              setuid(TEST_USER) == 0);
+    if (who == MEMBER)
+        assert_served(connect_to(daemon));
+    else
+        assert_status(try_connect(daemon, &(kiln_client *){NULL}), KILN_PERMISSION_DENIED,
+                      who == SHUT_OUT_BY_MODE ? "Permission denied" : "uid 61235 is neither");
+}
+
+START_TEST(only_the_owner_and_the_group_connect) {
+    char path[PATH_MAX];
+    prepare("[daemon]\ngroup = 61234\n");
+    chmod(own.root, 0755);
+    kiln_disconnect(start("cpu"));
+    ck_assert_int_eq(wait_for_exit(spawn(connect_as_another_user, &own, MEMBER)), 0);
+    chmod(own.dir, 0755);
+    ck_assert_int_eq(wait_for_exit(spawn(connect_as_another_user, &own, SHUT_OUT_BY_MODE)), 0);
+    snprintf(path, sizeof path, "%s/" TENANT_SOCKET, own.dir);
+    chmod(path, 0666);
+    ck_assert_int_eq(wait_for_exit(spawn(connect_as_another_user, &own, SHUT_OUT_BY_DAEMON)), 0);
+}
+END_TEST
+
+TCase *lifecycle_tests(void) {
+    TCase *tests = tcase_create("lifecycle");
+    tcase_add_checked_fixture(tests, NULL, tear_down);
+    tcase_add_test(tests, a_killed_daemon_gives_errors_and_blocks_no_restart);
+    tcase_add_test(tests, a_stopped_daemon_times_out_and_is_heard_again);
+    tcase_add_test(tests, a_second_daemon_leaves_the_first_alone);
+    tcase_add_test(tests, unusable_folders_are_explained);
+    tcase_add_loop_test(tests, bad_settings_stop_the_start, 0, 3);
+    tcase_add_loop_test(tests, a_signal_lets_submitted_jobs_finish, 0, 2);
+    tcase_add_test(tests, a_draining_daemon_takes_nothing_new_and_a_second_signal_ends_it);
+    tcase_add_test(tests, draining_is_bounded);
+    tcase_add_test(tests, a_lost_device_fails_open_jobs_and_ends_the_daemon);
+    tcase_add_test(tests, a_device_lost_while_idle_is_noticed);
+    if (geteuid() == 0)
+        tcase_add_test(tests, only_the_owner_and_the_group_connect);
+    else
+        puts("SKIP: connecting as another user: only root can become one");
+    return tests;
+}
