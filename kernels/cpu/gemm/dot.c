@@ -64,7 +64,7 @@ INLINE void multiply_panel(kiln_dtype dtype, int64_t rows, const struct chunk *c
             multiply_chunk(dtype, count, *chunk);
 }
 
-/* The panels share the work of prefetching the same chunk of the next columns. */
+/* The panels share the work of prefetching the next chunk. */
 static void multiply_all_panels(const struct product *p, struct chunk chunk) {
     int64_t a_panel = DOT_ROWS * round_up(p->depth, LINE);
     for (int64_t row = 0; row < p->rows; row += DOT_ROWS) {
@@ -86,6 +86,14 @@ static void multiply_tail(const struct product *p, struct chunk chunk) {
     multiply_all_panels(p, chunk);
 }
 
+/* 0 after the last: the columns beyond are another thread's. */
+static int64_t bytes_to_next_chunk(const struct product *p, int64_t col, int64_t k) {
+    int64_t size = float_size(p->b.dtype);
+    if (k + DOT_CHUNK < p->depth)
+        return DOT_CHUNK * size;
+    return col + DOT_COLS < p->cols ? DOT_COLS * p->b.col_stride - k * size : 0;
+}
+
 void ISA_SYMBOL(gemm_dot)(const struct product *p) {
     const int64_t size = float_size(p->b.dtype), whole = p->depth / LINE * LINE;
     if (!p->accumulate)
@@ -93,14 +101,13 @@ void ISA_SYMBOL(gemm_dot)(const struct product *p) {
     struct chunk chunk = {.sums_stride = p->sums_stride,
                           .ahead_step = (uintptr_t)divide_up(LINE * size, divide_up(p->rows, DOT_ROWS))};
     for (int64_t col = 0; col < p->cols; col += DOT_COLS) {
-        /* The columns after the last are another thread's. */
-        chunk.ahead = col + DOT_COLS < p->cols ? (uintptr_t)(DOT_COLS * p->b.col_stride) : 0;
         for (int64_t k = 0; k < p->depth; k += chunk.depth) {
             chunk.a = p->a + k * DOT_ROWS;
             chunk.sums = p->sums + col;
             chunk.depth = k < whole ? smaller(whole - k, DOT_CHUNK) : p->depth - k;
             for (int j = 0; j < DOT_COLS; j++) /* past the edge, the last column again */
                 chunk.b[j] = p->b.data + smaller(col + j, p->cols - 1) * p->b.col_stride + k * size;
+            chunk.ahead = (uintptr_t)bytes_to_next_chunk(p, col, k);
             if (k < whole)
                 multiply_all_panels(p, chunk);
             else
