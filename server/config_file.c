@@ -40,6 +40,8 @@ static bool check_line(const char *line, size_t length, int capacity, struct err
     if (length >= (size_t)capacity - 2)
         return fail(error, KILN_BAD_FILE, "the line is %zu bytes long; the limit is %d", length,
                     capacity - 3);
+    if (memmem(line, length, "\xc2\xa0", 2))
+        return fail(error, KILN_BAD_FILE, "the line holds a no-break space (U+00A0); type a plain one");
     if (length && line[0] == '[' && memchr(line, ']', length) != line + length - 1)
         return fail(error, KILN_BAD_FILE, "'%.*s' must be a [section] alone on its line", (int)length, line);
     if (length && line[0] != '[' && !memchr(line, '=', length) && !memchr(line, ':', length))

@@ -65,7 +65,7 @@ bool start_create(struct request *request) {
                       REQUIRED("size", FIELD_UINT, &request->size)) ||
         !read_kind(kind, &request->kind, error))
         return false;
-    if (table_of(request)->count >= resources->config->buffers)
+    if (buffer_table_count(table_of(request)) >= resources->config->buffers)
         return fail(error, KILN_LIMIT_EXCEEDED, "the connection already has %" PRIu64 " buffers, its limit",
                     resources->config->buffers);
     if (request->kind != BUFFER_SHARED) {

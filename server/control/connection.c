@@ -9,6 +9,7 @@
 #include "server/daemon.h"
 
 enum {
+    HANDSHAKE_GRACE_MS = 250,
     MOST_STALE_PACKETS = 64,
     SOCKET_NUMBERS = 1 << 28 /* seven hex digits keep a private name as short as control.sock */
 };
@@ -41,13 +42,25 @@ static void on_detached(void *connection) {
     connection_drop(connection);
 }
 
-static void on_unwatched(uv_handle_t *poll) {
-    connection_drop(poll->data);
+static void on_handle_closed(uv_handle_t *handle) {
+    connection_drop(handle->data);
 }
 
 static void unwatch(struct watch *watch) {
     if (watch->poll.data)
-        uv_close((uv_handle_t *)&watch->poll, on_unwatched);
+        uv_close((uv_handle_t *)&watch->poll, on_handle_closed);
+}
+
+static void end_grace(uv_timer_t *grace) {
+    uv_close((uv_handle_t *)grace, on_handle_closed);
+}
+
+/* NNG 1.5 never frees a pipe, or its descriptor, whose handshake ends just after its listener closes. */
+static void let_handshake_settle(struct connection *connection) {
+    connection_hold(connection);
+    uv_timer_init(&connection->daemon->loop, &connection->grace);
+    connection->grace.data = connection;
+    uv_timer_start(&connection->grace, end_grace, HANDSHAKE_GRACE_MS, 0);
 }
 
 void connection_close(struct connection *connection, const struct error *reason) {
@@ -56,6 +69,8 @@ void connection_close(struct connection *connection, const struct error *reason)
     connection->closing = true;
     if (reason)
         lane_say_farewell(connection->lane, reason);
+    if (!endpoint_was_dialed(connection->endpoint))
+        let_handshake_settle(connection);
     unwatch(&connection->socket);
     unwatch(&connection->process);
     connection->detached = (struct letter){.deliver = on_detached, .context = connection};

@@ -19,7 +19,8 @@ struct connection {
         uv_poll_t poll;
     } socket, process;
     bool closing;
-    int holds; /* by the lane, each watch, and a request in progress */
+    int holds; /* by the lane, each libuv handle, and a request in progress */
+    uv_timer_t grace;
     struct letter detached;
 };
 

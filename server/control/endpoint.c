@@ -145,6 +145,10 @@ bool endpoint_open(const struct endpoint_options *options, struct endpoint **end
     return true;
 }
 
+bool endpoint_was_dialed(const struct endpoint *endpoint) {
+    return endpoint->pipes > 0;
+}
+
 void endpoint_close(struct endpoint *endpoint) {
     endpoint->closed = true;
     for (int i = 0; i < endpoint->exchange_count; i++)

@@ -49,8 +49,11 @@ static void after_probe(uv_work_t *work, int status) {
     (void)status;
     struct watchdog *watchdog = work->data;
     struct error error;
-    if (uv_is_closing((uv_handle_t *)&watchdog->timer))
+    watchdog->probing = false;
+    if (uv_is_closing((uv_handle_t *)&watchdog->timer)) {
+        close_endpoint(watchdog);
         return;
+    }
     if (!watchdog->answered) {
         log_line("reopening " CONTROL_SOCKET ": %s", watchdog->silence.message);
         close_endpoint(watchdog);
@@ -62,6 +65,7 @@ static void after_probe(uv_work_t *work, int status) {
 
 static void start_probe(uv_timer_t *timer) {
     struct watchdog *watchdog = timer->data;
+    watchdog->probing = true;
     uv_queue_work(timer->loop, &watchdog->probe, probe, after_probe);
 }
 
@@ -81,5 +85,6 @@ bool watchdog_open(struct watchdog *watchdog, struct daemon *daemon, struct erro
 
 void watchdog_close(struct watchdog *watchdog) {
     uv_close((uv_handle_t *)&watchdog->timer, NULL);
-    close_endpoint(watchdog);
+    if (!watchdog->probing)
+        close_endpoint(watchdog);
 }

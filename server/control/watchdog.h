@@ -14,7 +14,7 @@ struct watchdog {
     struct endpoint *endpoint; /* NULL if reopening failed */
     uv_timer_t timer;
     uv_work_t probe;
-    bool answered;
+    bool probing, answered;
     struct error silence;
 };
 

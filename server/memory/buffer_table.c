@@ -39,6 +39,13 @@ void buffer_table_remove(struct buffer_table *table, struct buffer *buffer) {
     buffer_drop(buffer);
 }
 
+size_t buffer_table_count(struct buffer_table *table) {
+    pthread_mutex_lock(&table->lock);
+    size_t count = table->count;
+    pthread_mutex_unlock(&table->lock);
+    return count;
+}
+
 static void drop_entry(void *buffer) {
     buffer_drop(buffer);
 }

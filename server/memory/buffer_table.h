@@ -9,7 +9,7 @@
 struct buffer_table {
     pthread_mutex_t lock;
     void *tree; /* of tsearch, by id */
-    atomic_size_t count;
+    size_t count;
 };
 
 #define BUFFER_TABLE_INIT ((struct buffer_table){.lock = PTHREAD_MUTEX_INITIALIZER})
@@ -22,6 +22,8 @@ bool buffer_table_find(struct buffer_table *table, uint64_t id, struct buffer **
 bool buffer_table_unknown(uint64_t id, struct error *error);
 
 void buffer_table_remove(struct buffer_table *table, struct buffer *buffer);
+
+size_t buffer_table_count(struct buffer_table *table);
 
 /* Once no other thread uses it. */
 void buffer_table_clear(struct buffer_table *table);

@@ -57,6 +57,7 @@ static const char *const WRONG[][2] = {
     {"[limits]\nbuffers = 2,000\n", "buffers is '2,000'"},
     {"[limits]\nbuffers = 2.000\n", "buffers is '2.000'"},
     {"[limits]\nscratch = 4 GB\n", "scratch is '4 GB'; it must be a size in bytes, KiB"},
+    {"[limits]\nscratch = 4\xc2\xa0GiB\n", ":2: the line holds a no-break space"},
     {"[device]\ndevice = cuda\n", "device is 'cuda'; it must be auto, cpu, cuda:N or hip:N"},
     {"[device]\nforce_staging = \x1b[2J\n", "force_staging is '\\x1b[2J'; it must be yes or no"},
 };

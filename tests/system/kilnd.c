@@ -83,6 +83,11 @@ int wait_for_exit(pid_t pid) {
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
+void kilnd_pause(const struct kilnd *daemon) {
+    kill(daemon->pid, SIGSTOP);
+    waitpid(daemon->pid, NULL, WUNTRACED);
+}
+
 int kilnd_end(struct kilnd *daemon, int signal) {
     pid_t pid = daemon->pid;
     daemon->pid = 0;

@@ -24,6 +24,9 @@ bool kilnd_prepare(struct kilnd *daemon, const char *config);
 void kilnd_spawn(struct kilnd *daemon, const char *device);
 bool kilnd_start(struct kilnd *daemon, const char *device);
 
+/* Returns once SIGSTOP has taken effect. */
+void kilnd_pause(const struct kilnd *daemon);
+
 /* Sends the signal, unless it is 0, and gives the exit status, or 128 plus the signal that ended it. */
 int kilnd_end(struct kilnd *daemon, int signal);
 

@@ -13,7 +13,7 @@ static const char *const CONFIGS[DAEMON_COUNT] = {
     [STAGED] =
         "[daemon]\nwatchdog_ms = 3600000\n[device]\nforce_staging = yes\n[limits]\nshared_memory = 8 GiB\n"
         "[dispatch]\nslice_us = 0\nspin_us = 0\ndevice_spin_us = 0\n",
-    [TIGHT] = "[daemon]\nwatchdog_ms = 100\n[device]\nforce_staging = yes\n"
+    [TIGHT] = "[daemon]\nwatchdog_ms = 3600000\n[device]\nforce_staging = yes\n"
               "[limits]\nconnections = 3\nbuffers = 4\ndevice_memory = 16 MiB\nshared_memory = 8 MiB\n"
               "scratch = 1 MiB\njob_flops = 1e9\ncached_plans = 2\n",
 };

@@ -6,3 +6,6 @@ system_tests = executable('system_tests',
   'test_refusals.c', 'test_sharing.c', 'test_wire.c', checks_sources,
   dependencies: [libkiln_dep, wire_dep, nng_dep, jansson_dep, check_dep])
 test('system', system_tests, depends: [kilnd, kilnd_faulty], suite: 'system', timeout: 900)
+
+test('systemd unit', find_program('verify_unit.sh'), args: [files('../../systemd/kilnd.service'), kilnd],
+  suite: 'system')

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 
 #include "protocol/transport.h"
 #include "tests/system/faulty.h"
@@ -72,8 +71,7 @@ START_TEST(a_stopped_daemon_times_out_and_is_heard_again) {
     ck_assert(kilnd_start(&own, "cpu"));
     const kiln_connect_options hasty = {sizeof hasty, 100, own.dir};
     assert_eventually(kiln_connect(&hasty, &client) == KILN_OK);
-    kill(own.pid, SIGSTOP);
-    ck_assert_int_eq(waitpid(own.pid, NULL, WUNTRACED), own.pid);
+    kilnd_pause(&own);
     assert_status(kiln_query(client, "health", &json), KILN_TIMEOUT, "did not answer");
     assert_status(kiln_connect(&hasty, &late), KILN_TIMEOUT, "did not answer");
     kill(own.pid, SIGCONT);

@@ -1,7 +1,9 @@
 /* The control plane, as NNG's own client sees it. */
 #include <nng/nng.h>
 #include <nng/protocol/reqrep0/req.h>
+#include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 
 #include "protocol/transport.h"
@@ -81,17 +83,24 @@ START_TEST(a_private_endpoint_serves_only_its_own_process) {
 END_TEST
 
 START_TEST(the_public_endpoint_recovers_from_a_bare_connect_and_close) {
-    const struct kilnd *daemon = &daemons[TIGHT];
+    struct kilnd daemon;
     int fd = -1;
-    assert_eventually(
-        socket_connect(daemon->dir, CONTROL_SOCKET, SOCK_STREAM, deadline_after(60000), &fd, &error));
+    /* NNG 1.5 never frees the pipes that were waiting on a stalled listener. */
+    setenv("LSAN_OPTIONS", "detect_leaks=0", 1);
+    ck_assert(kilnd_prepare(&daemon, "[daemon]\nwatchdog_ms = 100\n") && kilnd_start(&daemon, "cpu"));
+    /* Pausing the daemon makes sure that the peer is gone before NNG greets it. */
+    kilnd_pause(&daemon);
+    assert_passes(
+        socket_connect(daemon.dir, CONTROL_SOCKET, SOCK_STREAM, deadline_after(60000), &fd, &error));
     close(fd);
-    kiln_client *client = connect_to(daemon);
+    kill(daemon.pid, SIGCONT);
+    kiln_client *client = connect_to(&daemon);
     assert_served(client);
-    assert_eventually(ask(daemon, CONTROL_SOCKET, health_query(), 250));
+    assert_eventually(ask(&daemon, CONTROL_SOCKET, health_query(), 250));
     assert_passes(raw_verdict(reply, reply_size, NULL, &error));
     assert_served(client);
     kiln_disconnect(client);
+    ck_assert(kilnd_finish(&daemon));
 }
 END_TEST
 
