@@ -56,15 +56,13 @@ local_gpu_targets() {
 
 # Tasks share a build folder, so each states the options that another may have changed. Later options win.
 configure() {
-    local wanted=(-Dtests=true -Dgpu_targets=all "$@") stamp=$build/run-options again=()
+    local wanted=(-Dtests=true -Dgpu_targets=all "$@")
     need_packages "${BUILD_PACKAGES[@]}"
     if [[ -f $build/build.ninja ]]; then
-        [[ ! -f $stamp || $(<"$stamp") != "${wanted[*]}" ]] || return 0
-        again=(--reconfigure)
+        meson configure "${wanted[@]}" "$build"
+    else
+        meson setup "${wanted[@]}" "$build" "$root"
     fi
-    rm -f "$stamp"
-    meson setup "${again[@]}" "${wanted[@]}" "$build" "$root"
-    echo "${wanted[*]}" >"$stamp"
 }
 
 compile() {
