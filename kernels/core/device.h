@@ -16,9 +16,12 @@ struct device_info {
     char arch[32];  /* "sm_90", "cpu-avx2" */
     /* Tables to consult, most specific first; unused ones are empty. The last covers every valid request. */
     char tables[DEVICE_MAX_TABLES][32];
-    int units; /* multiprocessors, compute units or threads */
+    char runtime[32]; /* "HIP 6.3.42134"; may be empty */
+    char traits[160]; /* more about the hardware, for people; may be empty */
+    int units;        /* multiprocessors, compute units or threads */
     uint64_t memory_size;
     bool reads_host_memory; /* host pointers are device addresses, so shared buffers need no staging */
+    bool maps_host_memory;  /* it shares the host's memory, and map_host gives it an address there */
     bool poll_does_work;    /* queue_ops.poll computes on the caller's thread: never sleep between polls */
 };
 
@@ -80,6 +83,9 @@ struct device {
     /* The kernels that this device can run. */
     const struct variant *const *variants;
     size_t variant_count;
+    /* If not 0, a GPU plans launches for at most this many workers, so that small checks take several rounds.
+     */
+    int worker_limit;
 };
 
 /* Any thread may call these. */
@@ -89,6 +95,10 @@ struct device_ops {
     void (*release)(struct device *device, uint64_t address, uint64_t size);
     bool (*reserve_pinned)(struct device *device, size_t size, void **pinned, struct error *error);
     void (*release_pinned)(struct device *device, void *pinned, size_t size);
+    /* Only with maps_host_memory. `host` starts a page, and stays mapped until unmap_host has returned.
+     * Mapping may be slow, and unmapping waits for running kernels. */
+    bool (*map_host)(struct device *device, void *host, size_t size, uint64_t *address, struct error *error);
+    void (*unmap_host)(struct device *device, void *host);
     /* These three return when done, take any host memory, and are not ordered with any queue. */
     bool (*zero)(struct device *device, uint64_t address, uint64_t size, struct error *error);
     bool (*write)(struct device *device, uint64_t address, const void *data, size_t size,

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "kernels/gpu/code.h"
-#include "kernels/gpu/gemm_variants.h"
+#include "kernels/gpu/variants.h"
 
 bool gpu_check(const struct gpu *gpu, int code, const char *doing, struct error *error) {
     if (!code)
@@ -50,6 +50,18 @@ static void release_pinned(struct device *device, void *pinned, size_t size) {
     driver->free_pinned(pinned);
 }
 
+static bool map_host(struct device *device, void *host, size_t size, uint64_t *address, struct error *error) {
+    struct gpu *gpu = gpu_of(device);
+    return gpu_enter(gpu, error) &&
+           check_allocation(gpu, gpu->driver->map_host(address, host, size), size, "mapped host", error);
+}
+
+static void unmap_host(struct device *device, void *host) {
+    const struct gpu_driver *driver = gpu_of(device)->driver;
+    driver->bind_thread();
+    driver->unmap_host(host);
+}
+
 static bool finish_transfer(const struct gpu *gpu, int code, const char *doing, struct error *error) {
     return gpu_check(gpu, code ? code : gpu->driver->synchronize(gpu->transfers), doing, error);
 }
@@ -92,6 +104,8 @@ static const struct device_ops GPU_OPS = {
     .release = release,
     .reserve_pinned = reserve_pinned,
     .release_pinned = release_pinned,
+    .map_host = map_host,
+    .unmap_host = unmap_host,
     .zero = zero,
     .write = write_memory,
     .read = read_memory,
@@ -99,33 +113,26 @@ static const struct device_ops GPU_OPS = {
     .close = close_device,
 };
 
-static bool add_variants(struct gpu *gpu, const struct variant *variants, struct error *error) {
-    for (; variants->name; variants++) {
-        size_t size = (gpu->device.variant_count + 1) * sizeof(struct variant *);
-        const struct variant **grown = realloc(gpu->variants, size);
-        if (!grown)
-            return fail(error, KILN_OUT_OF_MEMORY, "no host memory for the list of kernels");
-        grown[gpu->device.variant_count++] = variants;
-        gpu->device.variants = gpu->variants = grown;
-    }
-    return true;
+static bool list_variants(struct gpu *gpu, const char *objects_dir, struct error *error) {
+    struct variant_list variants = {0};
+    bool ok = variants_built(&gpu->facts, objects_dir, &variants, error);
+    gpu->device.variants = gpu->variants = variants.list;
+    gpu->device.variant_count = variants.count;
+    return ok;
 }
 
-static bool prepare(struct gpu *gpu, const struct device_options *options, struct error *error) {
-    return gpu_enter(gpu, error) && code_cache_create(gpu, options->objects_dir, error) &&
+static bool prepare(struct gpu *gpu, const char *objects_dir, struct error *error) {
+    return gpu_enter(gpu, error) && code_cache_create(gpu, objects_dir, error) &&
            gpu_check(gpu, gpu->driver->create_stream(&gpu->transfers, true), "creating a stream", error) &&
-           add_variants(gpu, PORTABLE_GEMM_VARIANTS, error) &&
-           (!gpu->facts.has_wgmma || add_variants(gpu, HOPPER_GEMM_VARIANTS, error));
+           list_variants(gpu, objects_dir, error);
 }
 
 bool gpu_device_open(const char *api, int index, const struct device_options *options, struct device **device,
                      struct error *error) {
-    if (strcmp(api, "cuda") != 0)
-        return fail(error, KILN_NO_DEVICE, "%s:%d: this build has no %s back end", api, index, api);
     struct gpu *gpu = calloc(1, sizeof *gpu);
     if (!gpu)
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a device");
-    gpu->driver = &CUDA_DRIVER;
+    gpu->driver = strcmp(api, "hip") == 0 ? &HIP_DRIVER : &CUDA_DRIVER;
     gpu->device.ops = &GPU_OPS;
     snprintf(gpu->device.info.spec, sizeof gpu->device.info.spec, "%s:%d", api, index);
     if (!gpu->driver->open(index, &gpu->device.info, &gpu->facts, error)) {
@@ -133,7 +140,7 @@ bool gpu_device_open(const char *api, int index, const struct device_options *op
         free(gpu);
         return false;
     }
-    if (!prepare(gpu, options, error)) {
+    if (!prepare(gpu, options->objects_dir ? options->objects_dir : ".", error)) {
         error->status = KILN_NO_DEVICE;
         close_device(&gpu->device);
         return false;

@@ -38,7 +38,7 @@ bool code_cache_create(struct gpu *gpu, const char *directory, struct error *err
     gpu->code = calloc(1, sizeof *gpu->code);
     if (!gpu->code)
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a device");
-    snprintf(gpu->code->directory, sizeof gpu->code->directory, "%s", directory ? directory : ".");
+    snprintf(gpu->code->directory, sizeof gpu->code->directory, "%s", directory);
     char path[PATH_MAX];
     object_path(gpu, WITNESS_SOURCE, path);
     if (access(path, R_OK) != 0)
@@ -121,6 +121,7 @@ bool code_find(struct gpu *gpu, const char *source, const char *name, struct gpu
         SLIST_INSERT_HEAD(&gpu->code->kernels, kernel, link);
     }
     geometry->function = kernel->geometry.function;
-    *resident = kernel->resident;
+    int limit = gpu->device.worker_limit;
+    *resident = limit && limit < kernel->resident ? limit : kernel->resident;
     return true;
 }

@@ -4,6 +4,7 @@
 
 #include "kernels/gpu/cuda_abi.h"
 #include "kernels/gpu/driver.h"
+#include "kernels/gpu/symbols.h"
 
 enum {
     OLDEST_MAJOR = 8,
@@ -11,10 +12,7 @@ enum {
 };
 
 static struct {
-// NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator
-#define DECLARE(symbol, parameters) int(*symbol) parameters;
-    CUDA_ABI_FUNCTIONS(DECLARE)
-#undef DECLARE
+    CUDA_ABI_FUNCTIONS(SYMBOL_POINTER)
     int device;
     void *context;
     int major, multiprocessors, shared_bytes_limit;
@@ -31,21 +29,14 @@ static bool load_library(struct error *error) {
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return fail(error, KILN_NO_DEVICE, "no NVIDIA driver (%s)", dlerror());
-    const struct {
-        const char *name;
-        void *slot;
-    } symbols[] = {
+    static const struct symbol SYMBOLS[] = {
 #define LIST(symbol, parameters) {#symbol, &cuda.symbol},
         CUDA_ABI_FUNCTIONS(LIST)
 #undef LIST
     };
-    for (size_t i = 0; i < sizeof symbols / sizeof *symbols; i++) {
-        *(void **)symbols[i].slot = dlsym(library, symbols[i].name);
-        if (!*(void **)symbols[i].slot)
-            return fail(error, KILN_NO_DEVICE, "the NVIDIA driver lacks %s: kiln needs CUDA 12.0 or later",
-                        symbols[i].name);
-    }
-    return true;
+    const char *missing = symbols_bind(library, SYMBOLS, sizeof SYMBOLS / sizeof *SYMBOLS);
+    return !missing ||
+           fail(error, KILN_NO_DEVICE, "the NVIDIA driver lacks %s: kiln needs CUDA 12.0 or later", missing);
 }
 
 static int attribute(int which) {
@@ -63,6 +54,9 @@ static bool open_device(int index, struct device_info *info, struct gpu_facts *f
     if (index >= count || cuda.cuDeviceGet(&cuda.device, index))
         return fail(error, KILN_NO_DEVICE, "no such device: the NVIDIA driver has %d", count);
 
+    int version = 0;
+    cuda.cuDriverGetVersion(&version);
+    snprintf(info->runtime, sizeof info->runtime, "CUDA %d.%d", version / 1000, version % 1000 / 10);
     cuda.cuDeviceGetName(info->name, sizeof info->name, cuda.device);
     cuda.major = attribute(CUDA_ABI_CAPABILITY_MAJOR);
     cuda.multiprocessors = attribute(CUDA_ABI_MULTIPROCESSORS);

@@ -44,6 +44,7 @@ struct cuda_launch_config {
 /* X(symbol, parameters); each returns an int. Handles are plain pointers. */
 #define CUDA_ABI_FUNCTIONS(X)                                                                                \
     X(cuInit, (unsigned))                                                                                    \
+    X(cuDriverGetVersion, (int *))                                                                           \
     X(cuGetErrorString, (int, const char **))                                                                \
     X(cuDeviceGetCount, (int *))                                                                             \
     X(cuDeviceGet, (int *, int))                                                                             \

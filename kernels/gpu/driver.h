@@ -5,6 +5,7 @@
 #include "kernels/core/device.h"
 #include "kernels/gpu/kernel_args.h"
 
+struct amd_arch;
 struct gpu_stream;
 struct gpu_module;
 struct gpu_function;
@@ -12,6 +13,7 @@ struct gpu_function;
 struct gpu_facts {
     char object_suffix[32]; /* of the code objects that it runs: "sm_90.cubin" */
     bool has_wgmma;
+    const struct amd_arch *amd; /* NULL for NVIDIA */
 };
 
 /* How a kernel is launched, in one dimension. */
@@ -37,18 +39,23 @@ struct tensor_map_spec {
 /* A driver serves one device in a process. Calls return its own code, 0 for success, and may come from any
  * thread that has called bind_thread. */
 struct gpu_driver {
-    /* Fills the device's name, arch, tables, units and memory. Fails with KILN_NO_DEVICE. */
+    /* Fills the device's info, but for its spec. Fails with KILN_NO_DEVICE. */
     bool (*open)(int index, struct device_info *info, struct gpu_facts *facts, struct error *error);
     void (*close)(void);
     int (*bind_thread)(void);
     const char *(*describe)(int code);
     int out_of_memory, not_ready; /* its codes for these */
+    /* write_word is then a kernel, which cannot start while persistent ones hold every register. */
+    bool writes_words_by_kernel;
 
     int (*allocate)(uint64_t *address, size_t size);
     int (*free)(uint64_t address);
     /* Host memory that the device reaches at the same address. */
     int (*allocate_pinned)(void **pinned, size_t size);
     int (*free_pinned)(void *pinned);
+    /* NULL unless maps_host_memory can be set. */
+    int (*map_host)(uint64_t *address, void *host, size_t size);
+    int (*unmap_host)(void *host);
 
     int (*create_stream)(struct gpu_stream **stream, bool urgent);
     int (*destroy_stream)(struct gpu_stream *stream);
@@ -71,6 +78,6 @@ struct gpu_driver {
     int (*encode_tensor_map)(struct tensor_map *map, const struct tensor_map_spec *spec);
 };
 
-extern const struct gpu_driver CUDA_DRIVER;
+extern const struct gpu_driver CUDA_DRIVER, HIP_DRIVER;
 
 #endif

@@ -13,6 +13,7 @@ struct gate_words {
 /* Worker w of W takes tiles w, w + W, ..., one a round, and may stop between rounds. */
 struct gate {
     uint64_t words;
+    uint64_t request; /* yield_requested, or a word in pinned memory that takes its place */
     uint64_t report;  /* a copy of stopped_by in pinned memory, for the host */
     uint64_t cursors; /* a uint32 for each worker: the rounds that it has done */
     uint32_t tag;     /* never 0 */

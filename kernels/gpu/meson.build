@@ -1,8 +1,10 @@
 kernels_sources += files(
-  'backend.c', 'code.c', 'cuda.c', 'gemm_steps.c', 'launch.c', 'queue.c',
+  'backend.c', 'code.c', 'cuda.c', 'gemm_steps.c', 'hip.c', 'launch.c', 'queue.c', 'symbols.c', 'variants.c',
+  'amd/arch.c', 'amd/elf.c', 'amd/object.c',
   'hopper/gemm_variants.c', 'hopper/operands.c', 'portable/gemm_variants.c')
 
-# Code objects are named OBJECT.TARGET.cubin, and the daemon loads them at run time.
+# Code objects are named OBJECT.TARGET.cubin or .hsaco, and the daemon loads them at run time.
+objects_install_dir = get_option('libdir') / 'kiln' / 'objects'
 portable_objects = {}
 foreach name : ['gemm_dot', 'gemm_finish', 'gemm_fma', 'gemm_skinny', 'gemm_tiled']
   portable_objects += {name: 'portable' / name + '.cu'}
@@ -12,16 +14,32 @@ hopper_objects = {
   'hopper_gemm_wide': 'hopper/gemm_wide.cu',
 }
 
-# One target serves a whole major version: sm_80 runs on sm_86 and sm_89.
+# For the targets whose registers and LDS hold more than one such block at a time.
+large_tile_objects = {}
+large_tile_targets = ['gfx950', 'gfx1100', 'gfx1101', 'gfx1151', 'gfx1200', 'gfx1201', 'gfx1250']
+
+# The same as in amd/arch.c.
+amd_targets = ['gfx90a', 'gfx942', 'gfx950', 'gfx1100', 'gfx1101', 'gfx1102', 'gfx1103',
+  'gfx1150', 'gfx1151', 'gfx1152', 'gfx1153', 'gfx1200', 'gfx1201', 'gfx1250']
+target_groups = {
+  'all': ['sm_80', 'sm_90', 'sm_100', 'sm_120'] + amd_targets,
+  # One for each tile header and register file.
+  'representative': ['sm_80', 'sm_90', 'gfx90a', 'gfx942', 'gfx950', 'gfx1150', 'gfx1151', 'gfx1201', 'gfx1250'],
+}
+
 cuda_targets = []
-foreach target : get_option('gpu_targets')
-  if target == 'all'
-    cuda_targets += ['sm_80', 'sm_90', 'sm_100', 'sm_120']
-  elif target.startswith('sm_') and target.substring(3).to_int() >= 80
-    cuda_targets += target.substring(0, -1) + '0'
-  else
-    warning('kiln has no kernels for @0@: left out'.format(target))
-  endif
+hip_targets = []
+foreach given : get_option('gpu_targets')
+  foreach target : target_groups.get(given, [given.split(':')[0]])
+    if target in amd_targets
+      hip_targets += target in hip_targets ? [] : [target]
+    elif target.startswith('sm_') and target.substring(3).to_int() >= 80
+      # One target serves a whole major version: sm_80 runs on sm_86 and sm_89.
+      cuda_targets += target.substring(0, -1) + '0'
+    else
+      warning('kiln has no kernels for @0@: left out. It knows @1@'.format(target, ', '.join(target_groups['all'])))
+    endif
+  endforeach
 endforeach
 
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: false)
@@ -52,7 +70,33 @@ foreach target : cuda_targets
     gpu_objects += custom_target(object, input: source, output: object, depfile: object + '.d',
       command: [nvcc, nvcc_args, '-gencode', 'arch=compute_@0@,code=sm_@0@'.format(code),
                 '-MD', '-MF', '@DEPFILE@', '@INPUT@', '-o', '@OUTPUT@'],
-      build_by_default: true, install: true, install_dir: get_option('libdir') / 'kiln' / 'objects')
+      build_by_default: true, install: true, install_dir: objects_install_dir)
   endforeach
 endforeach
+
+hip_clang = find_program('clang-22', 'clang', version: '>=22', required: false)
+if hip_targets.length() > 0 and not (hip_clang.found() and find_program('ld.lld-22', 'ld.lld', required: false).found())
+  message('clang-22 or lld-22 was not found: the AMD kernels are left out')
+  hip_targets = []
+endif
+
+# No ROCm header or library is used. HIP 6 and 7 both load version 5. The resource gate judges occupancy.
+hip_args = ['-x', 'hip', '-std=c++17', '-O3', '--offload-device-only', '--no-gpu-bundle-output', '-nogpulib',
+  '-nogpuinc', '-mcode-object-version=5', '-Wall', '-Wextra', '-Wno-pass-failed',
+  '-I', meson.project_source_root()]
+if get_option('werror')
+  hip_args += '-Werror'
+endif
+# The driver ignores -MD in a device-only build.
+hip_depfile_args = ['-Xclang', '-dependency-file', '-Xclang', '@DEPFILE@', '-Xclang', '-MT', '-Xclang', '@OUTPUT@']
+foreach target : hip_targets
+  built_targets += target
+  foreach name, source : portable_objects + (target in large_tile_targets ? large_tile_objects : {})
+    object = '@0@.@1@.hsaco'.format(name, target)
+    gpu_objects += custom_target(object, input: source, output: object, depfile: object + '.d',
+      command: [hip_clang, hip_args, '--offload-arch=' + target, hip_depfile_args, '@INPUT@', '-o', '@OUTPUT@'],
+      build_by_default: true, install: true, install_dir: objects_install_dir)
+  endforeach
+endforeach
+
 summary('GPU kernels', built_targets.length() > 0 ? ' '.join(built_targets) : 'none')

@@ -10,18 +10,19 @@ enum {
     FAULT_CHECK_NS = 2 * 1000 * 1000
 };
 
-/* In pinned memory, written by the device. */
+/* In pinned memory. The device writes the tags. */
 struct progress_words {
     _Atomic uint32_t flushed_tag;
     _Atomic uint32_t stopped_tag;
+    _Atomic uint32_t yield_requested; /* for a queue without `signals` */
 };
 
 struct gpu_queue {
     struct queue queue;
     struct gpu *gpu;
     struct gpu_stream *stream;
-    struct gpu_stream *signals; /* overtakes running kernels */
-    uint64_t gate_words;
+    struct gpu_stream *signals; /* overtakes running kernels; NULL where no stream can */
+    uint64_t gate_words, request;
     struct progress_words *progress;
     uint64_t issued, flushed, drained; /* tickets */
     int64_t last_sign_of_life_ns;
@@ -64,6 +65,7 @@ static bool launch_kernel(struct queue *queue, const struct launch *launch, uint
                           uint64_t *ticket, struct error *error) {
     struct gpu_queue *self = gpu_queue_of(queue);
     struct gate gate = {.words = self->gate_words,
+                        .request = self->request,
                         .report = (uint64_t)&self->progress->stopped_tag,
                         .cursors = cursors,
                         .tag = tag_of(self->issued + 1),
@@ -132,25 +134,32 @@ static bool poll_progress(struct queue *queue, struct queue_progress *progress, 
 
 static bool request_yield(struct queue *queue, struct error *error) {
     struct gpu_queue *self = gpu_queue_of(queue);
+    if (!self->signals) {
+        atomic_store(&self->progress->yield_requested, 1);
+        return true;
+    }
     /* On an idle queue, the next launch is then sure to see the request. */
-    struct gpu_stream *stream = self->drained == self->issued ? self->stream : self->signals;
-    return write_word(self, stream, self->gate_words + offsetof(struct gate_words, yield_requested), 1,
+    return write_word(self, self->drained == self->issued ? self->stream : self->signals, self->request, 1,
                       error);
+}
+
+static bool wait_for(struct gpu_queue *self, struct gpu_stream *stream, struct error *error) {
+    return gpu_enter(self->gpu, error) &&
+           gpu_check(self->gpu, self->gpu->driver->synchronize(stream), "reopening a queue", error);
 }
 
 static bool reopen(struct queue *queue, struct error *error) {
     struct gpu_queue *self = gpu_queue_of(queue);
     atomic_store(&self->progress->stopped_tag, 0);
+    atomic_store(&self->progress->yield_requested, 0);
     /* A request still on its way must not land after the clearing, nor the clearing after the next request.
      */
-    const struct gpu_driver *driver = self->gpu->driver;
-    return gpu_enter(self->gpu, error) &&
-           gpu_check(self->gpu, driver->synchronize(self->signals), "reopening a queue", error) &&
-           write_word(self, self->stream, self->gate_words + offsetof(struct gate_words, yield_requested), 0,
+    if (self->signals &&
+        !(wait_for(self, self->signals, error) && write_word(self, self->stream, self->request, 0, error)))
+        return false;
+    return write_word(self, self->stream, self->gate_words + offsetof(struct gate_words, stopped_by), 0,
                       error) &&
-           write_word(self, self->stream, self->gate_words + offsetof(struct gate_words, stopped_by), 0,
-                      error) &&
-           gpu_check(self->gpu, driver->synchronize(self->stream), "reopening a queue", error);
+           wait_for(self, self->stream, error);
 }
 
 static void destroy(struct queue *queue) {
@@ -191,12 +200,16 @@ bool gpu_create_queue(struct device *device, struct queue **queue, struct error 
         !device->ops->zero(device, self->gate_words, sizeof(struct gate_words), error) ||
         !device->ops->reserve_pinned(device, sizeof *self->progress, (void **)&self->progress, error) ||
         !gpu_check(gpu, gpu->driver->create_stream(&self->stream, false), "creating a stream", error) ||
-        !gpu_check(gpu, gpu->driver->create_stream(&self->signals, true), "creating a stream", error)) {
+        (!gpu->driver->writes_words_by_kernel &&
+         !gpu_check(gpu, gpu->driver->create_stream(&self->signals, true), "creating a stream", error))) {
         destroy(&self->queue);
         return false;
     }
     atomic_init(&self->progress->flushed_tag, tag_of(0));
     atomic_init(&self->progress->stopped_tag, 0);
+    atomic_init(&self->progress->yield_requested, 0);
+    self->request = self->signals ? self->gate_words + offsetof(struct gate_words, yield_requested)
+                                  : (uint64_t)&self->progress->yield_requested;
     *queue = &self->queue;
     return true;
 }

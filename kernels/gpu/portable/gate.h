@@ -15,7 +15,7 @@ DEVICE bool is_behind_a_stop(const gate &gate) {
 // For one thread of a worker that has tiles left. If it says yes, the stop is on record and the worker must
 // end.
 DEVICE bool stops_for_yield(const gate &gate) {
-    if (!tile::load_flag(gate.words + offsetof(gate_words, yield_requested)))
+    if (!tile::load_flag(gate.request))
         return false;
     tile::store_flag(gate.words + offsetof(gate_words, stopped_by), gate.tag);
     tile::store_flag(gate.report, gate.tag);
