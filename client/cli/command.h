@@ -9,6 +9,7 @@ struct arguments {
     const char *socket_dir;
     const char *dtype;
     const char *variant;
+    const char *arch, *device, *report;
     double seconds;
     bool json, markdown;
     char **words; /* what follows the subcommand's name */
@@ -25,6 +26,9 @@ enum option_flag {
     OPTION_DTYPE = 1 << 13,
     OPTION_VARIANT = 1 << 14,
     OPTION_SECONDS = 1 << 15,
+    OPTION_ARCH = 1 << 16,
+    OPTION_DEVICE = 1 << 17,
+    OPTION_REPORT = 1 << 18,
 };
 
 struct command {
@@ -36,6 +40,7 @@ struct command {
     bool (*run)(const struct arguments *arguments, struct error *error);
 };
 
-extern const struct command run_command, ops_command, status_command, bench_command;
+extern const struct command run_command, ops_command, status_command, bench_command, kernels_command,
+    selftest_command;
 
 #endif

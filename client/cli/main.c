@@ -12,8 +12,8 @@ enum {
     MAX_SECONDS = 3600
 };
 
-static const struct command *const COMMANDS[] = {&run_command, &ops_command, &status_command, &bench_command,
-                                                 NULL};
+static const struct command *const COMMANDS[] = {
+    &run_command, &ops_command, &status_command, &bench_command, &kernels_command, &selftest_command, NULL};
 
 static const struct option OPTIONS[] = {
     {"help", no_argument, NULL, OPTION_HELP},
@@ -24,6 +24,9 @@ static const struct option OPTIONS[] = {
     {"dtype", required_argument, NULL, OPTION_DTYPE},
     {"variant", required_argument, NULL, OPTION_VARIANT},
     {"seconds", required_argument, NULL, OPTION_SECONDS},
+    {"arch", required_argument, NULL, OPTION_ARCH},
+    {"device", required_argument, NULL, OPTION_DEVICE},
+    {"report", required_argument, NULL, OPTION_REPORT},
     {0},
 };
 
@@ -31,7 +34,7 @@ static void print_overview(void) {
     puts("Usage: kiln [--socket DIR] COMMAND [ARGUMENT...]\n\n"
          "Runs tensor operations on a kiln daemon.\n\nCommands:");
     for (const struct command *const *command = COMMANDS; *command; command++)
-        printf("  %-8s%s\n", (*command)->name, (*command)->summary);
+        printf("  %-10s%s\n", (*command)->name, (*command)->summary);
     puts("\nOptions:\n"
          "  --socket DIR  the daemon's folder; by default $KILN_SOCKET, $XDG_RUNTIME_DIR/kiln or /run/kiln\n"
          "  -h, --help    this text, or after a command, its own\n"
@@ -68,6 +71,12 @@ static bool parse_options(int argc, char **argv, struct arguments *arguments, in
             arguments->dtype = optarg;
         if (flag == OPTION_VARIANT)
             arguments->variant = optarg;
+        if (flag == OPTION_ARCH)
+            arguments->arch = optarg;
+        if (flag == OPTION_DEVICE)
+            arguments->device = optarg;
+        if (flag == OPTION_REPORT)
+            arguments->report = optarg;
         if (flag == OPTION_SECONDS && !parse_seconds(optarg, &arguments->seconds, error))
             return false;
         *given |= flag == 'h' ? OPTION_HELP : flag;

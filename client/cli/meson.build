@@ -5,8 +5,8 @@ cli_operands_lib = static_library('cli-operands',
   dependencies: cli_deps)
 
 executable('kiln',
-  'bench.c', 'bench_gemm.c', 'bench_latency.c', 'bench_startup.c', 'main.c', 'ops.c', 'product.c', 'run.c',
-  'status.c', 'timing.c',
+  'bench.c', 'bench_gemm.c', 'bench_latency.c', 'bench_startup.c', 'inspect.c', 'main.c', 'ops.c',
+  'product.c', 'run.c', 'status.c', 'timing.c',
   link_with: cli_operands_lib,
   dependencies: cli_deps,
   install: true,

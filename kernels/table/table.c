@@ -110,6 +110,26 @@ static bool read_launch(json_t *launch, struct table_row *row, struct error *err
     return true;
 }
 
+static bool read_amount(const json_t *object, const char *name, int least, int *amount, struct error *error) {
+    const json_t *value = json_object_get(object, name);
+    json_int_t number = json_integer_value(value);
+    if (!json_is_integer(value) || number < least || number > INT_MAX)
+        return refuse(error, "\"resources\" needs \"%s\", an integer from %d", name, least);
+    *amount = (int)number;
+    return true;
+}
+
+static bool read_claim(json_t *object, struct resource_claim *claim, struct error *error) {
+    static const char *const FIELDS[] = {"lds", "occupancy", "matrix", NULL};
+    const json_t *matrix = json_object_get(object, "matrix");
+    if (matrix && !json_is_boolean(matrix))
+        return refuse(error, "\"matrix\" must be true or false");
+    *claim = (struct resource_claim){.is_stated = object != NULL, .matrix = json_is_true(matrix)};
+    return !object ||
+           (check_fields(object, FIELDS, error) && read_amount(object, "lds", 0, &claim->lds, error) &&
+            read_amount(object, "occupancy", 1, &claim->occupancy, error));
+}
+
 static bool read_family(const json_t *object, const struct family **family, struct error *error) {
     const char *name;
     if (!read_text(object, "kernel", &name, error))
@@ -137,7 +157,7 @@ static bool check_source(const json_t *object, struct error *error) {
 /* Leaves row->variant NULL when the device lacks it. */
 static bool read_row(json_t *object, const struct device *device, struct table_row *row,
                      const char **variant_name, struct error *error) {
-    static const char *const FIELDS[] = {"kernel", "when",        "variant", "launch",
+    static const char *const FIELDS[] = {"kernel", "when",        "variant", "launch", "resources",
                                          "source", "measured_on", "note",    NULL};
     const struct family *family = NULL;
     if (!json_is_object(object))
@@ -154,7 +174,8 @@ static bool read_row(json_t *object, const struct device *device, struct table_r
             return refuse(error, "%s is not a %s kernel", *variant_name, family->name);
     }
     return read_when(family, json_object_get(object, "when"), row, error) &&
-           read_launch(json_object_get(object, "launch"), row, error);
+           read_launch(json_object_get(object, "launch"), row, error) &&
+           read_claim(json_object_get(object, "resources"), &row->claim, error);
 }
 
 static bool read_header(json_t *root, struct error *error) {
@@ -215,6 +236,7 @@ bool table_parse(struct table *table, const char *path, const char *text, size_t
     struct passed_over passed = {0};
     bool ok = parse_json(text, size, &root, error) && read_header(root, error) &&
               read_rows(table, json_object_get(root, "rows"), device, &passed, error);
+    table->passed_over += passed.count;
     if (!ok) {
         error->status = KILN_BAD_FILE;
         error_prefix(error, "%s", path);

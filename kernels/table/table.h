@@ -16,19 +16,28 @@ struct condition {
     uint64_t choices; /* 0 for a number */
 };
 
+/* What a row says of its variant's kernels on AMD. Only the resource gate reads it. */
+struct resource_claim {
+    bool is_stated;
+    int lds;       /* bytes a block, exactly */
+    int occupancy; /* waves a SIMD, at least */
+    bool matrix;   /* they have matrix instructions */
+};
+
 struct table_row {
     const struct variant *variant;
     size_t variant_index; /* in the device's list */
     struct knob_values knobs;
     struct condition conditions[FAMILY_MAX_KEYS];
     int condition_count;
+    struct resource_claim claim;
     bool is_default; /* it asks about nothing but the dtype */
 };
 
 /* The rows of a device's chain of tables, in order, less those whose variant it lacks. Zero it first. */
 struct table {
     struct table_row *rows;
-    size_t row_count;
+    size_t row_count, passed_over;
 };
 
 typedef void notice_fn(const char *message);

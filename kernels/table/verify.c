@@ -13,7 +13,8 @@ enum {
     FIRST_SCRATCH_SIZE = 1 << 20,
     PROBES_PER_LATER_SETTING = 2, /* the first setting that fits any gets all */
     TIME_LIMIT_SECONDS = 30,
-    NAN_BYTE = 0xff, /* in every float dtype */
+    MOST_STOPS = 100000, /* of one launch: far more than a probe has tiles */
+    NAN_BYTE = 0xff,     /* in every float dtype */
 };
 
 /* A probe with its operands packed into one image. Its data and reference are made when first needed. */
@@ -33,6 +34,7 @@ struct verifier {
     uint64_t scratch, scratch_size;
     char *readback;
     struct probe *probes;
+    int *stops; /* not NULL while launches are made to yield */
     bool device_lost;
 };
 
@@ -162,13 +164,8 @@ static enum verdict compare(const struct verifier *verifier, const struct probe 
     return VERDICT_RIGHT;
 }
 
-static enum verdict run(struct verifier *verifier, struct probe *probe, const struct plan *plan,
-                        struct error *why) {
-    struct device *device = verifier->device;
+static enum verdict launch_together(struct verifier *verifier, const struct plan *plan, struct error *why) {
     struct queue *queue = verifier->queue;
-    if (!make_data(probe, why) ||
-        !device->ops->write(device, verifier->memory, probe->image, probe->size, why))
-        return VERDICT_UNKNOWN;
     uint64_t last_ticket = 0;
     bool launched = true;
     for (size_t i = 0; launched && i < plan->launch_count; i++) {
@@ -178,12 +175,43 @@ static enum verdict run(struct verifier *verifier, struct probe *probe, const st
         last_ticket = launched ? ticket : last_ticket;
     }
     struct queue_progress progress;
-    if (!queue_wait(queue, last_ticket, TIME_LIMIT_SECONDS, &progress, why) ||
+    if (!queue_wait(queue, last_ticket, TIME_LIMIT_SECONDS, &progress, why))
+        return VERDICT_FATAL;
+    return launched ? VERDICT_RIGHT : VERDICT_WRONG;
+}
+
+static enum verdict launch_yielding(struct verifier *verifier, const struct launch *launch,
+                                    struct error *why) {
+    struct queue *queue = verifier->queue;
+    for (int stops = 0; stops < MOST_STOPS; stops++, ++*verifier->stops) {
+        uint64_t ticket;
+        struct queue_progress progress;
+        if (!queue->ops->request_yield(queue, why) ||
+            !queue->ops->launch(queue, launch, verifier->memory + IMAGE_CAPACITY, stops > 0, &ticket, why) ||
+            !queue_wait(queue, ticket, TIME_LIMIT_SECONDS, &progress, why) || !queue->ops->reopen(queue, why))
+            return VERDICT_FATAL;
+        if (!progress.stopped)
+            return VERDICT_RIGHT;
+    }
+    error_set(why, KILN_BAD_VARIANT, "a launch is unfinished after %d resumptions", MOST_STOPS);
+    return VERDICT_WRONG;
+}
+
+static enum verdict run(struct verifier *verifier, struct probe *probe, const struct plan *plan,
+                        struct error *why) {
+    struct device *device = verifier->device;
+    if (!make_data(probe, why) ||
+        !device->ops->write(device, verifier->memory, probe->image, probe->size, why))
+        return VERDICT_UNKNOWN;
+    enum verdict verdict = verifier->stops ? VERDICT_RIGHT : launch_together(verifier, plan, why);
+    for (size_t i = 0; verifier->stops && verdict == VERDICT_RIGHT && i < plan->launch_count; i++)
+        verdict = launch_yielding(verifier, plan->launches[i], why);
+    if (verdict == VERDICT_FATAL ||
         !device->ops->read(device, verifier->memory, verifier->readback, probe->size, why)) {
         verifier->device_lost = true;
         return VERDICT_FATAL;
     }
-    return launched ? compare(verifier, probe, why) : VERDICT_WRONG;
+    return verdict == VERDICT_RIGHT ? compare(verifier, probe, why) : verdict;
 }
 
 /* Adds to `*runs` if the probe fits. */
@@ -233,4 +261,12 @@ enum verdict verify_variant(struct verifier *verifier, const struct variant *var
     if (runs == 0)
         error_prefix(why, "it fits no probe, so it cannot be checked");
     return runs ? VERDICT_RIGHT : VERDICT_WRONG;
+}
+
+enum verdict verify_variant_yielding(struct verifier *verifier, const struct variant *variant,
+                                     const struct table *table, int *stops, struct error *why) {
+    verifier->stops = stops;
+    enum verdict verdict = verify_variant(verifier, variant, table, why);
+    verifier->stops = NULL;
+    return verdict;
 }

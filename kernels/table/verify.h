@@ -23,4 +23,8 @@ void verifier_destroy(struct verifier *verifier);
 enum verdict verify_variant(struct verifier *verifier, const struct variant *variant,
                             const struct table *table, struct error *why);
 
+/* The same with a yield requested before every start and resumption. Adds the stops to `*stops`. */
+enum verdict verify_variant_yielding(struct verifier *verifier, const struct variant *variant,
+                                     const struct table *table, int *stops, struct error *why);
+
 #endif

@@ -1,0 +1,70 @@
+/* `kiln kernels` and `kiln selftest`. They need the kernels, so they become the program kiln-inspect. */
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/cli/command.h"
+
+/* Returns only on failure. */
+static bool become_inspector(const char *job, const char *first, const char *second, struct error *error) {
+    /* Installed, then in a build tree. */
+    static const char *const PLACES[] = {"kiln-inspect", "../../kernels/inspect/kiln-inspect"};
+    char folder[PATH_MAX] = {0}, path[PATH_MAX + 64];
+    char *slash = readlink("/proc/self/exe", folder, sizeof folder - 1) > 0 ? strrchr(folder, '/') : NULL;
+    if (!slash)
+        return fail(error, KILN_SYSTEM_ERROR, "cannot find this executable: /proc/self/exe: %s",
+                    strerror(errno));
+    *slash = '\0';
+    for (size_t i = 0; i < sizeof PLACES / sizeof *PLACES; i++) {
+        snprintf(path, sizeof path, "%s/%s", folder, PLACES[i]);
+        execl(path, "kiln-inspect", job, first, second, NULL);
+        if (errno != ENOENT)
+            return fail(error, KILN_SYSTEM_ERROR, "cannot run %s: %s", path, strerror(errno));
+    }
+    return fail(error, KILN_BAD_FILE, "%s needs kiln-inspect, which is not in %s", job, folder);
+}
+
+static bool run_kernels(const struct arguments *arguments, struct error *error) {
+    if (arguments->word_count > 0)
+        return fail(error, KILN_INVALID_ARGUMENT, "kernels takes no '%s'; name an architecture with --arch",
+                    arguments->words[0]);
+    return become_inspector("kernels", arguments->arch ? arguments->arch : "", NULL, error);
+}
+
+static bool run_selftest(const struct arguments *arguments, struct error *error) {
+    if (arguments->word_count > 0)
+        return fail(error, KILN_INVALID_ARGUMENT, "selftest takes no '%s'; see --device and --report",
+                    arguments->words[0]);
+    return become_inspector("selftest", arguments->device ? arguments->device : "auto",
+                            arguments->report ? arguments->report : "kiln-selftest.json", error);
+}
+
+const struct command kernels_command = {
+    .name = "kernels",
+    .summary = "list the AMD kernels' resources, and check them against the tables",
+    .help =
+        "Usage: kiln kernels [--arch ARCH]\n\n"
+        "Lists each AMD kernel's registers, LDS and occupancy, read from its code object. It fails if one\n"
+        "spills, uses scratch, breaks a table's claim or cannot be reached. Needs no GPU and no daemon.\n\n"
+        "  --arch ARCH  one architecture; by default every one that is built\n\n"
+        "Example:\n"
+        "  kiln kernels --arch gfx1151\n",
+    .options = OPTION_ARCH,
+    .run = run_kernels,
+};
+
+const struct command selftest_command = {
+    .name = "selftest",
+    .summary = "check every kernel on this machine's device, and write a report",
+    .help = "Usage: kiln selftest [--device DEVICE] [--report FILE]\n\n"
+            "Runs every variant against the references, straight through and then with yields. The report\n"
+            "names the device and the software, but no user or host. Needs no daemon.\n\n"
+            "  --device DEVICE  auto (the default), cpu, cuda:N or hip:N\n"
+            "  --report FILE    by default kiln-selftest.json\n\n"
+            "Example:\n"
+            "  kiln selftest --device hip:0\n",
+    .options = OPTION_DEVICE | OPTION_REPORT,
+    .run = run_selftest,
+};
