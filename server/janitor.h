@@ -20,7 +20,7 @@ struct janitor {
 void janitor_open(struct janitor *janitor, uv_loop_t *loop, struct mailbox *mailbox, struct store *store);
 void janitor_close(struct janitor *janitor);
 
-/* A store's on_garbage. */
-void janitor_alert(void *janitor);
+/* A store's on_garbage, with the janitor as its context. */
+void janitor_alert(void *context);
 
 #endif

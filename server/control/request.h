@@ -33,9 +33,9 @@ struct request {
     struct letter resume;
 };
 
-/* Handlers for the two kinds of endpoint. */
+/* Handlers for the two kinds of endpoint. A private one's context is its connection. */
 void request_serve_public(void *daemon, struct exchange *exchange, const void *data, size_t size);
-void request_serve_private(void *connection, struct exchange *exchange, const void *data, size_t size);
+void request_serve_private(void *context, struct exchange *exchange, const void *data, size_t size);
 
 /* To succeed, write one map with the writer that request_result gives, then call request_succeed in the same
  * turn of the loop. request_fail sends request->error. Either may free the connection. */

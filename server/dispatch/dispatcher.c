@@ -121,13 +121,15 @@ static void answer_bells(struct dispatcher *dispatcher, int timeout_ms) {
 static void rest(struct dispatcher *dispatcher) {
     bool busy = runner_busy(&dispatcher->runner), computing = busy && dispatcher->poll_does_work;
     int64_t quiet_ns = dispatcher->now - dispatcher->last_moved;
+    /* Just after a move a completion is likely due, so the bells wait for a lull if one comes soon. */
+    int64_t bell_check_ns = quiet_ns > 0 ? BELL_CHECK_NS : 2 * BELL_CHECK_NS;
     if (LIST_EMPTY(&dispatcher->awake)) {
         answer_bells(dispatcher, -1);
     } else if (busy && !computing && quiet_ns > dispatcher->device_spin_ns) {
         struct pollfd bells = {.fd = dispatcher->epoll_fd, .events = POLLIN};
         if (ppoll(&bells, 1, &(struct timespec){.tv_nsec = dispatcher->nap_ns}, NULL) > 0)
             answer_bells(dispatcher, 0);
-    } else if (dispatcher->sleepers && dispatcher->now - dispatcher->last_bell_check >= BELL_CHECK_NS) {
+    } else if (dispatcher->sleepers && dispatcher->now - dispatcher->last_bell_check >= bell_check_ns) {
         answer_bells(dispatcher, 0);
     } else if (mailbox_has_letters(&dispatcher->inbox)) {
         mailbox_deliver(&dispatcher->inbox);

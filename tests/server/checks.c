@@ -4,9 +4,9 @@ enum {
     TIMEOUT_SECONDS = 120 /* only to end a hang */
 };
 
-int run_cases(const char *name, TCase *const *cases, int count) {
+int run_cases(const char *name, TCase *const *cases) {
     Suite *suite = suite_create(name);
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; cases[i]; i++) {
         tcase_set_timeout(cases[i], TIMEOUT_SECONDS);
         suite_add_tcase(suite, cases[i]);
     }

@@ -14,8 +14,8 @@
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
-/* Runs the cases, each test in a process of its own, and returns how many failed. */
-int run_cases(const char *name, TCase *const *cases, int count);
+/* Runs the cases up to NULL, each test in a process of its own, and returns how many failed. */
+int run_cases(const char *name, TCase *const *cases);
 
 void check_failure(kiln_status status, const char *message, kiln_status wanted, const char *part,
                    const char *file, int line);

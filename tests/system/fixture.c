@@ -65,9 +65,10 @@ kiln_status product_submit(const struct product *product, uint32_t flags, kiln_j
 }
 
 void product_check(const struct product *product) {
-    float out[4];
+    float out[4] = {0};
     assert_ok(kiln_buffer_read(product->buffer, 32, out, sizeof out));
-    ck_assert_mem_eq(out, ((float[]){17, 23, 39, 53}), sizeof out);
+    ck_assert_msg(out[0] == 17 && out[1] == 23 && out[2] == 39 && out[3] == 53, "the product is %g %g %g %g",
+                  out[0], out[1], out[2], out[3]);
 }
 
 void assert_served(kiln_client *client) {

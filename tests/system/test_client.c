@@ -60,7 +60,7 @@ START_TEST(infer_needs_only_shapes) {
     const kiln_operand operands[] = {{"x", &x}, {"w", &w}, {"out", &out}};
     const kiln_request request = {sizeof request, 0, "linear", operands, 3, NULL, 0};
     assert_ok(kiln_infer(client, &request, "out", &out));
-    ck_assert_mem_eq(&out, (&(kiln_tensor){0, 0, KILN_BF16, 3, {2, 3, 5}, {15, 5, 1}}), sizeof out);
+    ck_assert(memcmp(&out, &(kiln_tensor){0, 0, KILN_BF16, 3, {2, 3, 5}, {15, 5, 1}}, sizeof out) == 0);
     w.shape[1] = 64;
     assert_status(kiln_infer(client, &request, "out", &out), KILN_BAD_SHAPE, "96 and 64");
     kiln_disconnect(client);

@@ -7,7 +7,7 @@
 
 /* Small whole numbers: exact in every dtype, and so are their sums in f32. */
 static float *random_numbers(uint64_t *random, int64_t count) {
-    float *numbers = malloc((size_t)count * sizeof *numbers);
+    float *numbers = calloc((size_t)count, sizeof *numbers);
     for (int64_t i = 0; i < count; i++)
         numbers[i] = (float)(random_between(random, 1, 4) * (random_bits(random) % 2 ? 1 : -1));
     return numbers;
@@ -28,7 +28,7 @@ static void check_accumulation(kiln_client *client, uint64_t *random, const enum
                                int64_t n, int64_t k) {
     const int64_t pitch = n + 3;
     float *x = random_numbers(random, m * k), *w = random_numbers(random, n * k);
-    float *wanted = random_numbers(random, m * pitch), *got = malloc((size_t)(m * pitch) * sizeof *got);
+    float *wanted = random_numbers(random, m * pitch), *got = calloc((size_t)(m * pitch), sizeof *got);
     size_t out_size = (size_t)(m * pitch) * sizeof *got;
     kiln_buffer *buffers[] = {make_bf16(client, kinds[0], x, m * k), make_bf16(client, kinds[1], w, n * k),
                               make_buffer(client, kinds[2], wanted, out_size)};
@@ -50,7 +50,7 @@ static void check_accumulation(kiln_client *client, uint64_t *random, const enum
     for (int64_t i = 0; i < m * pitch; i++)
         wrong += got[i] != wanted[i];
     ck_assert_msg(wrong == 0, "%d wrong of %d x %d x %d", (int)wrong, (int)m, (int)n, (int)k);
-    for (int i = 0; i < COUNT(buffers); i++)
+    for (int i = 0; i < 3; i++)
         assert_ok(kiln_buffer_release(buffers[i]));
     free(x), free(w), free(wanted), free(got);
 }

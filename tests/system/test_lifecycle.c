@@ -35,6 +35,14 @@ static void assert_logged(const char *part) {
     ck_assert_msg(strstr(kilnd_log(&own), part), "the log lacks \"%s\": %.1000s", part, kilnd_log(&own));
 }
 
+static bool health_has(kiln_client *client, const char *part) {
+    char *json = NULL;
+    assert_ok(kiln_query(client, "health", &json));
+    bool found = strstr(json, part) != NULL;
+    free(json);
+    return found;
+}
+
 static void assert_start_fails(struct kilnd daemon, int status, const char *part) {
     kilnd_spawn(&daemon, "cpu");
     ck_assert_int_eq(kilnd_end(&daemon, 0), status);
@@ -85,6 +93,22 @@ START_TEST(a_second_daemon_leaves_the_first_alone) {
     kiln_disconnect(start("cpu"));
     assert_start_fails(own, 1, "another kilnd is already running");
     kiln_client *client = connect_to(&own);
+    assert_served(client);
+    kiln_disconnect(client);
+}
+END_TEST
+
+START_TEST(a_kernel_that_crashed_the_last_daemon_degrades_health) {
+    char path[PATH_MAX];
+    prepare("");
+    ck_assert(kilnd_start(&own, "cpu") && kilnd_end(&own, SIGKILL) == 128 + SIGKILL);
+    snprintf(path, sizeof path, "%s/variant-on-trial", own.dir);
+    FILE *trial = fopen(path, "w");
+    ck_assert(trial && fputs("packed_generic\n", trial) >= 0 && fclose(trial) == 0);
+    kiln_client *client = start("cpu");
+    ck_assert(
+        health_has(client, "\"degraded\",\"reasons\":[\"packed_generic is disabled: an earlier process"));
+    json_decref(query(client, "device"));
     assert_served(client);
     kiln_disconnect(client);
 }
@@ -148,20 +172,13 @@ START_TEST(a_signal_lets_submitted_jobs_finish) {
 }
 END_TEST
 
-static bool is_draining(kiln_client *client) {
-    json_t *health = query(client, "health");
-    bool draining = strcmp(json_string_value(json_object_get(health, "status")), "draining") == 0;
-    json_decref(health);
-    return draining;
-}
-
 START_TEST(a_draining_daemon_takes_nothing_new_and_a_second_signal_ends_it) {
     prepare("[daemon]\ndrain_ms = 100000\n");
     kiln_client *busy = start(test_device()), *other = connect_to(&own);
     struct product product = product_create(other, SHARED);
     submit_long_jobs(busy, DEVICE);
     kill(own.pid, SIGTERM);
-    assert_eventually(is_draining(other));
+    assert_eventually(health_has(other, "\"status\":\"draining\""));
     assert_status(try_connect(&own, &(kiln_client *){NULL}), KILN_SHUTTING_DOWN, "shutting down");
     assert_eventually(product_submit(&product, 0, NULL) == KILN_SHUTTING_DOWN);
     ck_assert_int_eq(kilnd_end(&own, SIGTERM), 0);
@@ -253,6 +270,7 @@ TCase *lifecycle_tests(void) {
     tcase_add_test(tests, a_killed_daemon_gives_errors_and_blocks_no_restart);
     tcase_add_test(tests, a_stopped_daemon_times_out_and_is_heard_again);
     tcase_add_test(tests, a_second_daemon_leaves_the_first_alone);
+    tcase_add_test(tests, a_kernel_that_crashed_the_last_daemon_degrades_health);
     tcase_add_test(tests, unusable_folders_are_explained);
     tcase_add_loop_test(tests, bad_settings_stop_the_start, 0, 3);
     tcase_add_loop_test(tests, a_signal_lets_submitted_jobs_finish, 0, 2);
