@@ -2,7 +2,8 @@
 #include "kernels/cpu/gemm/isa.h"
 
 enum {
-    STEPS = REGISTERS / 4 /* rows of b in one pass: a line of each fills half the registers */
+    STEPS = REGISTERS / 4,         /* rows of b in one pass: a line of each fills half the registers */
+    PREFETCH_BYTES = 4096 / STEPS, /* along each row: opening later rows early evicts these from cache */
 };
 
 INLINE void add_line(int steps, const struct product *p, const float *a, float *sums, vec b[STEPS][2]) {
@@ -22,12 +23,14 @@ INLINE void add_rows(kiln_dtype dtype, int steps, const struct product *p, int64
     const int64_t size = float_size(dtype), stride = p->b.row_stride;
     const float *a = p->a + first / LINE * AXPY_ROWS * LINE + first % LINE;
     const char *from = p->b.data + first * stride;
+    const int64_t width = p->cols * size, lead = smaller(PREFETCH_BYTES, width);
     vec b[STEPS][2];
     int64_t col = 0;
     for (; col + LINE <= p->cols; col += LINE, from += LINE * size) {
+        int64_t ahead = col * size + lead < width ? lead : lead - width + steps * stride;
         UNROLL
         for (int k = 0; k < steps; k++) {
-            prefetch_to_l2((uintptr_t)from + (uintptr_t)((k + 2 * STEPS) * stride));
+            prefetch_to_l2((uintptr_t)from + (uintptr_t)(k * stride + ahead));
             b[k][0] = vec_load(dtype, from + k * stride);
             b[k][1] = vec_load(dtype, from + k * stride + LANES * size);
         }
