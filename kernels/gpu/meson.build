@@ -1,7 +1,7 @@
 kernels_sources += files(
   'backend.c', 'code.c', 'cuda.c', 'gemm_steps.c', 'hip.c', 'launch.c', 'queue.c', 'symbols.c', 'variants.c',
   'amd/arch.c', 'amd/elf.c', 'amd/object.c',
-  'hopper/gemm_variants.c', 'hopper/operands.c', 'portable/gemm_variants.c')
+  'hopper/gemm_variants.c', 'hopper/grid.c', 'hopper/operands.c', 'portable/gemm_variants.c')
 
 # Code objects are named OBJECT.TARGET.cubin or .hsaco, and the daemon loads them at run time.
 objects_install_dir = get_option('libdir') / 'kiln' / 'objects'

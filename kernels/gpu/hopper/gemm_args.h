@@ -1,7 +1,9 @@
 /* What the host and the Hopper GEMM kernels agree on.
  *
  * A tile is P x Q: each consumer warpgroup takes 64 of P, and Q is the wgmma's width. The wide kernels put a
- * on P and b on Q. The skinny ones swap them, since Q can be as narrow as 8. */
+ * on P and b on Q. The skinny ones swap them, since Q can be as narrow as 8.
+ *
+ * A short product waits on the instructions of a lone warp, so the host works out all that it can. */
 #ifndef KILN_GPU_HOPPER_GEMM_ARGS_H
 #define KILN_GPU_HOPPER_GEMM_ARGS_H
 
@@ -13,39 +15,54 @@ enum {
     HOPPER_LINE_BYTES = 128,
     HOPPER_GROUP_P = 64,
     HOPPER_GROUP_THREADS = 128,
+    HOPPER_PRODUCER_THREADS = 64,
+    HOPPER_WARP_P = 16,
     HOPPER_MAX_STAGES = 24,
     HOPPER_MAX_CLUSTER = 8,
     HOPPER_MAP_BATCH_RANK = 2,
-    HOPPER_CONTROL_BYTES = 512, /* barriers, at the start of the last part of shared memory */
+    HOPPER_MAX_SHARED_KIB = 227,
+    HOPPER_CONTROL_BYTES = 512,
     HOPPER_WARP_STAGING_BYTES = 4096,
-    HOPPER_STORE_ROWS = 16,
-    HOPPER_PARTIAL_PADDING = 4,
+};
+
+/* For n under 2^31, n / value is n * multiplier >> shift. */
+struct divisor {
+    uint32_t value, multiplier, shift;
 };
 
 struct hopper_operand {
-    struct tensor_map map;
-    int32_t transposed; /* contiguous along P or Q, not along k */
-    int32_t is_weights;
-    int32_t batch_masks[HOPPER_MAP_BATCH_RANK]; /* inner axis first: 0 where it is broadcast, else all ones */
+    int32_t last_start;   /* tiles past this line move back to it: the copy engine is slow outside a matrix */
+    uint16_t stage_bytes; /* that arrive in each stage, from all the blocks that share it */
+    uint8_t sharers_log2;
+    uint8_t sharer_ranks; /* as bits, for the sharers of rank 0 */
+    uint8_t transposed;   /* contiguous along P or Q, not along k */
+    uint8_t is_weights, is_read_once;
+    uint8_t batch_axes; /* a bit for each that is not broadcast, the inner one lowest */
+};
+
+/* A cluster is one worker. Its ranks count along P, then Q, then k. Blocks side by side along P or Q each
+ * load a part of the operand that they share. Blocks along k add their sums through shared memory, and then a
+ * worker has only one tile. */
+struct hopper_schedule {
+    uint32_t workers, tiles;
+    int32_t steps, split_steps, block_steps; /* of all of K, of a split, and of one block's part of that */
+    uint32_t whole_bands, along_q;           /* tiles go down a band along P, then across it along Q */
+    uint32_t band_rows;                      /* if not 0, live_rows counts, and a band has this many */
+    struct divisor per_matrix, per_band, band, last_band, cluster_k, splits, inner_batch;
 };
 
 struct hopper_gemm_args {
-    struct hopper_operand p, q, out;
+    struct hopper_operand p, q;
+    uint32_t stages;
+    uint32_t staging_offset, control_offset; /* in shared memory */
+    uint8_t staging_reuses_stages;
+    uint8_t is_f16;
+    uint8_t only_stores;   /* no alpha, c, bias or activation */
+    uint8_t stores_by_map; /* the epilogue is simple enough to go through out_map */
+    uint8_t out_batch_axes, out_is_f16;
+    struct hopper_schedule schedule;
     struct gemm_problem problem;
-    int32_t stores_by_map; /* the epilogue is simple enough to go through out.map */
-    int32_t inner_batch;
-    int32_t split_steps, block_steps; /* of a split of K, and of one block of a cluster within it */
-
-    /* A cluster is one worker. Blocks side by side along P or Q each load a part of the operand that they
-     * share. Blocks along k add their sums through shared memory, and then a worker has only one tile. */
-    int32_t cluster_p, cluster_q, cluster_k;
-    uint32_t workers;
-    int32_t band; /* cluster tiles go this far along P before they move along Q */
-    int32_t stages;
-    int32_t prefetch_steps; /* of weights, asked into the L2 beyond those that fill the stages */
-    int32_t early;
-    /* In shared memory. With one tile a worker, the epilogue's staging reuses the stages. */
-    uint32_t staging_offset, control_offset;
+    struct tensor_map p_map, q_map, out_map;
 };
 
 #endif

@@ -1,8 +1,9 @@
-#include "kernels/gpu/hopper/operands.h"
+/* Describing a GEMM's matrices to Hopper's tensor copy engine. */
+#include "kernels/gpu/hopper/gemm_host.h"
 
 enum {
     ELEMENT_BYTES = 2,
-    UNUSED_STRIDE = 16
+    LINE_UNIT_BYTES = 16
 };
 static const int64_t STRIDE_LIMIT = (INT64_C(1) << 40) / ELEMENT_BYTES;
 
@@ -15,9 +16,9 @@ bool hopper_can_map(const struct gemm_matrix *matrix, int32_t rows, int32_t cols
     return in_range && matrix->dtype != KILN_F32 && gemm_has_aligned_lines(matrix, rows, cols, axis);
 }
 
-bool hopper_map(struct gpu *gpu, const struct gemm_problem *problem, const struct gemm_matrix *matrix,
-                int32_t rows, int32_t cols, enum gemm_axis axis, int box_rows, struct hopper_operand *operand,
-                struct error *error) {
+static bool map_matrix(struct gpu *gpu, const struct gemm_problem *problem, const struct gemm_matrix *matrix,
+                       int32_t rows, int32_t cols, enum gemm_axis axis, int box_rows, struct tensor_map *map,
+                       uint8_t *batch_axes, struct error *error) {
     struct tensor_map_spec spec = {
         .address = matrix->address,
         .sizes = {axis == ALONG_COLS ? cols : rows, axis == ALONG_COLS ? rows : cols, 1, 1},
@@ -28,11 +29,71 @@ bool hopper_map(struct gpu *gpu, const struct gemm_problem *problem, const struc
         int64_t stride = matrix->batch_strides[problem->batch_rank - 1 - i];
         spec.sizes[2 + i] = stride ? problem->batch_shape[problem->batch_rank - 1 - i] : 1;
         spec.byte_strides[1 + i] = stride * ELEMENT_BYTES;
-        operand->batch_masks[i] = stride ? -1 : 0;
+        *batch_axes |= (stride != 0) << i;
     }
     for (int i = 1; i < TENSOR_MAP_RANK; i++)
         if (spec.sizes[i] == 1)
-            spec.byte_strides[i - 1] = UNUSED_STRIDE;
-    operand->is_weights = matrix->is_weights;
-    return gpu_check(gpu, gpu->driver->encode_tensor_map(&operand->map, &spec), "describing a matrix", error);
+            spec.byte_strides[i - 1] = LINE_UNIT_BYTES;
+    return gpu_check(gpu, gpu->driver->encode_tensor_map(map, &spec), "describing a matrix", error);
+}
+
+/* One of a and b, as lines that run along k. */
+struct side {
+    const struct gemm_matrix *matrix;
+    int32_t rows, cols, lines;
+    enum gemm_axis along_k;
+    int tile_lines;
+    int sharers, rank_step;
+};
+
+static bool map_side(struct gpu *gpu, const struct gemm_problem *problem, const struct side *side,
+                     struct hopper_operand *operand, struct tensor_map *map, struct error *error) {
+    bool transposed = !hopper_can_map(side->matrix, side->rows, side->cols, side->along_k);
+    /* Whole groups of 8 keep a moved tile's lines and quads aligned. */
+    int32_t last_start = (int32_t)divide_up(side->lines, SWIZZLE_LINES) * SWIZZLE_LINES - side->tile_lines;
+    int loaded_lines = side->tile_lines;
+    /* Lines that are never loaded hold anything, and spoil only sums that are never stored. */
+    if (!transposed && side->sharers == 1 && side->lines < loaded_lines)
+        loaded_lines = side->lines;
+    *operand = (struct hopper_operand){.last_start = last_start > 0 ? last_start : 0,
+                                       .stage_bytes = (uint16_t)(loaded_lines * HOPPER_LINE_BYTES),
+                                       .sharers_log2 = (uint8_t)__builtin_ctz(side->sharers),
+                                       .transposed = transposed,
+                                       .is_weights = side->matrix->is_weights != 0};
+    for (int i = 0; i < side->sharers; i++)
+        operand->sharer_ranks |= 1 << i * side->rank_step;
+    enum gemm_axis across_k = side->along_k == ALONG_COLS ? ALONG_ROWS : ALONG_COLS;
+    return map_matrix(
+        gpu, problem, side->matrix, side->rows, side->cols, transposed ? across_k : side->along_k,
+        (transposed ? HOPPER_STEP_K : loaded_lines) / side->sharers, map, &operand->batch_axes, error);
+}
+
+/* The copy engine writes whole 16-byte units, even where a line ends inside one. */
+static bool can_store_by_map(const struct gemm_problem *problem) {
+    return !problem->c.dtype && problem->bias.row_stride == 0 &&
+           problem->n % (LINE_UNIT_BYTES / ELEMENT_BYTES) == 0 &&
+           hopper_can_map(&problem->out, problem->m, problem->n, ALONG_COLS);
+}
+
+bool hopper_map_operands(const struct hopper_kernel *kernel, struct gpu *gpu, const int *knobs,
+                         struct hopper_gemm_args *args, struct error *error) {
+    const struct gemm_problem *problem = &args->problem;
+    struct side a = {&problem->a,           problem->m, problem->k, problem->m, ALONG_COLS, kernel->tile_rows,
+                     knobs[KNOB_CLUSTER_N], 1};
+    struct side b = {&problem->b,           problem->k, problem->n, problem->n, ALONG_ROWS, kernel->tile_cols,
+                     knobs[KNOB_CLUSTER_M], 1};
+    struct side *p = kernel->is_skinny ? &b : &a, *q = kernel->is_skinny ? &a : &b;
+    p->rank_step = q->sharers;
+    if (!gpu_enter(gpu, error) || !map_side(gpu, problem, p, &args->p, &args->p_map, error) ||
+        !map_side(gpu, problem, q, &args->q, &args->q_map, error))
+        return false;
+    (kernel->is_skinny ? &args->p : &args->q)->is_read_once = problem->m <= a.tile_lines * b.sharers;
+
+    args->is_f16 = problem->b.dtype == KILN_F16;
+    args->out_is_f16 = problem->out.dtype == KILN_F16;
+    args->only_stores =
+        problem->alpha == 1 && !problem->c.dtype && !problem->bias.dtype && problem->act == ACT_NONE;
+    args->stores_by_map = !kernel->is_skinny && can_store_by_map(problem);
+    return !args->stores_by_map || map_matrix(gpu, problem, &problem->out, problem->m, problem->n, ALONG_COLS,
+                                              HOPPER_WARP_P, &args->out_map, &args->out_batch_axes, error);
 }

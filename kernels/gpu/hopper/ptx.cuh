@@ -34,27 +34,26 @@ DEVICE uint32_t in_block(uint32_t address, int rank) {
     return address;
 }
 
-// Threads that have exited count as arrived.
-DEVICE void cluster_barrier() {
-    asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
-}
-
-// The same without waiting for this thread's stores.
+// A barrier that does not wait for this thread's stores. Threads that have exited count as arrived.
 DEVICE void cluster_rendezvous() {
-    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+    asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
 template <int THREADS> DEVICE void barrier_among() {
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
 }
 
-DEVICE tile::Quad load_cluster_quad(uint32_t address) {
-    tile::Quad quad;
-    asm volatile("ld.shared::cluster.v4.f32 {%0,%1,%2,%3}, [%4];"
-                 : "=f"(quad.values[0]), "=f"(quad.values[1]), "=f"(quad.values[2]), "=f"(quad.values[3])
-                 : "r"(address)
-                 : "memory");
-    return quad;
+// To another block, whose `barrier` counts the bytes.
+DEVICE void send_quad(uint32_t to, const float *values, uint32_t barrier) {
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1,%2,%3,%4}, [%5];" ::"r"(
+            to),
+        "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(barrier)
+        : "memory");
+}
+
+DEVICE void store_pair(uint32_t to, const float *values) {
+    asm volatile("st.shared.v2.f32 [%0], {%1,%2};" ::"r"(to), "f"(values[0]), "f"(values[1]) : "memory");
 }
 
 DEVICE void store_cluster_word(uint32_t address, uint32_t value) {
@@ -98,12 +97,12 @@ DEVICE void fence_for_copy_engine() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+// The default is the word that CUTLASS passes. With createpolicy's evict_normal instead, products whose
+// blocks read the same lines together ran a fifth slower.
 DEVICE uint64_t cache_policy(bool read_once) {
-    uint64_t policy;
+    uint64_t policy = 0x1000000000000000;
     if (read_once)
         asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-    else
-        asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
     return policy;
 }
 
@@ -113,12 +112,6 @@ struct Coordinates {
 
 DEVICE void prefetch_map(const tensor_map &map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
-}
-
-DEVICE void prefetch_box(const tensor_map &map, Coordinates at) {
-    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1,%2,%3,%4}];" ::"l"(&map), "r"(at.inner),
-                 "r"(at.outer), "r"(at.batch[0]), "r"(at.batch[1])
-                 : "memory");
 }
 
 DEVICE void load_box(uint32_t to, const tensor_map &map, Coordinates at, uint32_t barrier, uint64_t policy) {

@@ -43,19 +43,23 @@ template <int COUNT> DEVICE void pin(float (&sums)[COUNT]) {
 #define NAMES_8 NAMES_4 ",%6,%7,%8,%9"
 #define NAMES_16 NAMES_8 ",%10,%11,%12,%13,%14,%15,%16,%17"
 #define NAMES_32 NAMES_16 ",%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33"
-#define NAMES_64 NAMES_32 ",%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49" \
-    ",%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65"
-#define NAMES_96 NAMES_64 ",%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81" \
-    ",%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97"
-#define NAMES_128 NAMES_96 ",%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113" \
-    ",%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129"
+#define NAMES_48 NAMES_32 ",%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49"
+#define NAMES_64 NAMES_48 ",%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65"
+#define NAMES_72 NAMES_64 ",%66,%67,%68,%69,%70,%71,%72,%73"
+#define NAMES_96 NAMES_72 ",%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87,%88,%89" \
+    ",%90,%91,%92,%93,%94,%95,%96,%97"
+#define NAMES_112 NAMES_96 ",%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113"
+#define NAMES_128 NAMES_112 ",%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129"
 #define SUMS_4(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
 #define SUMS_8(i) SUMS_4(i), SUMS_4((i) + 4)
 #define SUMS_16(i) SUMS_8(i), SUMS_8((i) + 8)
 #define SUMS_32(i) SUMS_16(i), SUMS_16((i) + 16)
-#define SUMS_64(i) SUMS_32(i), SUMS_32((i) + 32)
+#define SUMS_48(i) SUMS_32(i), SUMS_16((i) + 32)
+#define SUMS_64(i) SUMS_48(i), SUMS_16((i) + 48)
+#define SUMS_72(i) SUMS_64(i), SUMS_8((i) + 64)
 #define SUMS_96(i) SUMS_64(i), SUMS_32((i) + 64)
-#define SUMS_128(i) SUMS_64(i), SUMS_64((i) + 64)
+#define SUMS_112(i) SUMS_96(i), SUMS_16((i) + 96)
+#define SUMS_128(i) SUMS_112(i), SUMS_16((i) + 112)
 
 #define PRODUCT(type, width, count, p_flag, q_flag) \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type \
@@ -71,8 +75,11 @@ DEFINE_MULTIPLY(8, 4, 6, 7)
 DEFINE_MULTIPLY(16, 8, 10, 11)
 DEFINE_MULTIPLY(32, 16, 18, 19)
 DEFINE_MULTIPLY(64, 32, 34, 35)
+DEFINE_MULTIPLY(96, 48, 50, 51)
 DEFINE_MULTIPLY(128, 64, 66, 67)
+DEFINE_MULTIPLY(144, 72, 74, 75)
 DEFINE_MULTIPLY(192, 96, 98, 99)
+DEFINE_MULTIPLY(224, 112, 114, 115)
 DEFINE_MULTIPLY(256, 128, 130, 131)
 // clang-format on
 

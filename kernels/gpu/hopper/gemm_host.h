@@ -1,0 +1,42 @@
+/* The host side of the Hopper GEMM kernels, in three parts: the variants, their operands and their grid. */
+#ifndef KILN_GPU_HOPPER_GEMM_HOST_H
+#define KILN_GPU_HOPPER_GEMM_HOST_H
+
+#include "kernels/gpu/gemm_variants.h"
+#include "kernels/gpu/hopper/gemm_args.h"
+
+enum {
+    KNOB_CLUSTER_M = KNOB_SPLITS + 1,
+    KNOB_CLUSTER_N,
+    KNOB_CLUSTER_K,
+    KNOB_SHARED_KIB,
+    KNOB_BAND
+};
+enum {
+    SWIZZLE_LINES = 8
+};
+
+struct hopper_kernel {
+    int tile_rows, tile_cols;
+    bool is_skinny;
+};
+
+/* Whether a tensor map can describe a rows x cols matrix with its lines that way. */
+bool hopper_can_map(const struct gemm_matrix *matrix, int32_t rows, int32_t cols, enum gemm_axis axis);
+
+/* Fills in how the kernel loads and stores the matrices of args->problem, whose a and b hopper_can_map. */
+bool hopper_map_operands(const struct hopper_kernel *kernel, struct gpu *gpu, const int *knobs,
+                         struct hopper_gemm_args *args, struct error *error);
+
+/* Of one split of K, in clusters' tiles. */
+int64_t hopper_count_tiles(const struct hopper_kernel *kernel, const struct gemm_problem *problem,
+                           const int *knobs);
+
+/* The shared memory that the epilogue needs. */
+int hopper_epilogue_bytes(const struct hopper_kernel *kernel, int cluster_k);
+
+/* Fills in the schedule and the layout of shared memory for args->problem. */
+bool hopper_size_grid(const struct variant *variant, struct gpu *gpu, const int *knobs,
+                      struct hopper_gemm_args *args, struct gpu_geometry *geometry, struct error *error);
+
+#endif
