@@ -49,7 +49,8 @@ struct gemm_problem {
     int64_t split_stride;
 
     /* 0, or the device address of an int32 in [0, m] that is read when the launch runs, so that one launch
-     * serves a range of row counts. Only that many rows of out are needed: later ones may get any value. */
+     * serves a range of row counts. No kernel may write it. Only that many rows of out are needed: later ones
+     * may get any value. */
     uint64_t live_rows;
 
     struct gemm_matrix a;    /* [m, k]: b's dtype, or f32, which is first rounded to b's dtype */

@@ -1,9 +1,10 @@
 /* The Hopper GEMM variants and their constraints. */
 #include "kernels/gpu/hopper/gemm_host.h"
 
-/* Times the splits and the cluster, this still fits a grid. */
 enum {
-    MAX_TILES = INT32_MAX / GEMM_MAX_SPLITS / HOPPER_MAX_CLUSTER
+    /* Times the splits and the cluster, this still fits a grid. */
+    MAX_TILES = INT32_MAX / GEMM_MAX_SPLITS / HOPPER_MAX_CLUSTER,
+    MAX_UNYIELDING_TILES = 256,
 };
 
 static bool knobs_fit(const struct hopper_kernel *kernel, const int *knobs, struct error *why) {
@@ -40,8 +41,15 @@ static bool fits(const struct variant *variant, const void *any_problem, const i
         return fail(why, KILN_BAD_VARIANT,
                     "it needs b contiguous along %s, in lines on 16-byte boundaries, with no negative stride",
                     may_transpose_b ? "K or N" : "K");
-    if (hopper_count_tiles(kernel, problem, knobs) > MAX_TILES)
+    int64_t tiles = hopper_count_tiles(kernel, problem, knobs);
+    if (tiles > MAX_TILES)
         return fail(why, KILN_BAD_VARIANT, "the output has over %d tiles", MAX_TILES);
+    bool has_few_tiles =
+        problem->batch <= GEMM_INVARIANT_ROWS && tiles / problem->batch <= MAX_UNYIELDING_TILES;
+    if (knobs[KNOB_CLUSTER_K] > 1 && !has_few_tiles)
+        return fail(why, KILN_BAD_VARIANT,
+                    "with cluster_k it cannot yield, so it takes at most %d matrices of %d tiles",
+                    GEMM_INVARIANT_ROWS, MAX_UNYIELDING_TILES);
     return knobs_fit(kernel, knobs, why);
 }
 
