@@ -72,23 +72,40 @@ static int64_t claim_matrix(struct plan *plan, const struct gemm_problem *shape,
     return elements;
 }
 
-static bool add_copy_of_a(struct gpu *gpu, struct gemm_problem *problem, struct plan *plan,
-                          struct error *error) {
-    struct gemm_problem copy = {.m = problem->m,
-                                .n = problem->k,
+/* Replaces a rows x cols matrix of the problem by a copy in b's dtype, with aligned rows. */
+static bool add_copy(struct gpu *gpu, const struct gemm_problem *problem, struct gemm_matrix *matrix,
+                     int32_t rows, int32_t cols, struct plan *plan, struct error *error) {
+    struct gemm_problem copy = {.m = rows,
+                                .n = cols,
                                 .batch_rank = problem->batch_rank,
                                 .batch = 1,
                                 .alpha = 1,
                                 .split_k = 1,
-                                .live_rows = problem->live_rows,
-                                .a = problem->a};
+                                .a = *matrix};
     for (int axis = 0; axis < problem->batch_rank; axis++) {
-        copy.batch_shape[axis] = problem->a.batch_strides[axis] ? problem->batch_shape[axis] : 1;
+        copy.batch_shape[axis] = matrix->batch_strides[axis] ? problem->batch_shape[axis] : 1;
         copy.batch *= copy.batch_shape[axis];
     }
+    copy.live_rows = matrix == &problem->a ? problem->live_rows : 0;
     claim_matrix(plan, &copy, problem->b.dtype, 1, &copy.out);
-    problem->a = copy.out;
+    *matrix = copy.out;
     return problem->k == 0 || add_finish(gpu, &copy, plan, error);
+}
+
+static void transpose(struct gemm_matrix *matrix) {
+    int64_t row_stride = matrix->row_stride;
+    matrix->row_stride = matrix->col_stride;
+    matrix->col_stride = row_stride;
+}
+
+bool gemm_add_copy_of_b(struct gpu *gpu, struct gemm_problem *problem, bool along_k, struct plan *plan,
+                        struct error *error) {
+    if (!along_k)
+        return add_copy(gpu, problem, &problem->b, problem->k, problem->n, plan, error);
+    transpose(&problem->b);
+    bool ok = add_copy(gpu, problem, &problem->b, problem->n, problem->k, plan, error);
+    transpose(&problem->b);
+    return ok;
 }
 
 static int32_t choose_splits(const struct gemm_problem *problem, int from_table) {
@@ -109,7 +126,8 @@ bool gemm_plan_steps(const struct variant *variant, struct device *device, const
                      struct error *error) {
     struct gpu *gpu = gpu_of(device);
     struct gemm_problem product = *problem;
-    if ((copy_a || product.a.dtype != product.b.dtype) && !add_copy_of_a(gpu, &product, plan, error))
+    if ((copy_a || product.a.dtype != product.b.dtype) &&
+        !add_copy(gpu, &product, &product.a, product.m, product.k, plan, error))
         return false;
     product.split_k = choose_splits(problem, knobs[KNOB_SPLITS]);
     if (product.split_k == 1 || product.skip_reduce)

@@ -36,6 +36,10 @@ bool gemm_plan_steps(const struct variant *variant, struct device *device, const
                      const int *knobs, bool copy_a, gemm_main_step *main_step, struct plan *plan,
                      struct error *error);
 
+/* Replaces the problem's b by a copy in scratch, in aligned lines along K or along N. */
+bool gemm_add_copy_of_b(struct gpu *gpu, struct gemm_problem *problem, bool along_k, struct plan *plan,
+                        struct error *error);
+
 /* Adds a kernel from portable/ that works through `tiles`. */
 bool gemm_add_portable(struct gpu *gpu, const char *source, const char *name,
                        const struct gemm_problem *problem, int64_t tiles, struct plan *plan,

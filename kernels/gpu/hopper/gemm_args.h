@@ -25,6 +25,14 @@ enum {
     HOPPER_WARP_STAGING_BYTES = 4096,
 };
 
+/* The first two finish the sums in their registers, so they need c in aligned pairs and a bias that is one
+ * row. */
+enum hopper_store_path {
+    STORE_BY_MAP,
+    STORE_F32_PAIRS,
+    STORE_ANY_VIEW
+};
+
 /* For n under 2^31, n / value is n * multiplier >> shift. */
 struct divisor {
     uint32_t value, multiplier, shift;
@@ -57,8 +65,8 @@ struct hopper_gemm_args {
     uint32_t staging_offset, control_offset; /* in shared memory */
     uint8_t staging_reuses_stages;
     uint8_t is_f16;
-    uint8_t only_stores;   /* no alpha, c, bias or activation */
-    uint8_t stores_by_map; /* the epilogue is simple enough to go through out_map */
+    uint8_t only_stores; /* no alpha, c, bias or activation */
+    uint8_t store_path;  /* of a wide kernel */
     uint8_t out_batch_axes, out_is_f16;
     struct hopper_schedule schedule;
     struct gemm_problem problem;

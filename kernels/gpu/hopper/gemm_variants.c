@@ -5,6 +5,7 @@ enum {
     /* Times the splits and the cluster, this still fits a grid. */
     MAX_TILES = INT32_MAX / GEMM_MAX_SPLITS / HOPPER_MAX_CLUSTER,
     MAX_UNYIELDING_TILES = 256,
+    MAX_COPIED_ELEMENTS = 128 << 20,
 };
 
 static bool knobs_fit(const struct hopper_kernel *kernel, const int *knobs, struct error *why) {
@@ -24,6 +25,21 @@ static bool knobs_fit(const struct hopper_kernel *kernel, const int *knobs, stru
     return true;
 }
 
+static bool may_transpose_b(const struct hopper_kernel *kernel) {
+    return kernel->tile_cols % HOPPER_STEP_K == 0;
+}
+
+static bool can_map_b(const struct hopper_kernel *kernel, const struct gemm_problem *problem) {
+    return hopper_can_map(&problem->b, problem->k, problem->n, ALONG_ROWS) ||
+           (may_transpose_b(kernel) && hopper_can_map(&problem->b, problem->k, problem->n, ALONG_COLS));
+}
+
+/* With enough rows, aligning b for each call costs less than the portable kernel loses. */
+static bool is_b_worth_copying(const struct hopper_kernel *kernel, const struct gemm_problem *problem) {
+    return !kernel->is_skinny && may_transpose_b(kernel) && problem->m > GEMM_INVARIANT_ROWS &&
+           (int64_t)problem->n * problem->k <= MAX_COPIED_ELEMENTS / problem->batch;
+}
+
 static bool fits(const struct variant *variant, const void *any_problem, const int *knobs,
                  struct error *why) {
     const struct hopper_kernel *kernel = variant->detail;
@@ -35,12 +51,10 @@ static bool fits(const struct variant *variant, const void *any_problem, const i
     if (problem->batch_rank > HOPPER_MAP_BATCH_RANK)
         return fail(why, KILN_BAD_VARIANT, "it takes %d batch axes that do not merge, not %d",
                     HOPPER_MAP_BATCH_RANK, problem->batch_rank);
-    bool may_transpose_b = kernel->tile_cols % HOPPER_STEP_K == 0;
-    if (!hopper_can_map(&problem->b, problem->k, problem->n, ALONG_ROWS) &&
-        !(may_transpose_b && hopper_can_map(&problem->b, problem->k, problem->n, ALONG_COLS)))
+    if (!can_map_b(kernel, problem) && !is_b_worth_copying(kernel, problem))
         return fail(why, KILN_BAD_VARIANT,
                     "it needs b contiguous along %s, in lines on 16-byte boundaries, with no negative stride",
-                    may_transpose_b ? "K or N" : "K");
+                    may_transpose_b(kernel) ? "K or N" : "K");
     int64_t tiles = hopper_count_tiles(kernel, problem, knobs);
     if (tiles > MAX_TILES)
         return fail(why, KILN_BAD_VARIANT, "the output has over %d tiles", MAX_TILES);
@@ -68,7 +82,10 @@ static bool plan_hopper(const struct variant *variant, struct device *device, co
     const struct gemm_problem *problem = any_problem;
     bool can_map_a = hopper_can_map(&problem->a, problem->m, problem->k, ALONG_COLS) ||
                      (!kernel->is_skinny && hopper_can_map(&problem->a, problem->m, problem->k, ALONG_ROWS));
-    return gemm_plan_steps(variant, device, problem, knobs, !can_map_a, add_main, plan, error);
+    struct gemm_problem product = *problem;
+    return (can_map_b(kernel, problem) ||
+            gemm_add_copy_of_b(gpu_of(device), &product, problem->b.col_stride != 1, plan, error)) &&
+           gemm_plan_steps(variant, device, &product, knobs, !can_map_a, add_main, plan, error);
 }
 
 #define HOPPER(name_, summary_, rows, cols, is_skinny)                                                       \

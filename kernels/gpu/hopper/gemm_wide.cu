@@ -10,7 +10,7 @@ template <int Q> class WideFinisher {
     static constexpr bool A_ON_P = true;
 
     DEVICE explicit WideFinisher(const hopper_gemm_args &args) : args(args), problem(args.problem) {
-        if (args.stores_by_map && tile::thread() == 0)
+        if (args.store_path == STORE_BY_MAP && tile::thread() == 0)
             ptx::prefetch_map(args.out_map);
     }
 
@@ -18,20 +18,78 @@ template <int Q> class WideFinisher {
     }
 
     DEVICE void finish(const Tile &at, float (&sums)[Q / 2]) {
-        if (!args.stores_by_map)
+        if (args.store_path == STORE_ANY_VIEW)
             return finish_any_view(at, sums);
         if (!args.only_stores) {
             transform<Q / 2>(sums, [&](float sum) { return sum * problem.alpha; });
+            if (problem.c.dtype)
+                add_c(at, sums);
             if (problem.bias.dtype)
                 add_row_bias(at, sums);
             activate<Q / 2>(sums, problem.act);
         }
-        args.out_is_f16 ? store_boxes<KILN_F16>(at, sums) : store_boxes<KILN_BF16>(at, sums);
+        if (args.store_path == STORE_F32_PAIRS)
+            store_pairs(at, sums);
+        else if (args.out_is_f16)
+            store_boxes<KILN_F16>(at, sums);
+        else
+            store_boxes<KILN_BF16>(at, sums);
     }
 
   private:
     DEVICE unsigned char *staging() const {
         return shared_memory + args.staging_offset + tile::wave() * HOPPER_WARP_STAGING_BYTES;
+    }
+
+    // This lane's first sum. Its pair i lies 8 * (i % 2) rows and 8 * (i / 2) columns further.
+    static DEVICE int first_row(const Tile &at) {
+        return at.p + tile::wave() * HOPPER_WARP_P + lane() / 4;
+    }
+
+    static DEVICE int first_col(const Tile &at) {
+        return at.q + lane() % 4 * 2;
+    }
+
+    // Calls action(index of the first sum, address, inside) for this lane's pairs in a matrix of T with
+    // contiguous rows. With OWN_ONLY, a pair that belongs to the tile before is not inside.
+    template <class T, bool OWN_ONLY, class Action>
+    DEVICE void for_each_pair(const Tile &at, const gemm_matrix &matrix, uint64_t base, Action action) const {
+        const int first = OWN_ONLY ? at.own_q - first_col(at) : 0, end = problem.n - first_col(at);
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const int row = first_row(at) + 8 * half;
+            const uint64_t line = base + (row * matrix.row_stride + first_col(at)) * sizeof(T);
+            const int row_end = row < problem.m && (!OWN_ONLY || row >= at.own_p) ? end : 0;
+#pragma unroll
+            for (int col = 0; col < Q; col += 8)
+                action(col / 2 + 2 * half, line + col * sizeof(T), col >= first && col < row_end);
+        }
+    }
+
+    DEVICE void add_c(const Tile &at, float (&sums)[Q / 2]) const {
+        const gemm_matrix &c = problem.c;
+        const uint64_t base = batch_address(problem, c, at.batch);
+        auto add = [&](int pair, float2 terms) {
+            sums[pair] = fmaf(problem.beta, terms.x, sums[pair]);
+            sums[pair + 1] = fmaf(problem.beta, terms.y, sums[pair + 1]);
+        };
+        if (c.dtype == KILN_F32)
+            return for_each_pair<float, false>(at, c, base, [&](int pair, uint64_t from, bool inside) {
+                add(pair, inside ? tile::load<float2>(from) : float2{});
+            });
+        for_each_pair<uint16_t, false>(at, c, base, [&](int pair, uint64_t from, bool inside) {
+            const uint32_t bits = inside ? tile::load<uint32_t>(from) : 0;
+            add(pair, {widen_as(c.dtype, bits), widen_as(c.dtype, bits >> 16)});
+        });
+    }
+
+    DEVICE void store_pairs(const Tile &at, const float (&sums)[Q / 2]) const {
+        const uint64_t base =
+            batch_address(problem, problem.out, at.batch) + at.split * problem.split_stride * sizeof(float);
+        for_each_pair<float, true>(at, problem.out, base, [&](int pair, uint64_t to, bool inside) {
+            if (inside)
+                tile::store(to, float2{sums[pair], sums[pair + 1]});
+        });
     }
 
     // Each lane fetches every 32nd column, and passes it to the lanes that hold that column's sums.
@@ -91,22 +149,22 @@ template <int Q> class WideFinisher {
         constexpr int COLS = 32, PITCH = COLS + 8;
         static_assert(HOPPER_WARP_P * PITCH * sizeof(float) <= HOPPER_WARP_STAGING_BYTES);
         const Epilogue epilogue(problem, at.batch, at.split);
-        const int first_row = at.p + tile::wave() * HOPPER_WARP_P;
+        const int top = at.p + tile::wave() * HOPPER_WARP_P;
         float *strip = reinterpret_cast<float *>(staging());
 #pragma unroll 1
-        for (int first_col = 0; first_col < Q; first_col += COLS) {
+        for (int left = 0; left < Q; left += COLS) {
 #pragma unroll
             for (int i = 0; i < Q / 2; i += 2) // registers have no run-time index
-                if (2 * i / COLS * COLS == first_col)
+                if (2 * i / COLS * COLS == left)
                     ptx::store_pair(ptx::shared_address(strip + (lane() / 4 + i % 4 * 4) * PITCH +
                                                         i / 4 * 8 % COLS + lane() % 4 * 2),
                                     sums + i);
             __syncwarp();
-            const int col = first_col + lane() % 8 * 4;
+            const int col = left + lane() % 8 * 4;
 #pragma unroll 1
             for (int row = lane() / 8; row < HOPPER_WARP_P; row += 4)
-                if (first_row + row >= at.own_p && at.q + col >= at.own_q && col < Q)
-                    epilogue.finish(first_row + row, at.q + col,
+                if (top + row >= at.own_p && at.q + col >= at.own_q && col < Q)
+                    epilogue.finish(top + row, at.q + col,
                                     *reinterpret_cast<const tile::Quad *>(strip + row * PITCH + col % COLS));
             __syncwarp();
         }

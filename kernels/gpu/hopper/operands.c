@@ -68,11 +68,22 @@ static bool map_side(struct gpu *gpu, const struct gemm_problem *problem, const 
         (transposed ? HOPPER_STEP_K : loaded_lines) / side->sharers, map, &operand->batch_axes, error);
 }
 
-/* The copy engine writes whole 16-byte units, even where a line ends inside one. */
-static bool can_store_by_map(const struct gemm_problem *problem) {
-    return !problem->c.dtype && problem->bias.row_stride == 0 &&
-           problem->n % (LINE_UNIT_BYTES / ELEMENT_BYTES) == 0 &&
-           hopper_can_map(&problem->out, problem->m, problem->n, ALONG_COLS);
+static bool has_aligned_rows(const struct gemm_problem *problem, const struct gemm_matrix *matrix) {
+    return gemm_has_aligned_lines(matrix, problem->m, problem->n, ALONG_COLS);
+}
+
+static enum hopper_store_path choose_store_path(const struct gemm_problem *problem) {
+    if (problem->n % 2 || problem->bias.row_stride ||
+        (problem->c.dtype && !has_aligned_rows(problem, &problem->c)))
+        return STORE_ANY_VIEW;
+    if (problem->out.dtype == KILN_F32)
+        return has_aligned_rows(problem, &problem->out) && problem->split_stride % 2 == 0 ? STORE_F32_PAIRS
+                                                                                          : STORE_ANY_VIEW;
+    /* The copy engine writes whole 16-byte units, even where a line ends inside one. */
+    bool has_whole_units = problem->n % (LINE_UNIT_BYTES / ELEMENT_BYTES) == 0;
+    return has_whole_units && hopper_can_map(&problem->out, problem->m, problem->n, ALONG_COLS)
+               ? STORE_BY_MAP
+               : STORE_ANY_VIEW;
 }
 
 bool hopper_map_operands(const struct hopper_kernel *kernel, struct gpu *gpu, const int *knobs,
@@ -93,7 +104,12 @@ bool hopper_map_operands(const struct hopper_kernel *kernel, struct gpu *gpu, co
     args->out_is_f16 = problem->out.dtype == KILN_F16;
     args->only_stores =
         problem->alpha == 1 && !problem->c.dtype && !problem->bias.dtype && problem->act == ACT_NONE;
-    args->stores_by_map = !kernel->is_skinny && can_store_by_map(problem);
-    return !args->stores_by_map || map_matrix(gpu, problem, &problem->out, problem->m, problem->n, ALONG_COLS,
-                                              HOPPER_WARP_P, &args->out_map, &args->out_batch_axes, error);
+    args->store_path = kernel->is_skinny ? STORE_ANY_VIEW : choose_store_path(problem);
+    if (args->store_path != STORE_BY_MAP)
+        return true;
+    /* A box is stored whole, so a moved tile would add to what its neighbour has already updated. */
+    if (problem->c.dtype && problem->c.address == problem->out.address)
+        args->p.last_start = args->q.last_start = INT32_MAX;
+    return map_matrix(gpu, problem, &problem->out, problem->m, problem->n, ALONG_COLS, HOPPER_WARP_P,
+                      &args->out_map, &args->out_batch_axes, error);
 }
