@@ -14,7 +14,19 @@ template <int Q> class WideFinisher {
             ptx::prefetch_map(args.out_map);
     }
 
-    DEVICE void prepare(const Tile &) {
+    // The epilogue has too few registers to hide the wait for c, so it is asked into the L2 a tile's time
+    // ahead.
+    DEVICE void prepare(const Tile &at) const {
+        constexpr int LINE = 128;
+        const gemm_matrix &c = problem.c;
+        const int row = at.p + tile::wave() * HOPPER_WARP_P + lane() / 2;
+        if (args.only_stores || !c.dtype || c.col_stride != 1 || row >= problem.m)
+            return;
+        const uint64_t line = element_address(c, batch_address(problem, c, at.batch), row, at.q);
+        const int bytes = tile::min(Q, problem.n - at.q) * element_size(c);
+#pragma unroll 1
+        for (int offset = lane() % 2 * LINE; offset < bytes; offset += 2 * LINE)
+            tile::prefetch(line + offset);
     }
 
     DEVICE void finish(const Tile &at, float (&sums)[Q / 2]) {
