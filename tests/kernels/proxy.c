@@ -50,7 +50,8 @@ static const struct device_ops OPS_OF_PROXY = {
 bool proxy_open_engine(struct proxy *proxy, struct device *real, const struct variant *const *variants,
                        size_t count, const char *table, struct engine_options options, struct engine **engine,
                        struct error *error) {
-    *proxy = (struct proxy){{.ops = &OPS_OF_PROXY, .info = real->info, .variants = variants, .variant_count = count}, real};
+    *proxy = (struct proxy){
+        {.ops = &OPS_OF_PROXY, .info = real->info, .variants = variants, .variant_count = count}, real};
     memset(proxy->device.info.tables, 0, sizeof proxy->device.info.tables);
     snprintf(proxy->device.info.tables[0], sizeof proxy->device.info.tables[0], "proxy");
 

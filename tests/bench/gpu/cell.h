@@ -24,7 +24,7 @@ struct cell {
     double sample_values[CELL_SAMPLES];
 };
 
-/* Both exit on failure, as everything in this benchmark does. */
+/* Exits on failure, as everything in this benchmark does. */
 void cell_create(struct cell *cell, struct device *device, const struct cell_shape *shape);
 void cell_destroy(const struct cell *cell, struct device *device);
 

@@ -51,7 +51,8 @@ static int by_value(const void *a, const void *b) {
 
 void replay_time(const struct replay *replays, int count, int rounds, double *medians) {
     double *times = calloc((size_t)count * rounds, sizeof *times);
-    require_zero(!times, "calloc");
+    if (!times)
+        abort();
     for (int round = 0; round < rounds; round++)
         for (int i = 0; i < count; i++)
             times[i * rounds + round] = time_once(&replays[i]);
