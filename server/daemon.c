@@ -154,6 +154,7 @@ static bool open_store(struct daemon *daemon, struct error *error) {
         .device = device,
         .allocator = allocator_create(device, device_limit),
         .shared_limit = config->shared_memory != CONFIG_AUTO ? config->shared_memory : uv_get_total_memory(),
+        .attaches = device->info.maps_host_memory && !config->force_staging,
         .on_garbage = janitor_alert,
         .context = &daemon->janitor,
     };
@@ -191,6 +192,10 @@ static void clean_up(struct daemon *daemon) {
         dispatcher_stop(daemon->dispatcher);
     mailbox_deliver(&daemon->mailbox);
     nng_fini();
+    if (resources->store.allocator) {
+        allocator_set_busy(resources->store.allocator, false);
+        store_detach(&resources->store);
+    }
     store_sweep(&resources->store);
     if (resources->store.allocator)
         allocator_destroy(resources->store.allocator);

@@ -27,13 +27,15 @@ static void start_sweep(struct janitor *janitor) {
 
 static void trim(uv_work_t *work) {
     struct janitor *janitor = work->data;
-    janitor->trimmed_all = allocator_trim(janitor->store->allocator);
+    bool detached_all = store_detach(janitor->store);
+    janitor->trimmed_all = allocator_trim(janitor->store->allocator) && detached_all;
 }
 
 static void after_trim(uv_work_t *work, int status) {
     (void)status;
     struct janitor *janitor = work->data;
     janitor->trimming = false;
+    start_sweep(janitor);
     if (janitor->trim_again || !janitor->trimmed_all)
         schedule_trim(janitor);
 }

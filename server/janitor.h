@@ -1,5 +1,5 @@
-/* Gives freed memory back to the system, on libuv's pool: mappings at once, and empty device blocks after a
- * pause in which they may be reused. The control thread's, except for janitor_alert. */
+/* Gives freed memory back to the system, on libuv's pool: mappings at once, and empty device blocks and
+ * attached buffers after a pause, when the device is idle. The control thread's, except for janitor_alert. */
 #ifndef KILN_SERVER_JANITOR_H
 #define KILN_SERVER_JANITOR_H
 

@@ -43,6 +43,10 @@ static void allocate(uv_work_t *work) {
                                          &request->buffer, &request->error);
 }
 
+static void attach(uv_work_t *work) {
+    buffer_attach(((struct request *)work->data)->buffer);
+}
+
 static void after_allocate(uv_work_t *work, int status) {
     (void)status;
     finish_create(work->data);
@@ -76,7 +80,10 @@ bool start_create(struct request *request) {
         return fail(error, KILN_BAD_MESSAGE, "a shared buffer needs 'memfd'");
     request->succeeded =
         buffer_map(&resources->store, request->memfd, request->size, &request->buffer, error);
-    finish_create(request);
+    if (request->succeeded && resources->store.attaches)
+        run_on_pool(request, attach, after_allocate);
+    else
+        finish_create(request);
     return true;
 }
 

@@ -48,7 +48,8 @@ static bool resolve(void *context, int index, const kiln_tensor *view, struct te
         return fail(error, KILN_BAD_HANDLE,
                     "the last %" PRIu64 " bytes of weights %" PRIu64 " are not written yet",
                     buffer->unwritten, buffer->id);
-    if (!tensor_resolve(tensor, view, buffer->address, buffer->size, error))
+    if (!tensor_resolve(tensor, view, buffer->attached_at ? buffer->attached_at : buffer->address,
+                        buffer->size, error))
         return false;
     tensor->is_weights = buffer->kind == BUFFER_WEIGHTS;
     return true;
@@ -77,8 +78,8 @@ static bool plan_steps(struct workspace *workspace, const struct call *checked, 
     bool on_host[OP_MAX_OPERANDS], staged = false;
     uint64_t base = workspace->arena->address + DEVICE_CURSORS_SIZE;
     for (int i = 0; i < OP_MAX_OPERANDS; i++) {
-        on_host[i] =
-            workspace->resources->stages && recipe->buffers[i] && recipe->buffers[i]->kind == BUFFER_SHARED;
+        on_host[i] = workspace->resources->stages && recipe->buffers[i] &&
+                     recipe->buffers[i]->kind == BUFFER_SHARED && !recipe->buffers[i]->attached_at;
         staged |= on_host[i];
     }
     plan_clear(&recipe->plan);

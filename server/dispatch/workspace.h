@@ -14,7 +14,7 @@ struct resources {
     struct engine *engine;
     struct store store;
     struct stats stats;
-    bool stages;         /* shared operands are copied to the device */
+    bool stages;         /* shared operands are copied to the device, unless attached */
     bool device_suspect; /* something failed with KILN_DEVICE_ERROR; the dispatcher's field */
 };
 

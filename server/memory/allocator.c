@@ -171,6 +171,10 @@ void allocator_set_busy(struct allocator *allocator, bool busy) {
     atomic_store_explicit(&allocator->busy, busy, memory_order_relaxed);
 }
 
+bool allocator_is_busy(struct allocator *allocator) {
+    return allocator->busy;
+}
+
 /* Gives an empty block if the queue is idle. *found says whether there is one at all. */
 static struct chunk *take_empty_block(struct allocator *allocator, bool *found) {
     pthread_mutex_lock(&allocator->lock);

@@ -23,6 +23,7 @@ void allocator_free(struct allocator *allocator, struct chunk *chunk);
 
 /* While the device's queue is busy, no block is released. Takes no lock. */
 void allocator_set_busy(struct allocator *allocator, bool busy);
+bool allocator_is_busy(struct allocator *allocator);
 
 /* Releases empty blocks. False if some remain because the queue is busy. */
 bool allocator_trim(struct allocator *allocator);

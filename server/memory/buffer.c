@@ -73,6 +73,28 @@ bool buffer_map(struct store *store, int memfd, uint64_t size, struct buffer **b
     return true;
 }
 
+/* A busy device keeps dropped buffers attached. The limits stop those from crowding out living ones. */
+void buffer_attach(struct buffer *buffer) {
+    struct store *store = buffer->store;
+    struct error refusal;
+    uint64_t bytes = store->attached_bytes += buffer->size, count = ++store->attachments;
+    if (buffer->size && bytes <= store->shared_limit && count <= LIMIT_SHARED_BUFFERS / 2 &&
+        store->device->ops->map_host(store->device, (void *)(uintptr_t)buffer->address, buffer->size,
+                                     &buffer->attached_at, &refusal))
+        return;
+    buffer->attached_at = 0;
+    store->attached_bytes -= buffer->size;
+    store->attachments--;
+}
+
+static void bury(struct buffer *buffer) {
+    _Atomic(struct buffer *) *list =
+        buffer->attached_at ? &buffer->store->dead_attachments : &buffer->store->dead_mappings;
+    buffer->next_dead = *list;
+    while (!atomic_compare_exchange_weak(list, &buffer->next_dead, buffer))
+        continue;
+}
+
 struct buffer *buffer_hold(struct buffer *buffer) {
     buffer->references++;
     return buffer;
@@ -85,9 +107,7 @@ void buffer_drop(struct buffer *buffer) {
     store->bytes[buffer->kind] -= buffer->size;
     store->buffers -= buffer->kind != BUFFER_SCRATCH;
     if (buffer->kind == BUFFER_SHARED) {
-        buffer->next_dead = store->dead_mappings;
-        while (!atomic_compare_exchange_weak(&store->dead_mappings, &buffer->next_dead, buffer))
-            continue;
+        bury(buffer);
     } else {
         allocator_free(store->allocator, buffer->chunk);
         free(buffer);
@@ -102,6 +122,23 @@ void store_sweep(struct store *store) {
         store->mappings--;
         free(buffer);
     }
+}
+
+bool store_detach(struct store *store) {
+    bool all = true;
+    for (struct buffer *buffer = atomic_exchange(&store->dead_attachments, NULL), *next; buffer;
+         buffer = next) {
+        next = buffer->next_dead;
+        all = all && !allocator_is_busy(store->allocator);
+        if (all) {
+            store->device->ops->unmap_host(store->device, (void *)(uintptr_t)buffer->address);
+            buffer->attached_at = 0;
+            store->attached_bytes -= buffer->size;
+            store->attachments--;
+        }
+        bury(buffer);
+    }
+    return all;
 }
 
 bool buffer_write(struct buffer *buffer, uint64_t offset, const void *data, size_t size,

@@ -15,23 +15,26 @@ enum buffer_kind {
     BUFFER_KINDS
 };
 
-/* Set the first five fields and zero the rest. */
+/* Set the first six fields and zero the rest. */
 struct store {
     struct device *device;
     struct allocator *allocator;
     uint64_t shared_limit;
-    void (*on_garbage)(void *context); /* from any thread: store_sweep or allocator_trim has work */
+    bool attaches;                     /* shared buffers are offered to the device, to be used in place */
+    void (*on_garbage)(void *context); /* from any thread: sweeping, detaching or trimming has work */
     void *context;
 
     _Atomic uint64_t bytes[BUFFER_KINDS], buffers, mappings, last_id;
-    _Atomic(struct buffer *) dead_mappings;
+    _Atomic uint64_t attached_bytes, attachments; /* with dropped buffers that are still attached */
+    _Atomic(struct buffer *) dead_mappings, dead_attachments;
 };
 
 struct buffer {
     struct store *store;
     enum buffer_kind kind;
     uint64_t id, size;
-    uint64_t address; /* on the host if it is shared, else on the device */
+    uint64_t address;     /* on the host if it is shared, else on the device */
+    uint64_t attached_at; /* the device's address of a shared buffer that it uses in place, or 0 */
     struct chunk *chunk;
     atomic_uint references;
     _Atomic uint64_t unwritten; /* bytes at the end of weights that are still to be uploaded */
@@ -47,6 +50,10 @@ bool buffer_allocate(struct store *store, enum buffer_kind kind, uint64_t size, 
                      struct error *error);
 bool buffer_map(struct store *store, int memfd, uint64_t size, struct buffer **buffer, struct error *error);
 
+/* For a new shared buffer of a store that attaches. Slow: it pins the pages. If the device refuses, or too
+ * much is attached, the buffer is simply staged. */
+void buffer_attach(struct buffer *buffer);
+
 struct buffer *buffer_hold(struct buffer *buffer);
 
 /* Always quick. Accepts NULL. */
@@ -58,5 +65,9 @@ bool buffer_read(struct buffer *buffer, uint64_t offset, void *data, size_t size
 
 /* Unmaps dropped shared buffers, which is slow for large ones. */
 void store_sweep(struct store *store);
+
+/* Takes dropped buffers back from the device, for store_sweep. That would wait for running kernels, so it
+ * stops, and returns false, while the queue is busy. */
+bool store_detach(struct store *store);
 
 #endif
