@@ -7,6 +7,7 @@
 
 /* Each ends with a variant that has no name. */
 extern const struct variant PORTABLE_GEMM_VARIANTS[];
+extern const struct variant PORTABLE_LARGE_GEMM_VARIANTS[];
 extern const struct variant HOPPER_GEMM_VARIANTS[];
 
 /* Every variant's first launch parameter: into how many parts K is cut when the request leaves that open. */

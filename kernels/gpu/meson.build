@@ -15,7 +15,7 @@ hopper_objects = {
 }
 
 # For the targets whose registers and LDS hold more than one such block at a time.
-large_tile_objects = {}
+large_tile_objects = {'gemm_tiled_large': 'portable/gemm_tiled_large.cu'}
 large_tile_targets = ['gfx950', 'gfx1100', 'gfx1101', 'gfx1151', 'gfx1200', 'gfx1201', 'gfx1250']
 
 # The same as in amd/arch.c.

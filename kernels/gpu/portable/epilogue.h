@@ -32,14 +32,15 @@ class Epilogue {
         store_quad(problem.out, out, row, col, count, sums);
     }
 
-    // The same for a block's `rows` x COLS sums in shared memory.
-    template <int THREADS, int COLS, int PITCH>
-    DEVICE void finish_all(const float *sums, int rows, int first_row, int first_col) const {
+    // The same for a block's `rows` x COLS sums in shared memory, where a row starts at `offset_of(row)`.
+    template <int THREADS, int COLS, class Offset>
+    DEVICE void finish_all(const float *sums, Offset offset_of, int rows, int first_row,
+                           int first_col) const {
 #pragma unroll 1
-        for (int quad = tile::thread(); quad < rows * (COLS / 4); quad += THREADS) {
+        for (int quad = tile::opaque(tile::thread()); quad < rows * (COLS / 4); quad += THREADS) {
             int row = quad / (COLS / 4), col = quad % (COLS / 4) * 4;
             finish(first_row + row, first_col + col,
-                   *reinterpret_cast<const tile::Quad *>(sums + row * PITCH + col));
+                   tile::load_shared<tile::Quad>(sums + offset_of(row) + col));
         }
     }
 

@@ -30,10 +30,10 @@ DEVICE void save_rounds(const gate &gate, uint32_t worker, uint32_t rounds) {
     tile::store(gate.cursors + worker * sizeof(uint32_t), rounds);
 }
 
-// Runs `work(index)` on this block's tiles, with a barrier between one and the next.
+// Runs `work(index)` on this block's tiles, with a barrier between one and the next. Between tiles it borrows
+// `spare`, a word of the work's shared memory: one word more can cost a unit half of its blocks.
 template <class Work>
-DEVICE void for_each_tile(const gate &gate, uint32_t workers, int64_t tiles, Work work) {
-    SHARED bool stopping;
+DEVICE void for_each_tile(const gate &gate, uint32_t workers, int64_t tiles, void *spare, Work work) {
     tile::wait_for_inputs();
     tile::start_next_kernel();
     if (is_behind_a_stop(gate))
@@ -48,10 +48,11 @@ DEVICE void for_each_tile(const gate &gate, uint32_t workers, int64_t tiles, Wor
         tile::barrier();
         if (tile::thread() == 0) {
             save_rounds(gate, tile::block(), round);
-            stopping = index < tiles && stops_for_yield(gate);
+            tile::store_shared<uint32_t>(spare, index >= tiles || stops_for_yield(gate));
         }
         tile::barrier();
-        if (stopping)
+        if (tile::load_shared<uint32_t>(spare))
             return;
+        tile::barrier();
     }
 }

@@ -29,6 +29,7 @@ template <int ROWS, int COLS> class GemmTiles {
     DEVICE GemmTile operator[](int64_t index) const {
         constexpr int BAND = 16;
         const gemm_problem &problem = args.problem;
+        const int down = tile::opaque_uniform(this->down), across = tile::opaque_uniform(this->across);
         int64_t whole_bands = int64_t{down / BAND * BAND} * across, per_matrix = int64_t{down} * across;
         int64_t matrix = index < per_matrix ? 0 : index / per_matrix;
         index -= matrix * per_matrix;
@@ -51,8 +52,8 @@ template <int ROWS, int COLS> class GemmTiles {
                 batch_address(problem, problem.b, matrix)};
     }
 
-    template <class Work> DEVICE void for_each(const gate &gate, Work work) const {
-        for_each_tile(gate, args.workers, count(), [&](int64_t index) { work((*this)[index]); });
+    template <class Work> DEVICE void for_each(const gate &gate, void *spare, Work work) const {
+        for_each_tile(gate, args.workers, count(), spare, [&](int64_t index) { work((*this)[index]); });
     }
 
     // For a `b` that is contiguous along k: starts the first tile's weights on their way during the kernel
@@ -74,7 +75,4 @@ template <int ROWS, int COLS> class GemmTiles {
     int down, across;
 };
 
-#define GEMM_KERNEL(name, blocks, ...)                                                                       \
-    KERNEL(PORTABLE_THREADS, blocks) name(KERNEL_ARG(gate) gate, KERNEL_ARG(portable_gemm_args) args) {      \
-        __VA_ARGS__(gate, args);                                                                             \
-    }
+#define GEMM_KERNEL(name, blocks, ...) KERNEL(name, PORTABLE_THREADS, blocks, portable_gemm_args, __VA_ARGS__)

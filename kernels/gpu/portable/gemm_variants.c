@@ -55,8 +55,8 @@ static bool plan_portable(const struct variant *variant, struct device *device, 
         .name = (name_), .family = &gemm_family, .summary = (summary_), .knobs = {GEMM_SPLITS_KNOB},         \
         .detail = &(const struct portable_kernel){__VA_ARGS__}, .fits = fits, .plan = plan_portable          \
     }
-#define TILED(rows, cols)                                                                                    \
-    PORTABLE("tiled_" #rows "x" #cols, "matrix cores, any shape and strides", "gemm_tiled", rows, cols,      \
+#define TILED(source, rows, cols)                                                                            \
+    PORTABLE("tiled_" #rows "x" #cols, "matrix cores, any shape and strides", source, rows, cols,            \
              .takes_16_bit = true)
 #define FMA(rows, cols)                                                                                      \
     PORTABLE("fma_" #rows "x" #cols, "f32, any shape and strides", "gemm_fma", rows, cols, .takes_f32 = true)
@@ -65,9 +65,19 @@ static bool plan_portable(const struct variant *variant, struct device *device, 
              rows, cols, .takes_16_bit = true, .streams_b = true)
 #define DOT(rows)                                                                                            \
     PORTABLE("dot_" #rows, "dot products, few rows against streamed weights", "gemm_dot", rows,              \
-             DOT_TILE_COLS, .takes_f32 = true, .streams_b = true)
+             DOT_TILE_COLS, .takes_16_bit = true, .takes_f32 = true, .streams_b = true)
 
 const struct variant PORTABLE_GEMM_VARIANTS[] = {
-    TILED(128, 128), TILED(64, 64),  FMA(128, 128), FMA(64, 64), SKINNY(16, 16),
-    SKINNY(32, 32),  SKINNY(64, 32), DOT(1),        DOT(8),      {0},
+    TILED("gemm_tiled", 128, 128),
+    TILED("gemm_tiled", 64, 64),
+    FMA(128, 128),
+    FMA(64, 64),
+    SKINNY(16, 16),
+    SKINNY(32, 32),
+    SKINNY(64, 32),
+    DOT(1),
+    DOT(8),
+    {0},
 };
+
+const struct variant PORTABLE_LARGE_GEMM_VARIANTS[] = {TILED("gemm_tiled_large", 256, 128), {0}};

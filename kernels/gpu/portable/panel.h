@@ -1,12 +1,16 @@
-// Moves LINES x DEPTH elements of an operand to shared memory by way of registers, so that the loads of one
-// step overlap the products of the one before. A line is a row of a or a column of b. Any strides work; whole
-// aligned vectors load at once, and elements outside the operand are zero and never read.
+// Moves a tile's operands to shared memory by way of registers, so that the loads of one step overlap the
+// products of the one before. Any strides work, and nothing outside an operand is read.
 #pragma once
 
 #include "kernels/gpu/portable/gemm_tiles.h"
+#include "kernels/gpu/portable/panel_layouts.h"
 
-template <class Element, int LINES, int DEPTH> class Panel {
+// One operand of a tile, read step by step.
+template <class Layout> class Panel {
   public:
+    using Vectors = tile::Vector[Layout::VECTORS];
+    using Offsets = uint32_t[Layout::VECTORS];
+
     static DEVICE Panel of_a(const portable_gemm_args &args, const GemmTile &at) {
         const gemm_matrix &a = args.problem.a;
         return Panel(at.a, a.row_stride, a.col_stride, at.row, args.problem.m, at.k_begin, args.a_along_k);
@@ -17,91 +21,129 @@ template <class Element, int LINES, int DEPTH> class Panel {
         return Panel(at.b, b.col_stride, b.row_stride, at.col, args.problem.n, at.k_begin, args.b_along_k);
     }
 
-    // Loads the next step, of which only `depth_left` lies inside the operand.
-    DEVICE void fetch(int depth_left) {
-#pragma unroll
-        for (int i = 0; i < VECTORS; i++) {
-            int lines = lines_left - line_of(i), depth = depth_left - k_of();
-            int count = lines <= 0 || depth <= 0 ? 0 : along_k ? depth : lines;
-            uint64_t address = first + i * vector_step;
-            if (count >= WIDTH && element_step == SIZE && address % sizeof(tile::Vector) == 0)
-                held[i] = tile::load<tile::Vector>(address);
-            else
-                held[i] = gather(address, count);
-        }
-        first += depth_step;
+    // Whether a whole step consists of whole aligned vectors, within 32-bit offsets of its origin.
+    DEVICE bool is_plain() const {
+        constexpr uint64_t STRIDE_LIMIT = (uint64_t{1} << 31) / SIZE / (Layout::LINES + Layout::DEPTH);
+        const uint64_t inner = along_k ? k_stride : line_stride, outer = along_k ? line_stride : k_stride;
+        return inner == 1 && outer < STRIDE_LIMIT && (origin | outer * SIZE) % sizeof(tile::Vector) == 0 &&
+               (along_k || lines >= Layout::LINES || lines % WIDTH == 0);
     }
 
-    // Element (line, k) goes to to[line * LINE_PITCH + k * K_PITCH]; one of the pitches is 1.
-    template <int LINE_PITCH, int K_PITCH> DEVICE void stash(Element *to) const {
+    // Of this thread's vectors in a plain panel. Lines past the edge repeat the last ones: their sums are
+    // dropped.
+    DEVICE void find_offsets(Offsets &offsets) const {
+        const int thread = tile::opaque(tile::thread());
 #pragma unroll
-        for (int i = 0; i < VECTORS; i++) {
-            Element *place = to + line_of(i) * LINE_PITCH + k_of() * K_PITCH;
-            if (along_k == (K_PITCH == 1)) {
-                *reinterpret_cast<tile::Vector *>(place) = held[i];
-                continue;
-            }
-#pragma unroll
-            for (int e = 0; e < WIDTH; e++)
-                place[e * LINE_PITCH * K_PITCH] = Element(held[i].words[e / PER_WORD] >> e % PER_WORD * 16);
+        for (int i = 0; i < Layout::VECTORS; i++) {
+            Spot at = Layout::spot(thread, i, along_k);
+            int line = tile::min(at.line, lines - (along_k ? 1 : WIDTH));
+            offsets[i] = (line * uint32_t(line_stride) + at.k * uint32_t(k_stride)) * SIZE;
         }
+    }
+
+    // The next step of a plain panel, which must be whole.
+    DEVICE void fetch_plain(Vectors &held, Offsets &offsets) {
+#pragma unroll
+        for (int i = 0; i < Layout::VECTORS; i++) {
+            offsets[i] = tile::opaque(offsets[i]); // or it is kept in 64 bits
+            held[i] = tile::load<tile::Vector>(origin + offsets[i]);
+        }
+        origin += Layout::DEPTH * SIZE * k_stride;
+    }
+
+    // The next step of any panel. Elements past `depth_left` or the last line are zero.
+    DEVICE void fetch(Vectors &held, int depth_left) {
+        const int thread = tile::opaque(tile::thread());
+        const int64_t stride = along_k ? k_stride : line_stride;
+#pragma unroll
+        for (int i = 0; i < Layout::VECTORS; i++) {
+            Spot at = Layout::spot(thread, i, along_k);
+            int breadth = lines - at.line, depth = depth_left - at.k;
+            int count = breadth <= 0 || depth <= 0 ? 0 : along_k ? depth : breadth;
+            uint64_t address = origin + (at.line * line_stride + at.k * k_stride) * SIZE;
+            if (count >= WIDTH && stride == 1 && address % sizeof(tile::Vector) == 0)
+                held[i] = tile::load<tile::Vector>(address);
+            else
+                held[i] = gather(address, stride, count);
+        }
+        origin += Layout::DEPTH * SIZE * k_stride;
     }
 
   private:
+    using Element = typename Layout::Element;
     static constexpr int SIZE = sizeof(Element), WIDTH = sizeof(tile::Vector) / SIZE, PER_WORD = 4 / SIZE;
-    static constexpr int VECTORS = LINES * DEPTH / WIDTH / PORTABLE_THREADS;
-    static constexpr int LINES_PER_PASS = LINES / VECTORS;
 
-    DEVICE Panel(uint64_t base, int64_t line_stride, int64_t k_stride, int first_line, int lines, int k_begin,
+    DEVICE Panel(uint64_t base, int64_t line_stride, int64_t k_stride, int first_line, int all_lines, int k,
                  bool along_k)
-        : along_k(along_k), lines_left(lines - first_line),
-          element_step((along_k ? k_stride : line_stride) * SIZE),
-          vector_step(LINES_PER_PASS * line_stride * SIZE), depth_step(DEPTH * k_stride * SIZE) {
-        first = base + ((first_line + line_of(0)) * line_stride + (k_begin + k_of()) * k_stride) * SIZE;
+        : origin(base + (first_line * line_stride + k * k_stride) * SIZE), line_stride(line_stride),
+          k_stride(k_stride), lines(all_lines - first_line), along_k(along_k) {
     }
 
-    // Across lines, two neighbouring threads share a 32-byte sector and the next ones go down k.
-    DEVICE int line_of(int vector) const {
-        int thread = tile::thread();
-        return vector * LINES_PER_PASS +
-               (along_k ? thread / (DEPTH / WIDTH) : (thread / (2 * DEPTH) * 2 + thread % 2) * WIDTH);
-    }
-
-    DEVICE int k_of() const {
-        return along_k ? tile::thread() % (DEPTH / WIDTH) * WIDTH : tile::thread() / 2 % DEPTH;
-    }
-
-    DEVICE tile::Vector gather(uint64_t address, int count) const {
+    static DEVICE tile::Vector gather(uint64_t address, int64_t stride, int count) {
         tile::Vector vector = {};
 #pragma unroll
-        for (int e = 0; e < WIDTH; e++, address += element_step)
+        for (int e = 0; e < WIDTH; e++, address += stride * SIZE)
             if (e < count)
                 vector.words[e / PER_WORD] |= uint32_t{tile::load<Element>(address)} << e % PER_WORD * 16;
         return vector;
     }
 
+    uint64_t origin; // of the next step
+    int64_t line_stride, k_stride;
+    int lines; // from the tile's first to the operand's last
     bool along_k;
-    int lines_left;
-    int64_t element_step, vector_step, depth_step;
-    uint64_t first;
-    tile::Vector held[VECTORS];
 };
 
-// Walks a tile's K through two buffers: `stash(buffer)` fills one while `multiply(buffer)` reads the other.
-template <int DEPTH, class A, class B, class Stash, class Multiply>
-DEVICE void walk_k(const GemmTile &at, A &a, B &b, Stash stash, Multiply multiply) {
-    int left = at.k_end - at.k_begin;
-    a.fetch(left);
-    b.fetch(left);
+// Two buffers in shared memory: one fills while the other is multiplied.
+template <class A, class B> class Panels {
+  public:
+    // Calls `multiply(const A &, const B &)` on each step of the tile's K, in order.
+    template <class Multiply>
+    DEVICE void walk_k(const portable_gemm_args &args, const GemmTile &at, Multiply multiply) {
+        auto a = Panel<A>::of_a(args, at);
+        auto b = Panel<B>::of_b(args, at);
+        typename Panel<A>::Vectors held_a;
+        typename Panel<B>::Vectors held_b;
+        int left = at.k_end - at.k_begin, buffer = 0;
+        auto stash = [&] {
+            buffer ^= 1;
+            buffers[buffer].a.stash(held_a, args.a_along_k);
+            buffers[buffer].b.stash(held_b, args.b_along_k);
+            left -= A::DEPTH;
+            tile::barrier();
+        };
+
+        if (left >= A::DEPTH && a.is_plain() && b.is_plain()) {
+            typename Panel<A>::Offsets offsets_a;
+            typename Panel<B>::Offsets offsets_b;
+            a.find_offsets(offsets_a);
+            b.find_offsets(offsets_b);
+            a.fetch_plain(held_a, offsets_a);
+            b.fetch_plain(held_b, offsets_b);
 #pragma unroll 1
-    for (int buffer = 0; left > 0; buffer ^= 1) {
-        stash(buffer);
-        tile::barrier();
-        left -= DEPTH;
-        if (left > 0) {
-            a.fetch(left);
-            b.fetch(left);
+            do {
+                stash();
+                if (left >= A::DEPTH) {
+                    a.fetch_plain(held_a, offsets_a);
+                    b.fetch_plain(held_b, offsets_b);
+                }
+                multiply(buffers[buffer].a, buffers[buffer].b);
+            } while (left >= A::DEPTH);
         }
-        multiply(buffer);
+
+        // Here the loads overlap only other blocks' work: there are no registers to hold them in.
+#pragma unroll 1
+        while (left > 0) {
+            a.fetch(held_a, left);
+            b.fetch(held_b, left);
+            stash();
+            multiply(buffers[buffer].a, buffers[buffer].b);
+        }
     }
-}
+
+  private:
+    struct {
+        A a;
+        B b;
+    } buffers[2];
+};

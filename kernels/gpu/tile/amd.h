@@ -21,12 +21,19 @@ template <class To, class From> DEVICE To as(From value) {
 }
 
 // Of T's size. A struct cannot be copied between address spaces, and this can.
-template <class T> struct Bits { using Type = Packed<uint32_t, sizeof(T) / sizeof(uint32_t)>; };
+template <class T> struct Bits {
+    using Type __attribute__((may_alias)) = Packed<uint32_t, sizeof(T) / sizeof(uint32_t)>;
+};
 
 template <> struct Bits<uint16_t> { using Type = uint16_t; };
 
 DEVICE int thread() {
     return int(__builtin_amdgcn_workitem_id_x());
+}
+
+// In a scalar register, so that loops over a wave's share do not count as divergent.
+DEVICE int wave() {
+    return __builtin_amdgcn_readfirstlane(thread() / WAVE);
 }
 
 DEVICE uint32_t block() {
@@ -50,6 +57,24 @@ template <class T> DEVICE T load(uint64_t address) {
 
 template <class T> DEVICE void store(uint64_t address, T value) {
     *in_device_memory<typename Bits<T>::Type>(address) = as<typename Bits<T>::Type>(value);
+}
+
+template <class T> DEVICE T load_shared(const void *place) {
+    typename Bits<T>::Type bits = *in_shared_memory(static_cast<const typename Bits<T>::Type *>(place));
+    return as<T>(bits);
+}
+
+template <class T> DEVICE void store_shared(void *place, T value) {
+    *in_shared_memory(static_cast<typename Bits<T>::Type *>(place)) = as<typename Bits<T>::Type>(value);
+}
+
+DEVICE int opaque_uniform(int value) {
+    return __builtin_amdgcn_readfirstlane(opaque(value));
+}
+
+// The compiler would rather save registers by moving each load down to its use.
+DEVICE void issue_loads() {
+    __builtin_amdgcn_sched_barrier(0);
 }
 
 DEVICE uint32_t load_flag(uint64_t address) {
@@ -84,6 +109,19 @@ template <kiln_dtype D> DEVICE uint32_t narrow(float low, float high) {
         return as<uint32_t>(__builtin_convertvector(pair, Packed<__bf16, 2>));
 }
 
+template <kiln_dtype D> DEVICE float dot2(float sum, uint32_t a, uint32_t b) {
+#if !defined(__gfx1250__)
+    if constexpr (D == KILN_F16)
+        return __builtin_amdgcn_fdot2(as<Packed<_Float16, 2>>(a), as<Packed<_Float16, 2>>(b), sum, false);
+#endif
+#if !defined(__gfx90a__) && !defined(__gfx942__) && !defined(__gfx1250__)
+    if constexpr (D == KILN_BF16)
+        return __builtin_amdgcn_fdot2_f32_bf16(as<Packed<short, 2>>(a), as<Packed<short, 2>>(b), sum, false);
+#endif
+    sum = __builtin_fmaf(widen<D>(uint16_t(a)), widen<D>(uint16_t(b)), sum);
+    return __builtin_fmaf(widen<D>(uint16_t(a >> 16)), widen<D>(uint16_t(b >> 16)), sum);
+}
+
 DEVICE float exp2(float value) {
     return __builtin_amdgcn_exp2f(value);
 }
@@ -91,8 +129,6 @@ DEVICE float exp2(float value) {
 DEVICE float reciprocal(float value) {
     return __builtin_amdgcn_rcpf(value);
 }
-
-constexpr int SLAB_PITCH = SLAB_K;
 
 // In every matrix instruction, each 16 lanes span an operand's rows and the columns of the sums.
 DEVICE int lane_group() {
@@ -105,6 +141,11 @@ DEVICE int slab_row(int) {
 
 DEVICE int sum_col(int) {
     return thread() % 16;
+}
+
+// Two lane groups store together, to rows GAP apart, and each needs its own half of the 32 banks.
+template <int COLS, int GAP> DEVICE constexpr int staggered_offset(int row) {
+    return row * COLS + (GAP * COLS % 32 ? 0 : row / GAP * 16);
 }
 
 // The `index`th operand of this type in a lane's slab.

@@ -2,10 +2,12 @@
 #pragma once
 
 // A unit (a CDNA compute unit, or an RDNA pair of them) has four SIMDs.
-#define KERNEL(threads, blocks)                                                                              \
+#define KERNEL(name, threads, blocks, Args, ...)                                                             \
     extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads),                         \
-                              amdgpu_waves_per_eu((blocks) * (threads) / tile::WAVE / 4))) void
-#define KERNEL_ARG(type) const type
+                              amdgpu_waves_per_eu((blocks) * (threads) / tile::WAVE / 4))) void              \
+    name(const gate gate, const Args args) {                                                                 \
+        __VA_ARGS__(gate, args);                                                                             \
+    }
 #define DEVICE __attribute__((device, always_inline)) inline
 #define SHARED __attribute__((shared))
 
@@ -18,6 +20,11 @@ template <class T> DEVICE auto in_device_memory(uint64_t address) {
 
 template <class T> DEVICE T *in_shared_memory(T *place) {
     return place;
+}
+
+DEVICE int opaque(int value) {
+    asm volatile("" : "+v"(value));
+    return value;
 }
 
 } // namespace tile

@@ -25,6 +25,10 @@ DEVICE int sum_row(int index) {
     return 4 * lane_group() + index;
 }
 
+template <int COLS> DEVICE constexpr int sums_offset(int row) {
+    return staggered_offset<COLS, 4>(row);
+}
+
 #ifdef __gfx950__
 
 template <kiln_dtype D> DEVICE void multiply(Sums &sums, const Slab &a, const Slab &b) {

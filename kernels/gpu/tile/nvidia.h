@@ -1,8 +1,12 @@
 // tile.h for sm_80 and later, on mma.sync.
 #pragma once
 
-#define KERNEL(threads, blocks) extern "C" __global__ __launch_bounds__(threads, blocks) void
 #define KERNEL_ARG(type) const __grid_constant__ type
+#define KERNEL(name, threads, blocks, Args, ...)                                                             \
+    extern "C" __global__ __launch_bounds__(threads, blocks) void name(KERNEL_ARG(gate) gate,                \
+                                                                       KERNEL_ARG(Args) args) {              \
+        __VA_ARGS__(gate, args);                                                                             \
+    }
 #define DEVICE __device__ __forceinline__
 #define SHARED __shared__
 
@@ -12,6 +16,10 @@ constexpr int WAVE = 32;
 
 DEVICE int thread() {
     return threadIdx.x;
+}
+
+DEVICE int wave() {
+    return thread() / WAVE;
 }
 
 DEVICE uint32_t block() {
@@ -26,12 +34,37 @@ DEVICE float shuffle_xor(float value, int lanes) {
     return __shfl_xor_sync(~0u, value, lanes);
 }
 
+// Converting `address` itself hangs nvcc's optimiser in some loops, and a plain cast gives generic accesses.
+template <class T> DEVICE T *in_device_memory(uint64_t address) {
+    return reinterpret_cast<T *>(static_cast<char *>(__cvta_global_to_generic(0)) + address);
+}
+
 template <class T> DEVICE T load(uint64_t address) {
-    return *static_cast<const T *>(__cvta_global_to_generic(address));
+    return *in_device_memory<const T>(address);
 }
 
 template <class T> DEVICE void store(uint64_t address, T value) {
-    *static_cast<T *>(__cvta_global_to_generic(address)) = value;
+    *in_device_memory<T>(address) = value;
+}
+
+template <class T> DEVICE T load_shared(const void *place) {
+    return *static_cast<const T *>(place);
+}
+
+template <class T> DEVICE void store_shared(void *place, T value) {
+    *static_cast<T *>(place) = value;
+}
+
+DEVICE int opaque(int value) {
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
+DEVICE int opaque_uniform(int value) {
+    return opaque(value);
+}
+
+DEVICE void issue_loads() {
 }
 
 DEVICE uint32_t load_flag(uint64_t address) {
@@ -77,6 +110,11 @@ template <kiln_dtype D> DEVICE uint32_t narrow(float low, float high) {
     return pair;
 }
 
+template <kiln_dtype D> DEVICE float dot2(float sum, uint32_t a, uint32_t b) {
+    sum = __builtin_fmaf(widen<D>(uint16_t(a)), widen<D>(uint16_t(b)), sum);
+    return __builtin_fmaf(widen<D>(uint16_t(a >> 16)), widen<D>(uint16_t(b >> 16)), sum);
+}
+
 DEVICE float exp2(float value) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
     return value;
@@ -88,7 +126,6 @@ DEVICE float reciprocal(float value) {
 }
 
 constexpr int SLAB_VECTORS = 2;
-constexpr int SLAB_PITCH = SLAB_K; // eight lanes read two whole rows, which then fill the 32 banks
 constexpr int SUMS = 8;
 
 struct Slab {
@@ -114,6 +151,10 @@ DEVICE int sum_row(int index) {
 
 DEVICE int sum_col(int index) {
     return thread() % 4 * 2 + index % 2 + index / 4 * 8;
+}
+
+template <int COLS> DEVICE constexpr int sums_offset(int row) {
+    return row * (COLS + 8);
 }
 
 #define KILN_MMA(type)                                                                                       \

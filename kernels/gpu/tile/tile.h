@@ -1,21 +1,31 @@
-// All that a portable kernel may know of its target. Each ISA's header defines these, the functions and
-// constants in namespace tile:
+// All that a portable kernel may know of its target. Each ISA's header defines these macros:
 //
-//   KERNEL(threads, blocks)       declares a kernel, with registers for that many blocks on a unit
-//   KERNEL_ARG(type)              declares one of its two arguments
-//   DEVICE, SHARED                declare its functions and its block's memory
-//   WAVE, thread(), block()       a wave's width, and indices
-//   barrier(), shuffle_xor()      a block's barrier, which orders shared memory only; lane exchange
-//   load<T>(), store<T>()         device memory, by address
-//   load_flag(), store_flag()     words that the host or other blocks change meanwhile
-//   prefetch(), wait_for_inputs(), start_next_kernel()
-//                                 overlap with the neighbouring kernels, where there is any
-//   widen<D>(), narrow<D>()       16-bit floats, rounding to nearest even
-//   exp2(), reciprocal()          fast arithmetic
-//   SLAB_VECTORS, slab_row(), slab_k()
-//                                 which vectors of a 16 x SLAB_K operand a lane holds
-//   SUMS, sum_row(), sum_col()    which of the 16 x 16 sums it holds
-//   multiply<D>()                 sums += a * b^T, by every lane of a wave together
+//   KERNEL(name, threads, blocks, Args, function)
+//       a kernel that calls function(gate, args), with registers for that many blocks on a unit
+//   DEVICE, SHARED
+//       declare its functions and its block's memory
+//
+// and, in namespace tile:
+//
+//   WAVE, thread(), wave(), block()    a wave's width, and indices
+//   barrier()                          of a block; it orders shared memory only
+//   shuffle_xor()                      lane exchange
+//   load<T>(), store<T>()              device memory, by an address aligned to T's size
+//   load_shared<T>(), store_shared()   shared memory, likewise
+//   load_flag(), store_flag()          words that the host or other blocks change meanwhile
+//   issue_loads()                      keeps the loads before it ahead of the arithmetic after it
+//   opaque(), opaque_uniform()         a lane's or a wave's value, whose uses are then worked out in place
+//                                      and not held in registers from before a loop
+//   prefetch(), wait_for_inputs(),     overlap with the neighbouring kernels, where there is any
+//   start_next_kernel()
+//   widen<D>(), narrow<D>()            16-bit floats, rounding to nearest even
+//   dot2<D>()                          a sum plus the products of two pairs of them
+//   exp2(), reciprocal()               fast arithmetic
+//   Slab, SLAB_VECTORS,                which vectors of a 16 x SLAB_K operand a lane holds; a later vector's
+//   slab_row(), slab_k()               place is the first's with the same further bits set in every lane
+//   Sums, SUMS, sum_row(), sum_col()   which of the 16 x 16 sums it holds
+//   sums_offset<COLS>()                where a row of sums starts in shared memory, to suit the banks
+//   multiply<D>()                      sums += a * b^T, by every lane of a wave together
 #pragma once
 
 #include <stdint.h>
@@ -58,10 +68,6 @@ namespace tile {
 
 DEVICE int lane() {
     return thread() % WAVE;
-}
-
-DEVICE int wave() {
-    return thread() / WAVE;
 }
 
 template <class T> DEVICE T min(T a, T b) {

@@ -25,6 +25,10 @@ DEVICE int sum_row(int index) {
     return 8 * lane_group() + index;
 }
 
+template <int COLS> DEVICE constexpr int sums_offset(int row) {
+    return staggered_offset<COLS, 8>(row);
+}
+
 template <kiln_dtype D> DEVICE void multiply(Sums &sums, const Slab &a, const Slab &b) {
     using F16 = Packed<_Float16, 8>;
     using BF16 = Packed<short, 8>;

@@ -24,6 +24,10 @@ DEVICE int sum_row(int index) {
     return 8 * lane_group() + index;
 }
 
+template <int COLS> DEVICE constexpr int sums_offset(int row) {
+    return staggered_offset<COLS, 8>(row);
+}
+
 // The other arguments ask for no negation and no reuse of operands.
 template <kiln_dtype D> DEVICE void multiply(Sums &sums, const Slab &a, const Slab &b) {
     using F16 = Packed<_Float16, 16>;
