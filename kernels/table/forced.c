@@ -1,5 +1,6 @@
 #include "kernels/table/forced.h"
 
+#include <sched.h>
 #include <time.h>
 
 bool forced_solve(struct device *device, const struct variant *variant, const struct knob_values *knobs,
@@ -54,6 +55,7 @@ bool queue_wait(struct queue *queue, uint64_t ticket, int seconds, struct queue_
             return true;
         if (late)
             return fail(error, KILN_TIMEOUT, "the device did not finish in %d s", seconds);
+        sched_yield(); /* a device that runs on the host's cores needs this one too */
     }
     return false;
 }

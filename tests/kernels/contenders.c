@@ -6,7 +6,7 @@
 #include "tests/kernels/rig.h"
 
 static bool is_wanted(const struct rig *rig, const char *name) {
-    return !rig->options.variants || fnmatch(rig->options.variants, name, 0) == 0;
+    return !rig->options.variants || fnmatch(rig->options.variants, name, FNM_EXTMATCH) == 0;
 }
 
 void rig_add_contenders(struct rig *rig) {
@@ -48,6 +48,8 @@ bool rig_report(const struct rig *rig) {
         passed += each->passed;
         failed += each->failed;
     }
+    if (rig->runs_left_out)
+        printf("SKIP: %d runs of calls with over %d rows\n", rig->runs_left_out, rig->options.most_rows);
     printf("%d passed, %d failed\n", passed, failed);
     return passed > 0 && failed == 0;
 }

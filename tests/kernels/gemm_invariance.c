@@ -1,5 +1,6 @@
 /* Up to GEMM_INVARIANT_ROWS, a row's bits depend neither on the number of rows, nor on its place, nor on its
  * neighbours, whichever variants the table picks. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -105,12 +106,23 @@ static void upload_random(struct device *device, uint64_t address, kiln_dtype dt
     free(memory);
 }
 
+static bool is_left_out(const struct rig *rig, int n, int k) {
+    return rig->options.most_weights && (int64_t)n * k > rig->options.most_weights;
+}
+
 void check_gemm_invariance(struct rig *rig) {
     struct device *device = rig->device;
     int shape_count = rig->options.quick ? QUICK_SHAPES : COUNT(SHAPES);
     int64_t most = 0;
-    for (int i = 0; i < shape_count; i++)
-        most = (int64_t)SHAPES[i][0] * SHAPES[i][1] > most ? (int64_t)SHAPES[i][0] * SHAPES[i][1] : most;
+    for (int i = 0; i < shape_count; i++) {
+        int n = SHAPES[i][0], k = SHAPES[i][1];
+        if (is_left_out(rig, n, k))
+            printf("SKIP: invariance with %d x %d weights\n", n, k);
+        else if ((int64_t)n * k > most)
+            most = (int64_t)n * k;
+    }
+    if (!most)
+        return;
     uint64_t address, size = (uint64_t)most * sizeof(float);
     struct error error;
     must(device->ops->reserve(device, size, &address, &error), &error);
@@ -118,6 +130,8 @@ void check_gemm_invariance(struct rig *rig) {
         upload_random(device, address, GEMM_DTYPES[d], most);
         for (int i = 0; i < 2 * shape_count; i++) {
             int n = SHAPES[i / 2][0], k = SHAPES[i / 2][1];
+            if (is_left_out(rig, n, k))
+                continue;
             struct layer layer = {i % 2 ? matrix_view(GEMM_DTYPES[d], k, n)
                                         : matrix_view(GEMM_DTYPES[d], n, k),
                                   i % 2 ? "n" : "t", n, k, .fused = false};

@@ -1,5 +1,6 @@
 /* GEMMs that depend on each other: overlapped, and stopped and resumed. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "tests/kernels/gemm_case.h"
 #include "tests/kernels/suite.h"
@@ -7,7 +8,8 @@
 enum {
     CHAIN_WIDTH = 520,
     CHAIN_REPEATS = 3,
-    FEWEST_UNITS = 12, /* a CPU's tiles are larger than a GPU's */
+    FEWEST_CPU_UNITS = 12, /* a CPU's tiles are larger than a GPU's */
+    FEWEST_GPU_UNITS = 2,
 };
 
 static struct call *add_gemm(struct sample *sample, struct tensor a, struct tensor b, const char *trans_b,
@@ -88,7 +90,9 @@ static void check_yields(struct rig *rig, const struct gemm_case *specs, int cou
 }
 
 void check_gemm_yields(struct rig *rig) {
-    int units = rig->device->info.units > FEWEST_UNITS ? rig->device->info.units : FEWEST_UNITS;
+    const struct device_info *info = &rig->device->info;
+    int fewest = strcmp(info->spec, "cpu") == 0 ? FEWEST_CPU_UNITS : FEWEST_GPU_UNITS;
+    int units = info->units > fewest ? info->units : fewest;
     struct gemm_case wide[5], skinny[COUNT(wide)], split[COUNT(wide)];
     for (int i = 0; i < COUNT(wide); i++) {
         /* Over two tiles of 128 x 256 for each unit, or 16 of 64 x 64. */

@@ -16,9 +16,12 @@ static const char USAGE[] =
     "  --device SPEC    cpu (the default), cuda:N, hip:N or auto\n"
     "  --cpu-isa ISA    the widest to use: avx512, avx2 or generic\n"
     "  --tables DIR     other tables than those built with this program\n"
-    "  --variant GLOB   only these variants; the table's own choice is named \"table\"\n"
+    "  --variant GLOB   only these variants, or !(GLOB) for the others; the table's own choice is named "
+    "\"table\"\n"
     "  --section GLOB   of cases, field, live_rows, verification, chains, yields, invariance and selftest\n"
     "  --time-limit S   seconds after which a wait for the device counts as a hang (30)\n"
+    "  --most-rows N    for slow devices: force no variant on a call with more rows\n"
+    "  --most-weights N for slow devices: check invariance on no larger matrix\n"
     "  --quick          about a tenth of the work, for sanitizers\n"
     "  --verbose        name each run before it starts\n";
 
@@ -29,21 +32,29 @@ struct arguments {
     bool help;
 };
 
-static bool parse_seconds(const char *text, int *seconds) {
+static bool parse_positive(const char *text, int *number) {
     char *end;
     long value = strtol(text, &end, 10);
-    *seconds = (int)value;
+    *number = (int)value;
     return !*end && value > 0 && value <= INT_MAX;
 }
 
 static bool parse_arguments(int argc, char **argv, struct arguments *arguments) {
     static const struct option OPTIONS[] = {
-        {"device", required_argument, NULL, 'd'},     {"cpu-isa", required_argument, NULL, 'i'},
-        {"tables", required_argument, NULL, 't'},     {"variant", required_argument, NULL, 'k'},
-        {"section", required_argument, NULL, 's'},    {"quick", no_argument, NULL, 'q'},
-        {"verbose", no_argument, NULL, 'v'},          {"help", no_argument, NULL, 'h'},
-        {"time-limit", required_argument, NULL, 'l'}, {0},
+        {"device", required_argument, NULL, 'd'},
+        {"cpu-isa", required_argument, NULL, 'i'},
+        {"tables", required_argument, NULL, 't'},
+        {"variant", required_argument, NULL, 'k'},
+        {"section", required_argument, NULL, 's'},
+        {"quick", no_argument, NULL, 'q'},
+        {"verbose", no_argument, NULL, 'v'},
+        {"help", no_argument, NULL, 'h'},
+        {"time-limit", required_argument, NULL, 'l'},
+        {"most-rows", required_argument, NULL, 'r'},
+        {"most-weights", required_argument, NULL, 'w'},
+        {0},
     };
+    bool understood = true;
     for (int option; (option = getopt_long(argc, argv, "", OPTIONS, NULL)) != -1;) {
         switch (option) {
         case 'd':
@@ -62,8 +73,13 @@ static bool parse_arguments(int argc, char **argv, struct arguments *arguments) 
             arguments->sections = optarg;
             break;
         case 'l':
-            if (!parse_seconds(optarg, &arguments->rig.time_limit))
-                return false;
+            understood &= parse_positive(optarg, &arguments->rig.time_limit);
+            break;
+        case 'r':
+            understood &= parse_positive(optarg, &arguments->rig.most_rows);
+            break;
+        case 'w':
+            understood &= parse_positive(optarg, &arguments->rig.most_weights);
             break;
         case 'q':
             arguments->rig.quick = true;
@@ -78,7 +94,7 @@ static bool parse_arguments(int argc, char **argv, struct arguments *arguments) 
             return false;
         }
     }
-    return optind == argc;
+    return understood && optind == argc;
 }
 
 static void print_notice(const char *message) {

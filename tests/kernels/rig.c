@@ -147,11 +147,21 @@ static bool carry_out(struct rig *rig, struct contender *contender, const struct
     return ran && memory_check_guards(&rig->memory, run->scratch_size, error);
 }
 
+static bool has_too_many_rows(const struct rig *rig, const struct sample *sample) {
+    struct tensor out = sample_operand(sample, "out", sample->image);
+    return rig->options.most_rows && out.rank > 1 &&
+           tensor_elements(&out) > rig->options.most_rows * out.shape[out.rank - 1];
+}
+
 enum run_outcome rig_run(struct rig *rig, struct contender *contender, const struct sample *sample,
                          struct schedule schedule, char *result, struct error *error) {
     struct run run = {0};
     memory_make_room(&rig->memory, sample, 0);
     enum run_outcome outcome = plan_calls(rig, contender, sample, &run, error);
+    if (outcome == RUN_DONE && contender->variant && has_too_many_rows(rig, sample)) {
+        rig->runs_left_out++;
+        outcome = RUN_UNFIT;
+    }
     if (outcome == RUN_DONE && memory_make_room(&rig->memory, sample, run.scratch_size)) {
         clear_run(&run);
         outcome = plan_calls(rig, contender, sample, &run, error);

@@ -20,6 +20,8 @@ struct contender {
 struct rig_options {
     const char *variants; /* a glob for the names of variants and "table"; NULL for all */
     int time_limit;       /* seconds after which a wait counts as a hang; 0 for 30 */
+    int most_rows;        /* of a call that a variant is forced on; 0 for no limit */
+    int most_weights;     /* elements of a matrix in the invariance checks; 0 for no limit */
     bool quick;           /* about a tenth of the work, for sanitizers */
     bool verbose;         /* names each run before it starts, to find one that crashes */
     bool silent;          /* failures are expected: count them without a word */
@@ -36,6 +38,7 @@ struct rig {
     struct contender *table; /* among them, or NULL when the glob leaves it out */
     struct sample *pending[RIG_MAX_PENDING];
     int pending_count;
+    int runs_left_out; /* for most_rows */
 };
 
 /* The engine must outlive the rig. */
