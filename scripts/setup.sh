@@ -11,7 +11,7 @@ BUILD_PACKAGES=(gcc:cc libc6-dev:stdio.h meson:meson ninja-build:ninja pkg-confi
 TEST_PACKAGES=(check:check.h libopenblas-dev:openblas.pc)
 LINT_PACKAGES=(git:git clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck)
 
-TEST_TOOLS=(pytest numpy safetensors ml_dtypes)
+TEST_TOOLS=(pytest numpy safetensors ml_dtypes "tinygrad==0.14.0")
 MODEL_TOOLS=(huggingface_hub)
 LINT_TOOLS=("ruff==0.17.*" "mypy==2.5.*")
 
