@@ -146,7 +146,5 @@ template <int GROUPS, int Q, class Finisher> class Pipeline {
 
 // `blocks` is how many of them the registers must let a multiprocessor hold.
 #define HOPPER_KERNEL(name, Finisher, groups, q, blocks)                                                     \
-    KERNEL((groups)*HOPPER_GROUP_THREADS + HOPPER_PRODUCER_THREADS, blocks)                                  \
-    name(KERNEL_ARG(gate) gate, KERNEL_ARG(hopper_gemm_args) args) {                                         \
-        Pipeline<groups, q, Finisher<q>>::run(gate, args);                                                   \
-    }
+    KERNEL(name, (groups)*HOPPER_GROUP_THREADS + HOPPER_PRODUCER_THREADS, blocks, hopper_gemm_args,          \
+           Pipeline<groups, q, Finisher<q>>::run)
