@@ -22,13 +22,19 @@ static inline int64_t deadline_after(int64_t timeout_ms) {
     return timeout_ms < 0 ? NO_DEADLINE : clock_ns() + timeout_ms * NS_PER_MS;
 }
 
+static inline void spin_pause(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
 /* One turn of a spin that has lasted `spun_ns`. A long one offers its core, which the peer may need. */
 static inline void spin_once(int64_t spun_ns) {
     if (spun_ns > 30 * NS_PER_US)
         sched_yield();
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#endif
+    spin_pause();
 }
 
 #endif

@@ -7,7 +7,7 @@
 
 #include "kernels/core/name_list.h"
 
-static int knob_count(const struct variant *variant) {
+int variant_knob_count(const struct variant *variant) {
     int count = 0;
     while (count < VARIANT_MAX_KNOBS && variant->knobs[count].name)
         count++;
@@ -16,7 +16,7 @@ static int knob_count(const struct variant *variant) {
 
 struct knob_values variant_fallbacks(const struct variant *variant) {
     struct knob_values knobs = {0};
-    for (int i = 0; i < knob_count(variant); i++)
+    for (int i = 0; i < variant_knob_count(variant); i++)
         knobs.values[i] = variant->knobs[i].fallback;
     return knobs;
 }
@@ -24,7 +24,7 @@ struct knob_values variant_fallbacks(const struct variant *variant) {
 bool variant_set_knob(const struct variant *variant, struct knob_values *knobs, const char *name,
                       int64_t value, struct error *error) {
     struct name_list known = {0};
-    for (int i = 0; i < knob_count(variant); i++) {
+    for (int i = 0; i < variant_knob_count(variant); i++) {
         const struct knob *knob = &variant->knobs[i];
         if (strcmp(knob->name, name) != 0) {
             name_list_add(&known, knob->name);
@@ -44,7 +44,7 @@ bool variant_set_knob(const struct variant *variant, struct knob_values *knobs, 
 struct variant_text variant_text(const struct variant *variant, const struct knob_values *knobs) {
     struct variant_text out;
     size_t used = (size_t)snprintf(out.text, sizeof out.text, "%s", variant->name);
-    for (int i = 0; i < knob_count(variant) && used < sizeof out.text; i++)
+    for (int i = 0; i < variant_knob_count(variant) && used < sizeof out.text; i++)
         used += (size_t)snprintf(out.text + used, sizeof out.text - used, " %s=%d", variant->knobs[i].name,
                                  knobs->values[i]);
     return out;

@@ -38,6 +38,7 @@ struct knob_values {
     int values[VARIANT_MAX_KNOBS];
 };
 
+int variant_knob_count(const struct variant *variant);
 struct knob_values variant_fallbacks(const struct variant *variant);
 
 /* Fails with KILN_BAD_PARAMETER when the variant has no such knob, or the value is out of its range. */

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "kernels/cpu/arithmetic.h"
+#include "kernels/core/arithmetic.h"
 
 static void drop_head(struct backlog *backlog) {
     struct backlog_entry *entry = backlog->head;

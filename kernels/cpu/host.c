@@ -9,7 +9,7 @@
 #include <cpuid.h>
 #endif
 
-#include "kernels/cpu/arithmetic.h"
+#include "kernels/core/arithmetic.h"
 #include "kernels/cpu/cgroup.h"
 
 enum {

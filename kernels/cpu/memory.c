@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "kernels/cpu/arithmetic.h"
+#include "kernels/core/arithmetic.h"
 
 enum {
     HUGE_PAGE_SIZE = 2 << 20

@@ -40,7 +40,7 @@ void pool_lock(struct pool *pool) {
     unsigned spins = 0;
     while (atomic_exchange_explicit(&pool->locked, true, memory_order_acquire))
         while (atomic_load_explicit(&pool->locked, memory_order_relaxed))
-            spin_once(&spins);
+            spin_counted(&spins);
 }
 
 void pool_unlock(struct pool *pool) {
@@ -54,13 +54,13 @@ static void call_workers(struct pool *pool, int count) {
 }
 
 static void wait_for_call(struct pool *pool, unsigned seen) {
-    int64_t deadline = monotonic_ns() + IDLE_SPIN_NS;
+    int64_t deadline = clock_ns() + IDLE_SPIN_NS;
     unsigned spins = 0;
     do {
         if (atomic_load_explicit(&pool->calls, memory_order_relaxed) != seen)
             return;
-        spin_once(&spins);
-    } while (monotonic_ns() < deadline);
+        spin_counted(&spins);
+    } while (clock_ns() < deadline);
 
     atomic_fetch_add(&pool->sleepers, 1);
     while (atomic_load(&pool->calls) == seen)

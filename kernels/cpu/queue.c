@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/cpu/arithmetic.h"
+#include "kernels/core/arithmetic.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/spin.h"
 
@@ -96,11 +96,11 @@ static unsigned count_changes(struct cpu_queue *queue) {
 }
 
 static void work_for_a_slice(struct cpu_queue *queue) {
-    int64_t deadline = monotonic_ns() + POLL_SLICE_NS;
+    int64_t deadline = clock_ns() + POLL_SLICE_NS;
     const struct backlog *backlog = lock_backlog(queue);
     do
         queue->starved = !pool_run_claim(queue->pool, &queue->member, queue->workspace);
-    while (!queue->starved && monotonic_ns() < deadline);
+    while (!queue->starved && clock_ns() < deadline);
     queue->changes = count_changes(queue);
     queue->progress = backlog->progress;
     pool_hand_over(queue->pool, &queue->member); /* its last tile may have opened a stage */
@@ -110,7 +110,7 @@ static bool queue_poll(struct queue *base, struct queue_progress *progress, stru
     (void)error;
     struct cpu_queue *queue = (struct cpu_queue *)base;
     if (queue->starved && queue->changes == count_changes(queue))
-        spin_once(&queue->spins);
+        spin_counted(&queue->spins);
     else
         work_for_a_slice(queue);
     *progress = queue->progress;

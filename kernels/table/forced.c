@@ -1,7 +1,7 @@
 #include "kernels/table/forced.h"
 
+#include "protocol/clock.h"
 #include <sched.h>
-#include <time.h>
 
 bool forced_solve(struct device *device, const struct variant *variant, const struct knob_values *knobs,
                   const struct family *family, const void *problem, struct plan *plan, struct error *error) {
@@ -39,18 +39,12 @@ bool forced_plan(struct device *device, const struct variant *variant, const str
     return false;
 }
 
-static time_t seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec;
-}
-
 bool queue_wait(struct queue *queue, uint64_t ticket, int seconds, struct queue_progress *progress,
                 struct error *error) {
-    time_t deadline = seconds_now() + seconds;
+    int64_t deadline = clock_ns() + seconds * NS_PER_S;
     if (!queue->ops->flush(queue, error))
         return false;
-    for (bool late = false; queue->ops->poll(queue, progress, error); late = seconds_now() > deadline) {
+    for (bool late = false; queue->ops->poll(queue, progress, error); late = clock_ns() > deadline) {
         if (progress->finished >= ticket || progress->stopped)
             return true;
         if (late)

@@ -38,10 +38,9 @@ static void put_health(struct writer *writer, struct daemon *daemon) {
     put_real(writer, "uptime_s", (double)uptime_ms / 1000);
 }
 
-static void put_knobs(struct writer *writer, const struct knob *knobs) {
-    size_t count = 0;
-    while (count < VARIANT_MAX_KNOBS && knobs[count].name)
-        count++;
+static void put_knobs(struct writer *writer, const struct variant *variant) {
+    const struct knob *knobs = variant->knobs;
+    size_t count = (size_t)variant_knob_count(variant);
     put_array(writer, "launch", count);
     for (size_t i = 0; i < count; i++) {
         put_map(writer, NULL, 4);
@@ -72,7 +71,7 @@ static void put_device(struct writer *writer, struct daemon *daemon) {
         put_text(writer, "state", STATES[state]);
         if (state == VARIANT_DISABLED)
             put_text(writer, "reason", reason);
-        put_knobs(writer, device->variants[i]->knobs);
+        put_knobs(writer, device->variants[i]);
     }
 }
 

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/core/arithmetic.h"
+#include "kernels/core/overlap.h"
 #include "protocol/dtype.h"
 
 enum {
@@ -14,14 +16,6 @@ enum use {
     READ = 1,
     WRITTEN = 2
 };
-
-static uint64_t round_up(uint64_t value, uint64_t step) {
-    return (value + step - 1) / step * step;
-}
-
-static uint64_t smaller(uint64_t a, uint64_t b) {
-    return a < b ? a : b;
-}
 
 /* Lists the axes along which the address moves, longest stride first. */
 static int order_axes(const struct tensor *tensor, int *axes) {
@@ -75,21 +69,6 @@ static struct staged_view pack(struct tensor *tensor) {
     memcpy(tensor->strides, strides, sizeof strides);
     join_rows(&view);
     return view;
-}
-
-static int64_t stride_from_end(const struct tensor *tensor, int back, int64_t *size) {
-    *size = back < tensor->rank ? tensor->shape[tensor->rank - 1 - back] : 1;
-    return *size == 1 ? 0 : tensor->strides[tensor->rank - 1 - back];
-}
-
-/* Axes of one element make no difference, leading ones included. */
-static bool same_view(const struct tensor *a, const struct tensor *b) {
-    for (int back = 0; back < KILN_MAX_RANK; back++) {
-        int64_t a_size, b_size;
-        if (stride_from_end(a, back, &a_size) != stride_from_end(b, back, &b_size) || a_size != b_size)
-            return false;
-    }
-    return a->address == b->address && a->dtype == b->dtype;
 }
 
 /* Gives each staged operand the first one with the same view, which carries the uses of them all. */
@@ -156,7 +135,7 @@ static struct piece whole_range(const struct staging *staging, enum copy_directi
 }
 
 size_t staging_piece_count(const struct staging *staging, enum copy_direction direction) {
-    return round_up(whole_range(staging, direction).size, STAGING_PIECE_BYTES) / STAGING_PIECE_BYTES;
+    return divide_up(whole_range(staging, direction).size, STAGING_PIECE_BYTES);
 }
 
 struct piece staging_piece(const struct staging *staging, enum copy_direction direction, size_t index) {

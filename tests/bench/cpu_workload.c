@@ -6,8 +6,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "kernels/core/arithmetic.h"
 #include "kernels/core/random.h"
-#include "kernels/cpu/arithmetic.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/ops/gemm_problem.h"
 #include "kernels/table/forced.h"

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "kernels/cpu/arithmetic.h"
+#include "kernels/core/arithmetic.h"
 #include "kernels/cpu/memory.h"
 #include "protocol/dtype.h"
 #include "protocol/half.h"

@@ -2,7 +2,7 @@
  * kept clear of the thread count, the cache sizes and the knobs. Work is counted in multiply-adds. */
 #include <math.h>
 
-#include "kernels/cpu/arithmetic.h"
+#include "kernels/core/arithmetic.h"
 #include "kernels/cpu/gemm/job.h"
 
 enum {

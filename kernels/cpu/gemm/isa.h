@@ -2,7 +2,7 @@
 #ifndef KILN_KERNELS_CPU_GEMM_ISA_H
 #define KILN_KERNELS_CPU_GEMM_ISA_H
 
-#include "kernels/cpu/arithmetic.h"
+#include "kernels/core/arithmetic.h"
 #include "kernels/cpu/gemm/kernels.h"
 #include "kernels/cpu/simd/vector.h"
 

@@ -2,7 +2,7 @@
 #ifndef KILN_KERNELS_CPU_GEMM_PLACE_H
 #define KILN_KERNELS_CPU_GEMM_PLACE_H
 
-#include "kernels/cpu/arithmetic.h"
+#include "kernels/core/arithmetic.h"
 #include "kernels/cpu/gemm/job.h"
 #include "kernels/cpu/memory.h"
 #include "protocol/dtype.h"

@@ -1,6 +1,6 @@
 /* Integer helpers for cutting work into blocks. */
-#ifndef KILN_KERNELS_CPU_ARITHMETIC_H
-#define KILN_KERNELS_CPU_ARITHMETIC_H
+#ifndef KILN_KERNELS_ARITHMETIC_H
+#define KILN_KERNELS_ARITHMETIC_H
 
 #include <stdint.h>
 
