@@ -11,6 +11,8 @@ enum {
     GEMM_INVARIANT_ROWS = 64,
     GEMM_SPLIT_GRAIN = 64,
     GEMM_MAX_SPLITS = 256,
+    /* A GPU cannot yield inside a split. The most splits of this length still cover the longest k. */
+    GEMM_LONGEST_SPLIT = 1 << 23,
 };
 
 enum activation {

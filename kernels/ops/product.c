@@ -6,6 +6,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "kernels/core/arithmetic.h"
 #include "protocol/dtype.h"
 
 const char *const ACTIVATION_NAMES[] = {"none", "relu", "gelu", "gelu_tanh", "silu", "silu_exp2", NULL};
@@ -106,6 +107,16 @@ static bool matmul_shape(const struct product *product, struct tensor *out, stru
     return true;
 }
 
+static bool check_split(const struct product *product, struct error *error) {
+    int64_t k = matrix_size(&product->a, 1), fewest = divide_up(k, GEMM_LONGEST_SPLIT);
+    if (product->split_k == 0 || product->split_k >= fewest)
+        return true;
+    return fail(error, KILN_LIMIT_EXCEEDED,
+                "split_k is %d, but K is %" PRId64 " and one part sums at most %d: use %" PRId64
+                " or more, or 0",
+                product->split_k, k, GEMM_LONGEST_SPLIT, fewest);
+}
+
 static bool check_addend(const char *name, const struct tensor *addend, const struct tensor *out,
                          struct error *error) {
     if (!tensor_present(addend) || tensor_broadcasts_to(addend, out))
@@ -125,8 +136,8 @@ static kiln_dtype result_dtype(const struct product *product) {
 bool product_infer(const struct product *product, struct tensor *out, struct error *error) {
     *out = (struct tensor){.dtype = result_dtype(product)};
     if (!check_dtypes(product, error) || !check_params(product, out->dtype, error) ||
-        !matmul_shape(product, out, error) || !check_addend("bias", product->bias, out, error) ||
-        !check_addend("c", product->c, out, error))
+        !matmul_shape(product, out, error) || !check_split(product, error) ||
+        !check_addend("bias", product->bias, out, error) || !check_addend("c", product->c, out, error))
         return false;
     if (!product->skip_reduce)
         return true;
