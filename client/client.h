@@ -45,6 +45,10 @@ static inline kiln_status status_of(bool succeeded) {
 /* Fails with KILN_INVALID_ARGUMENT when the pointer is NULL. */
 #define given(pointer) ((pointer) || fail(last_error(), KILN_INVALID_ARGUMENT, "%s is NULL", #pointer))
 
+/* Checks a caller's struct that begins with struct_size. One from a later header passes while the fields that
+ * this library lacks are zero. */
+bool check_struct(const void *start, size_t known_size, const char *type);
+
 /* Whether the connection is this process's own, and whether it is also still open. */
 bool client_owned(const kiln_client *client);
 bool client_usable(const kiln_client *client);

@@ -128,9 +128,8 @@ static bool open_connection(kiln_client *client, const char *dir) {
 }
 
 static bool connect_client(const kiln_connect_options *options, kiln_client **out) {
-    if (options->struct_size < sizeof *options)
-        return fail(last_error(), KILN_INVALID_ARGUMENT, "the options' struct_size is %u, not %zu",
-                    options->struct_size, sizeof *options);
+    if (!check_struct(options, sizeof *options, "kiln_connect_options"))
+        return false;
     kiln_client *client = calloc(1, sizeof *client);
     if (!client)
         return fail(last_error(), KILN_OUT_OF_MEMORY, "no memory for a connection");

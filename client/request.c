@@ -26,9 +26,8 @@ static bool put_params(struct writer *writer, const kiln_request *request) {
 }
 
 bool put_request(struct writer *writer, const char *key, const kiln_request *request) {
-    if (request->struct_size < sizeof *request)
-        return fail(last_error(), KILN_INVALID_ARGUMENT, "the request's struct_size is %u, not %zu",
-                    request->struct_size, sizeof *request);
+    if (!check_struct(request, sizeof *request, "kiln_request"))
+        return false;
     if (request->flags & ~(uint32_t)KILN_CHAIN)
         return fail(last_error(), KILN_INVALID_ARGUMENT, "the request has unknown flags: 0x%x",
                     request->flags);
@@ -88,10 +87,8 @@ kiln_status kiln_gemm(kiln_client *client, const kiln_tensor *a, const kiln_tens
                       const kiln_gemm_options *options, kiln_job *job) {
     static const kiln_gemm_options defaults = KILN_GEMM_OPTIONS_INIT;
     options = options ? options : &defaults;
-    if (options->struct_size < sizeof *options)
-        return status_of(fail(last_error(), KILN_INVALID_ARGUMENT,
-                              "the options' struct_size is %u, not %zu: start from KILN_GEMM_OPTIONS_INIT",
-                              options->struct_size, sizeof *options));
+    if (!check_struct(options, sizeof *options, "kiln_gemm_options (start from KILN_GEMM_OPTIONS_INIT)"))
+        return status_of(false);
     struct param_list params = {.count = 0};
     add_real(&params, "alpha", options->alpha, defaults.alpha);
     add_real(&params, "beta", options->beta, defaults.beta);

@@ -3,7 +3,8 @@
  * A connection and its buffers belong to one thread at a time, and to the process that connected: in a forked
  * child, calls on them fail. The library starts no thread and raises no signal. After a failure,
  * kiln_last_error names the cause. Structs that begin with struct_size grow at their end: zero them, then set
- * struct_size to their sizeof. */
+ * struct_size to their sizeof. A field that is newer than the library gets KILN_UNSUPPORTED unless it is 0.
+ */
 #ifndef KILN_H
 #define KILN_H
 
@@ -37,8 +38,8 @@ int kiln_dtype_bits(kiln_dtype dtype);             /* 0 when unknown */
 typedef struct kiln_connect_options {
     uint32_t struct_size;
     uint32_t timeout_ms; /* for the daemon's greeting and for queries; 0 means 5000 */
-    const char
-        *socket_dir; /* NULL: $KILN_SOCKET, else $XDG_RUNTIME_DIR/kiln if a daemon is there, else /run/kiln */
+    /* NULL: $KILN_SOCKET, else $XDG_RUNTIME_DIR/kiln if a daemon is there, else /run/kiln */
+    const char *socket_dir;
 } kiln_connect_options;
 
 /* `options` may be NULL. With no daemon, fails at once with KILN_NO_DAEMON. */

@@ -53,6 +53,40 @@ START_TEST(misuse_is_named) {
 }
 END_TEST
 
+START_TEST(a_field_from_a_later_header_is_never_ignored) {
+    struct {
+        kiln_connect_options known;
+        uint64_t later;
+    } connecting = {{sizeof connecting, 60000, daemons[PLAIN].dir}, 1};
+    struct {
+        kiln_gemm_options known;
+        uint64_t later;
+    } gemm = {KILN_GEMM_OPTIONS_INIT, 1};
+    struct {
+        kiln_request known;
+        uint64_t later;
+    } request = {{.struct_size = sizeof request, .op = "gemm"}, 1};
+    kiln_client *client;
+    assert_status(kiln_connect(&connecting.known, &client), KILN_UNSUPPORTED, "knows only the first 16");
+    connecting.later = 0;
+    assert_ok(kiln_connect(&connecting.known, &client));
+    assert_status(kiln_run(client, &request.known), KILN_UNSUPPORTED, "kiln_request: byte 48 is set");
+
+    struct product p = product_create(client, SHARED);
+    gemm.known.trans_b = "t";
+    gemm.known.struct_size = UINT32_MAX;
+    assert_status(kiln_gemm(client, &p.a, &p.w, &p.out, &gemm.known, NULL), KILN_INVALID_ARGUMENT,
+                  "is 4294967295");
+    gemm.known.struct_size = sizeof gemm;
+    assert_status(kiln_gemm(client, &p.a, &p.w, &p.out, &gemm.known, NULL), KILN_UNSUPPORTED,
+                  "byte 80 is set");
+    gemm.later = 0;
+    assert_ok(kiln_gemm(client, &p.a, &p.w, &p.out, &gemm.known, NULL));
+    product_check(&p);
+    kiln_disconnect(client);
+}
+END_TEST
+
 START_TEST(infer_needs_only_shapes) {
     kiln_client *client = connect_to(&daemons[PLAIN]);
     kiln_tensor x = kiln_dense(NULL, 0, KILN_BF16, 3, (int64_t[]){2, 3, 96}), out = {0};
@@ -207,6 +241,7 @@ TCase *client_tests(void) {
     TCase *tests = tcase_create("client");
     tcase_add_loop_test(tests, copies_of_every_size_round_trip, SHARED, WEIGHTS + 1);
     tcase_add_test(tests, misuse_is_named);
+    tcase_add_test(tests, a_field_from_a_later_header_is_never_ignored);
     tcase_add_test(tests, infer_needs_only_shapes);
     tcase_add_test(tests, queries_have_their_fields);
     tcase_add_test(tests, stats_follow_what_happens);
