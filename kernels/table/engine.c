@@ -24,6 +24,8 @@ struct engine {
     bool *disabled; /* the planning thread's view of `standings`, for the selector */
     char *trial_path;
     notice_fn *notice;
+    void (*make_room)(void *context);
+    void *room_context;
 };
 
 static void notify(notice_fn *notice, const char *context, const char *name, const struct error *cause) {
@@ -46,6 +48,8 @@ static bool settle(struct engine *engine, size_t index, struct error *error) {
         return true;
     const struct variant *variant = engine->device->variants[index];
     off_t mark;
+    if (engine->make_room)
+        engine->make_room(engine->room_context);
     if (!trial_begin(engine->trial_path, variant->name, &mark, error))
         notify(engine->notice, "a crash will not be remembered", "", error);
     enum verdict verdict = verify_variant(engine->verifier, variant, &engine->table, error);
@@ -148,6 +152,11 @@ struct device *engine_device(const struct engine *engine) {
 
 const struct table *engine_table(const struct engine *engine) {
     return &engine->table;
+}
+
+void engine_before_trials(struct engine *engine, void (*make_room)(void *context), void *context) {
+    engine->make_room = make_room;
+    engine->room_context = context;
 }
 
 enum variant_state engine_variant_state(const struct engine *engine, size_t index, const char **reason) {

@@ -32,6 +32,10 @@ const struct table *engine_table(const struct engine *engine);
  * verifies it on a queue of the engine's own, which blocks for a moment. One thread at a time. */
 bool engine_plan(struct engine *engine, const struct call *call, struct plan *plan, struct error *error);
 
+/* `make_room` is called before each later verification, which would otherwise wait behind the caller's own
+ * queue. It may be NULL. Same thread as engine_plan. */
+void engine_before_trials(struct engine *engine, void (*make_room)(void *context), void *context);
+
 enum variant_state {
     VARIANT_UNTRIED,
     VARIANT_VERIFIED,

@@ -8,6 +8,18 @@ static struct flight *flight_at(struct runner *runner, uint64_t position) {
     return &runner->flights[position % RUNNER_FLIGHTS];
 }
 
+static bool request_yield(struct runner *runner, struct error *error) {
+    runner->yielding = true;
+    return runner->queue->ops->request_yield(runner->queue, error);
+}
+
+/* This thread waits for a variant's trial, and a persistent kernel leaves the trial no place to run. */
+static void make_room_for_trial(void *context) {
+    struct runner *runner = context;
+    if (runner_busy(runner) && !runner->yielding && !request_yield(runner, &(struct error){0}))
+        runner->resources->device_suspect = true;
+}
+
 bool runner_open(struct runner *runner, struct resources *resources, struct error *error) {
     struct device *device = resources->store.device;
     void *pinned = NULL;
@@ -16,6 +28,7 @@ bool runner_open(struct runner *runner, struct resources *resources, struct erro
     if (resources->stages && !device->ops->reserve_pinned(device, PINNED_BYTES, &pinned, error))
         return false;
     runner->pinned = pinned;
+    engine_before_trials(resources->engine, make_room_for_trial, runner);
     if (device->ops->create_queue(device, &runner->queue, error))
         return true;
     runner->queue = NULL;
@@ -39,6 +52,7 @@ static void withdraw_all(struct runner *runner) {
 
 void runner_close(struct runner *runner) {
     struct device *device = runner->resources->store.device;
+    engine_before_trials(runner->resources->engine, NULL, NULL);
     if (runner->queue)
         runner->queue->ops->destroy(runner->queue);
     if (runner->pinned)
@@ -183,8 +197,8 @@ bool runner_advance(struct runner *runner, int64_t now, bool *moved, struct erro
     if (!runner_busy(runner))
         return true;
     if (!runner->yielding && wants_yield(runner, now)) {
-        runner->yielding = *moved = true;
-        if (!runner->queue->ops->request_yield(runner->queue, error))
+        *moved = true;
+        if (!request_yield(runner, error))
             return false;
     }
     return collect(runner, moved, error);

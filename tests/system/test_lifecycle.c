@@ -43,6 +43,13 @@ static bool health_has(kiln_client *client, const char *part) {
     return found;
 }
 
+static void write_file(const char *name, const char *text) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", own.root, name);
+    FILE *file = fopen(path, "w");
+    ck_assert(file && fputs(text, file) >= 0 && fclose(file) == 0);
+}
+
 static void assert_start_fails(struct kilnd daemon, int status, const char *part) {
     kilnd_spawn(&daemon, "cpu");
     ck_assert_int_eq(kilnd_end(&daemon, 0), status);
@@ -99,18 +106,36 @@ START_TEST(a_second_daemon_leaves_the_first_alone) {
 END_TEST
 
 START_TEST(a_kernel_that_crashed_the_last_daemon_degrades_health) {
-    char path[PATH_MAX];
     prepare("");
     ck_assert(kilnd_start(&own, "cpu") && kilnd_end(&own, SIGKILL) == 128 + SIGKILL);
-    snprintf(path, sizeof path, "%s/variant-on-trial", own.dir);
-    FILE *trial = fopen(path, "w");
-    ck_assert(trial && fputs("packed_generic\n", trial) >= 0 && fclose(trial) == 0);
+    write_file("run/kiln/variant-on-trial", "packed_generic\n");
     kiln_client *client = start("cpu");
     ck_assert(
         health_has(client, "\"degraded\",\"reasons\":[\"packed_generic is disabled: an earlier process"));
     json_decref(query(client, "device"));
     assert_served(client);
     kiln_disconnect(client);
+}
+END_TEST
+
+/* No slice ends in this test, so only the trial can have made the long job yield. */
+START_TEST(a_variants_first_use_does_not_wait_behind_a_long_job) {
+    char config[200];
+    prepare("");
+    snprintf(config, sizeof config, "[device]\ntables = %s\n[dispatch]\nslice_us = 60000000\n", own.root);
+    write_file("kilnd.conf", config);
+    write_file("cpu.json",
+               "{\"format\": 1, \"arch\": \"cpu\", \"rows\": ["
+               "{\"kernel\": \"gemm\", \"when\": {\"m\": [1, 64]}, \"variant\": \"stream_generic\", "
+               "\"source\": \"derived\"},"
+               "{\"kernel\": \"gemm\", \"variant\": \"packed_generic\", \"source\": \"derived\"}]}");
+    kiln_client *hog = start("cpu");
+    submit_long_jobs(hog, DEVICE);
+    kiln_client *newcomer = connect_to(&own);
+    assert_served(newcomer);
+    ck_assert_int_eq(stat_of(newcomer, "yields"), 1);
+    kiln_disconnect(hog);
+    kiln_disconnect(newcomer);
 }
 END_TEST
 
@@ -271,6 +296,7 @@ TCase *lifecycle_tests(void) {
     tcase_add_test(tests, a_stopped_daemon_times_out_and_is_heard_again);
     tcase_add_test(tests, a_second_daemon_leaves_the_first_alone);
     tcase_add_test(tests, a_kernel_that_crashed_the_last_daemon_degrades_health);
+    tcase_add_test(tests, a_variants_first_use_does_not_wait_behind_a_long_job);
     tcase_add_test(tests, unusable_folders_are_explained);
     tcase_add_loop_test(tests, bad_settings_stop_the_start, 0, 3);
     tcase_add_loop_test(tests, a_signal_lets_submitted_jobs_finish, 0, 2);
