@@ -1,22 +1,19 @@
 #include "server/daemon.h"
 
-#include <inttypes.h>
 #include <limits.h>
 #include <nng/nng.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "protocol/clock.h"
 #include "server/control/connection.h"
+#include "server/descriptors.h"
 #include "server/log.h"
 #include "server/notify.h"
 
 enum {
-    CLOSING_MS = 10000, /* for the device to let go of running jobs */
-    FDS_PER_CONNECTION = 6,
-    FDS_OF_DAEMON = 128 + LIMIT_PUBLIC_PEERS + ACCEPTOR_MAX_VISITORS,
+    CLOSING_MS = 10000 /* for the device to let go of running jobs */
 };
 
 static void close_handle(uv_handle_t *handle, void *unused) {
@@ -103,21 +100,6 @@ static bool watch_events(struct daemon *daemon, struct error *error) {
     return result == 0 || fail(error, KILN_SYSTEM_ERROR, "cannot watch for events: %s", uv_strerror(result));
 }
 
-static uint64_t affordable_connections(uint64_t wanted) {
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) != 0)
-        return wanted;
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
-    uint64_t room =
-        files.rlim_max > FDS_OF_DAEMON ? (files.rlim_max - FDS_OF_DAEMON) / FDS_PER_CONNECTION : 0;
-    room = room ? room : 1;
-    if (room < wanted)
-        log_line("the limit of %" PRIu64 " open files allows %" PRIu64 " connections, not %" PRIu64,
-                 (uint64_t)files.rlim_max, room, wanted);
-    return room < wanted ? room : wanted;
-}
-
 static void log_notice(const char *message) {
     log_line("%s", message);
 }
@@ -166,7 +148,7 @@ static bool open_store(struct daemon *daemon, struct error *error) {
 /* Clients wait for tenant.sock, so it opens last. */
 static bool start(struct daemon *daemon, struct error *error) {
     struct resources *resources = &daemon->resources;
-    daemon->connection_limit = affordable_connections(resources->config->connections);
+    daemon->connection_limit = descriptors_afford(resources->config->connections);
     if (!mailbox_open(&daemon->mailbox, error) || !watch_events(daemon, error) ||
         !open_engine(resources, error) || !open_store(daemon, error) ||
         !dispatcher_start(resources, &daemon->mailbox, &daemon->device_lost, &daemon->dispatcher, error) ||

@@ -21,6 +21,8 @@ static void put_health(struct writer *writer, struct daemon *daemon) {
     bool leaving = daemon->stage != STAGE_SERVING;
     if (leaving)
         reasons[count++] = daemon->farewell;
+    if (daemon->watchdog.outage.status != KILN_OK)
+        reasons[count++] = daemon->watchdog.outage;
     for (size_t i = 0; i < device->variant_count && count < MOST_REASONS; i++) {
         const char *reason = NULL;
         if (engine_variant_state(daemon->resources.engine, i, &reason) == VARIANT_DISABLED)

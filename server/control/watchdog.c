@@ -5,6 +5,7 @@
 #include "protocol/transport.h"
 #include "server/control/request.h"
 #include "server/daemon.h"
+#include "server/descriptors.h"
 #include "server/log.h"
 
 enum {
@@ -45,21 +46,34 @@ static void probe(uv_work_t *work) {
     close_fd(&requester.fd);
 }
 
+/* NNG 1.5 never closes the sockets of peers that dialed during a stall, so stall after stall would use up the
+ * descriptors that connections need. */
+static void reopen_endpoint(struct watchdog *watchdog) {
+    const struct daemon *daemon = watchdog->daemon;
+    bool was_open = watchdog->endpoint != NULL;
+    if (was_open)
+        log_line("reopening " CONTROL_SOCKET ": %s", watchdog->silence.message);
+    close_endpoint(watchdog);
+    if (descriptors_to_spare(daemon->connection_limit - daemon->connection_count, &watchdog->outage) &&
+        open_endpoint(watchdog, &watchdog->outage)) {
+        watchdog->outage.status = KILN_OK;
+        return;
+    }
+    error_prefix(&watchdog->outage, CONTROL_SOCKET " is closed");
+    if (was_open)
+        log_line("%s", watchdog->outage.message);
+}
+
 static void after_probe(uv_work_t *work, int status) {
     (void)status;
     struct watchdog *watchdog = work->data;
-    struct error error;
     watchdog->probing = false;
     if (uv_is_closing((uv_handle_t *)&watchdog->timer)) {
         close_endpoint(watchdog);
         return;
     }
-    if (!watchdog->answered) {
-        log_line("reopening " CONTROL_SOCKET ": %s", watchdog->silence.message);
-        close_endpoint(watchdog);
-        if (!open_endpoint(watchdog, &error))
-            log_line("%s", error.message);
-    }
+    if (!watchdog->answered)
+        reopen_endpoint(watchdog);
     schedule_probe(watchdog);
 }
 

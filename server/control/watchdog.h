@@ -12,6 +12,7 @@ struct daemon;
 struct watchdog {
     struct daemon *daemon;
     struct endpoint *endpoint; /* NULL if reopening failed */
+    struct error outage;       /* why, or KILN_OK */
     uv_timer_t timer;
     uv_work_t probe;
     bool probing, answered;

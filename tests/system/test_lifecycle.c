@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -136,6 +137,29 @@ START_TEST(a_variants_first_use_does_not_wait_behind_a_long_job) {
     ck_assert_int_eq(stat_of(newcomer, "yields"), 1);
     kiln_disconnect(hog);
     kiln_disconnect(newcomer);
+}
+END_TEST
+
+/* A lower limit stands for the descriptors that stalls have leaked, and removing the socket for one more. */
+START_TEST(the_public_endpoint_never_takes_the_descriptors_of_connections) {
+    char path[PATH_MAX];
+    struct rlimit ample;
+    prepare("[daemon]\nwatchdog_ms = 50\n[limits]\nconnections = 11\n");
+    kiln_client *client = start("cpu");
+    wait_until_alone(client);
+    snprintf(path, sizeof path, "%s/" CONTROL_SOCKET, own.dir);
+    ck_assert_int_eq(prlimit(own.pid, RLIMIT_NOFILE, NULL, &ample), 0);
+    ck_assert_int_eq(prlimit(own.pid, RLIMIT_NOFILE, &(struct rlimit){125, ample.rlim_max}, NULL), 0);
+    unlink(path);
+    assert_eventually(health_has(client, "\"degraded\",\"reasons\":[\"control.sock is closed: "));
+    assert_logged("connections may need 124 more, of the limit of 125");
+    ck_assert_int_ne(access(path, F_OK), 0);
+    kiln_client *later = connect_to(&own);
+    assert_served(later);
+    ck_assert_int_eq(prlimit(own.pid, RLIMIT_NOFILE, &ample, NULL), 0);
+    assert_eventually(health_has(client, "\"ready\"") && access(path, F_OK) == 0);
+    kiln_disconnect(client);
+    kiln_disconnect(later);
 }
 END_TEST
 
@@ -297,6 +321,7 @@ TCase *lifecycle_tests(void) {
     tcase_add_test(tests, a_second_daemon_leaves_the_first_alone);
     tcase_add_test(tests, a_kernel_that_crashed_the_last_daemon_degrades_health);
     tcase_add_test(tests, a_variants_first_use_does_not_wait_behind_a_long_job);
+    tcase_add_test(tests, the_public_endpoint_never_takes_the_descriptors_of_connections);
     tcase_add_test(tests, unusable_folders_are_explained);
     tcase_add_loop_test(tests, bad_settings_stop_the_start, 0, 3);
     tcase_add_loop_test(tests, a_signal_lets_submitted_jobs_finish, 0, 2);
