@@ -29,3 +29,7 @@ server_dep = declare_dependency(link_with: server_lib, dependencies: server_deps
 
 kilnd_main = files('main.c')
 kilnd = executable('kilnd', kilnd_main, dependencies: server_dep, install: true)
+
+# The settings are a sample, so that installing again never overwrites the ones in use.
+install_data('../configs/kilnd.conf', install_dir: get_option('datadir') / 'kiln')
+install_data('../systemd/kilnd.service', install_dir: 'lib/systemd/system')

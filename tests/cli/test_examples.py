@@ -44,6 +44,12 @@ def test_gemm_example_builds_against_an_installation(daemon, tmp_path):
     assert daemon.run(*installed, "./a.out").stdout == PRODUCT
     assert daemon.run(*installed, prefix / "bin/kiln", "status").returncode == 0
 
+    settings = prefix / options["datadir"] / "kiln/kilnd.conf"
+    checked = daemon.run(prefix / "bin/kilnd", "--config", settings, "--check-config")
+    assert (checked.returncode, "slice_us = 2000" in checked.stdout) == (0, True), checked.stderr
+    unit = "systemd/system/kilnd.service"
+    assert (prefix / "lib" / unit).read_text() == (ROOT / "systemd/kilnd.service").read_text()
+
 
 @pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])
 def test_tenant(daemon, dtype):
