@@ -1,5 +1,9 @@
 check_dep = dependency('check', static: static_deps)
 
+# In place of a test that cannot be built. Its last argument is the reason.
+skip_test = find_program('sh')
+skip_args = ['-c', 'echo "SKIP: $0"; exit 77']
+
 subdir('unit')
 subdir('kernels')
 subdir('cpu')

@@ -12,3 +12,10 @@ if nvcc.found()
     cuda_toolkit_dep = declare_dependency(dependencies: [cuda_headers, cuda_driver])
   endif
 endif
+
+if cuda_toolkit_dep.found()
+  test('cuda abi', executable('cuda_abi_test', 'cuda_abi_test.c', dependencies: cuda_headers,
+    include_directories: root_include), suite: 'gpu')
+else
+  test('cuda abi', skip_test, args: [skip_args, 'the CUDA toolkit was not found'], suite: 'gpu')
+endif

@@ -5,17 +5,7 @@
 
 #include "kernels/gpu/amd/object.h"
 #include "kernels/gpu/hip_abi.h"
-
-enum {
-    STAND_IN_INVALID_CONFIGURATION = 9,
-    STAND_IN_INVALID_DEVICE = 101,
-    STAND_IN_INVALID_IMAGE = 200,
-    STAND_IN_NO_BINARY_FOR_GPU = 209,
-    STAND_IN_FILE_NOT_FOUND = 301,
-    STAND_IN_NOT_FOUND = 500,
-    STAND_IN_NOT_REGISTERED = 713,
-    STAND_IN_LAUNCH_FAILURE = 719,
-};
+#include "tests/hip/stand_in/codes.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 // NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator

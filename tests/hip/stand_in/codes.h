@@ -1,0 +1,16 @@
+/* HIP's error codes that the stand-in returns and the driver does not tell apart. */
+#ifndef KILN_TESTS_STAND_IN_CODES_H
+#define KILN_TESTS_STAND_IN_CODES_H
+
+enum {
+    STAND_IN_INVALID_CONFIGURATION = 9,
+    STAND_IN_INVALID_DEVICE = 101,
+    STAND_IN_INVALID_IMAGE = 200,
+    STAND_IN_NO_BINARY_FOR_GPU = 209,
+    STAND_IN_FILE_NOT_FOUND = 301,
+    STAND_IN_NOT_FOUND = 500,
+    STAND_IN_NOT_REGISTERED = 713,
+    STAND_IN_LAUNCH_FAILURE = 719,
+};
+
+#endif
