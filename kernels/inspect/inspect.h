@@ -15,6 +15,6 @@ bool inspect_selftest(const char *device, const char *report_path, const struct 
 /* The part of the selftest that touches the device, for a process of its own. It writes one JSON object a
  * line: {"error"}, or else {"device", "variants"} and then a result for each variant from `first` on. It ends
  * early once the device is lost. */
-_Noreturn void selftest_work(const char *device, size_t first, const struct data_dirs *dirs, int output);
+_Noreturn void selftest_work(const char *spec, size_t first, const struct data_dirs *dirs, int output);
 
 #endif

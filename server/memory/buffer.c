@@ -77,8 +77,10 @@ bool buffer_map(struct store *store, int memfd, uint64_t size, struct buffer **b
 void buffer_attach(struct buffer *buffer) {
     struct store *store = buffer->store;
     struct error refusal;
-    uint64_t bytes = store->attached_bytes += buffer->size, count = ++store->attachments;
-    if (buffer->size && bytes <= store->shared_limit && count <= LIMIT_SHARED_BUFFERS / 2 &&
+    store->attached_bytes += buffer->size;
+    store->attachments++;
+    if (buffer->size && store->attached_bytes <= store->shared_limit &&
+        store->attachments <= LIMIT_SHARED_BUFFERS / 2 &&
         store->device->ops->map_host(store->device, (void *)(uintptr_t)buffer->address, buffer->size,
                                      &buffer->attached_at, &refusal))
         return;
