@@ -49,7 +49,8 @@ const struct command kernels_command = {
         "Lists each AMD kernel's registers, LDS and occupancy, read from its code object. It fails if one\n"
         "spills, uses scratch, breaks a table's claim or cannot be reached. Needs no GPU and no daemon.\n\n"
         "  --arch ARCH  one architecture; by default every one that is built\n\n"
-        "Example:\n"
+        "Examples:\n"
+        "  kiln kernels\n"
         "  kiln kernels --arch gfx1151\n",
     .options = OPTION_ARCH,
     .run = run_kernels,
@@ -63,8 +64,9 @@ const struct command selftest_command = {
             "names the device and the software, but no user or host. Needs no daemon.\n\n"
             "  --device DEVICE  auto (the default), cpu, cuda:N or hip:N\n"
             "  --report FILE    by default kiln-selftest.json\n\n"
-            "Example:\n"
-            "  kiln selftest --device hip:0\n",
+            "Examples:\n"
+            "  kiln selftest\n"
+            "  kiln selftest --device hip:1 --report second.json\n",
     .options = OPTION_DEVICE | OPTION_REPORT,
     .run = run_selftest,
 };

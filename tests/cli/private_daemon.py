@@ -35,13 +35,15 @@ class Daemon:
 
 
 @contextmanager
-def private_daemon() -> Iterator[Daemon]:
+def private_daemon(device: str = DEVICE, environment: dict[str, str] | None = None) -> Iterator[Daemon]:
     # Socket paths are short, so this stays out of pytest's deep folders.
     with tempfile.TemporaryDirectory(prefix="kiln-") as folder:
         socket, log = Path(folder, "socket"), Path(folder, "log")
         with log.open("wb") as stream:
-            command = [str(BUILD / "server/kilnd"), "--socket", str(socket), "--device", DEVICE]
-            daemon = Daemon(socket, subprocess.Popen(command, stderr=stream))
+            command = [str(BUILD / "server/kilnd"), "--socket", str(socket), "--device", device]
+            daemon = Daemon(
+                socket, subprocess.Popen(command, stderr=stream, env=os.environ | (environment or {}))
+            )
         try:
             deadline = time.monotonic() + TIMEOUT_S
             while daemon.run(KILN, "status").returncode != 0:

@@ -1,0 +1,97 @@
+"""client -> kilnd --device hip:0 -> the stand-in -> the simulator -> a checked result."""
+
+import json
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from amd_tools import OBJECTS, need_target, stand_in
+from private_daemon import KILN, TIMEOUT_S, private_daemon
+
+GEMM = ["run", "gemm", "a=a.npy", "b=b.npy", "out=out.npy"]
+
+
+def hip_daemon(target, **settings):
+    need_target(target.split(":")[0])
+    return private_daemon("hip:0", stand_in(target=target, log="calls", **settings))
+
+
+def calls(name):
+    return sum(line.split()[0] == name for line in Path("calls").read_text().splitlines())
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + TIMEOUT_S
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def multiply(daemon):
+    """Checks a product against numpy, and returns how many copies it took."""
+    generator = np.random.default_rng(1)
+    a, b = (generator.standard_normal(shape).astype(np.float16) for shape in [(70, 100), (100, 50)])
+    np.save("a.npy", a)
+    np.save("b.npy", b)
+    copies, launches = calls("copy"), calls("launch")
+    daemon.kiln(*GEMM)
+    np.testing.assert_allclose(np.load("out.npy"), a.astype(float) @ b.astype(float), rtol=1e-3, atol=1e-3)
+    assert calls("launch") > launches
+    return calls("copy") - copies
+
+
+@pytest.mark.parametrize(("target", "units"), [("gfx942:sramecc+:xnack-", 3), ("gfx1151", 6)])
+def test_a_discrete_gpu_stages(target, units):
+    with hip_daemon(target, units=3) as daemon:
+        device = json.loads(daemon.kiln("status", "--json"))["device"]
+        assert (device["spec"], device["arch"], device["units"]) == ("hip:0", target.split(":")[0], units)
+        assert not [variant for variant in device["variants"] if variant["state"] == "disabled"]
+        assert multiply(daemon) == 2
+    assert calls("register") == 0
+
+
+def test_an_apu_copies_nothing():
+    with hip_daemon("gfx1151", integrated=1) as daemon:
+        assert multiply(daemon) == 0
+    assert calls("register") == calls("unregister") == 3
+
+
+def test_an_apu_stages_what_it_cannot_register():
+    with hip_daemon("gfx1151", integrated=1, refuse_register=1) as daemon:
+        assert multiply(daemon) == 2
+
+
+def test_a_busy_apu_is_not_stalled_to_unregister():
+    with hip_daemon("gfx1151", integrated=1, hold_while="hold") as daemon:
+        multiply(daemon)
+        wait_until(lambda: calls("unregister") == 3)
+        launches = calls("launch")
+        Path("hold").touch()
+        with subprocess.Popen([KILN, "--socket", daemon.socket, *GEMM]) as held:
+            try:
+                wait_until(lambda: calls("launch") > launches)
+                assert "bad_variant" in daemon.run(KILN, *GEMM, "variant=none").stderr
+                time.sleep(2.5)  # past the pause after which an idle daemon unregisters
+                assert (calls("register"), calls("unregister"), calls("stall")) == (9, 3, 0)
+            finally:
+                Path("hold").unlink()
+        assert held.returncode == 0
+        wait_until(lambda: calls("unregister") == 9)
+
+
+def test_a_launch_is_saved_as_plain_files():
+    with hip_daemon("gfx1151", save="saved", save_each=1):
+        folder = Path("saved/tiled_64x64_f16.0")
+    launch = json.loads((folder / "launch.json").read_text())
+    assert (launch["kernel"], launch["arch"], launch["threads"]) == ("tiled_64x64_f16", "gfx1151", 256)
+    assert (folder / "object.hsaco").read_bytes() == (OBJECTS / "gemm_tiled.gfx1151.hsaco").read_bytes()
+    words = np.fromfile(folder / "arguments.bin", np.uint64).tolist()
+    changed = 0
+    for address, size in launch["memory"].items():
+        before, after = ((folder / f"{address}.{moment}").read_bytes() for moment in ("before", "after"))
+        assert len(before) == len(after) == size
+        assert any(0 <= word - int(address, 16) < size for word in words)
+        changed += before != after
+    assert changed
