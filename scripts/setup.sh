@@ -3,12 +3,15 @@
 # shellcheck disable=SC2034,SC2154
 
 venv=$root/.venv
+hip=$root/.hip
 
 # Debian's name for each package, then the command, header or Python module that shows it is there.
 BUILD_PACKAGES=(gcc:cc libc6-dev:stdio.h meson:meson ninja-build:ninja pkg-config:pkg-config libuv1-dev:uv.h
     libnng-dev:nng/nng.h libmbedtls-dev:mbedtls/ssl.h libmsgpack-dev:msgpack.h libinih-dev:ini.h
     libjansson-dev:jansson.h libxxhash-dev:xxhash.h)
 TEST_PACKAGES=(check:check.h libopenblas-dev:openblas.pc)
+AMD_PACKAGES=(clang-22:clang-22 lld-22:ld.lld-22)
+AMD_TEST_PACKAGES=(llvm-22:llvm-objdump-22)
 LINT_PACKAGES=(git:git clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck)
 
 TEST_TOOLS=(pytest numpy safetensors ml_dtypes "tinygrad==0.14.0")
@@ -40,6 +43,25 @@ need_packages() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
 }
 
+# Goes on without them where they cannot be had. What needs them is then left out, with a message.
+want_packages() {
+    (need_packages "$@") || echo "Going on without some of: ${*%%:*}" >&2
+}
+
+# AMD's headers and library, for the tests that hold our declarations against them. Nothing is installed.
+want_hip() {
+    mkdir -p "$hip"
+    if [[ ! -d $hip/headers ]] && is_present apt-get; then
+        (cd "$hip" && apt-get download -qq libamdhip64-dev && dpkg-deb -x libamdhip64-dev_*.deb headers) ||
+            echo "Going on without HIP's headers" >&2
+    fi
+    if [[ ! -e $hip/runtime/lib/libamdhip64.so.6 ]] && is_present micromamba; then
+        echo "Fetching the HIP runtime (about 110 MB)"
+        micromamba create -qy -p "$hip/runtime" -c conda-forge hip-runtime-amd=6.3 ||
+            echo "Going on without the HIP runtime" >&2
+    fi
+}
+
 need_python() {
     if ! "$venv/bin/python" -m pip --version >/dev/null 2>&1; then
         need_packages python3-venv:ensurepip.py
@@ -48,17 +70,39 @@ need_python() {
     "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@"
 }
 
-# The architectures of this machine's GPUs, as in "sm_90", or nothing.
-local_gpu_targets() {
+local_nvidia_targets() {
     { nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null || true; } |
-        sed -nE 's/^ *([0-9]+)\.([0-9]) *$/sm_\1\2/p' | sort -u | paste -sd,
+        sed -nE 's/^ *([0-9]+)\.([0-9]) *$/sm_\1\2/p'
+}
+
+# From the kernel's topology, in which a CPU has version 0. ROCm's override makes a GPU pass for another.
+local_amd_targets() {
+    { cat "$1"/*/properties 2>/dev/null || true; } | awk -v override="${HSA_OVERRIDE_GFX_VERSION:-}" '
+        $1 == "gfx_target_version" && $2 > 0 {
+            if (split(override, part, ".") == 3) printf "gfx%d%x%x\n", part[1], part[2], part[3]
+            else printf "gfx%d%x%x\n", int($2 / 10000), int($2 / 100) % 100, $2 % 100
+        }'
+}
+
+# The given targets and those of this machine's GPUs, as in "gfx1151,sm_90", or nothing.
+local_gpu_targets() {
+    {
+        local_nvidia_targets
+        local_amd_targets /sys/class/kfd/kfd/topology/nodes
+        [[ $# -eq 0 ]] || printf '%s\n' "$@"
+    } | sort -u | paste -sd,
 }
 
 # Tasks share a build folder, so each states the options that another may have changed. Later options win.
 configure() {
-    local wanted=(-Dtests=true -Dgpu_targets=all "$@")
+    local wanted=(-Dtests=true -Dgpu_targets=all "$@") option targets
     need_packages "${BUILD_PACKAGES[@]}"
+    for option in "${wanted[@]}"; do
+        [[ $option != -Dgpu_targets=* ]] || targets=${option#*=}
+    done
+    [[ ! $targets =~ all|representative|gfx ]] || want_packages "${AMD_PACKAGES[@]}"
     if [[ -f $build/build.ninja ]]; then
+        ninja -C "$build" build.ninja >/dev/null # so that meson knows any new option
         meson configure "${wanted[@]}" "$build"
     else
         meson setup "${wanted[@]}" "$build" "$root"
@@ -69,4 +113,13 @@ compile() {
     need_packages "${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
     configure "$@"
     ninja -C "$build"
+}
+
+# compile_for_tests TARGETS [OPTION...]
+compile_for_tests() {
+    local headers=()
+    want_packages "${AMD_TEST_PACKAGES[@]}"
+    want_hip
+    [[ ! -d $hip/headers ]] || headers=("-Dhip_include=$hip/headers/usr/include")
+    compile "-Dgpu_targets=$(local_gpu_targets "$1")" "${headers[@]}" "${@:2}"
 }
