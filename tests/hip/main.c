@@ -13,6 +13,7 @@ static void add(Suite *suite, TCase *tests) {
 int main(int argc, char **argv) {
     Suite *suite = suite_create("hip");
     add(suite, arch_tests());
+    add(suite, table_tests());
     if (argc == 3) {
         finish_object = argv[1];
         finish_arch = argv[2];

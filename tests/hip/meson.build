@@ -7,7 +7,7 @@ hip_stand_in = shared_library('amdhip64',
   dependencies: kernels_dep)
 hip_stand_in_dir = meson.current_build_dir()
 
-hip_tests = executable('hip_tests', 'main.c', 'test_arch.c', 'test_object.c', 'test_stand_in.c',
+hip_tests = executable('hip_tests', 'main.c', 'test_arch.c', 'test_object.c', 'test_stand_in.c', 'test_tables.c',
   link_with: hip_stand_in,
   dependencies: [kernels_dep, check_dep])
 hip_test_args = []

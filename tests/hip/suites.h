@@ -7,6 +7,7 @@
 extern const char *finish_object, *finish_arch;
 
 TCase *arch_tests(void);
+TCase *table_tests(void);
 TCase *object_tests(void);
 TCase *stand_in_tests(void);
 
