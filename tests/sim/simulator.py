@@ -5,8 +5,10 @@ import os
 from pathlib import Path
 
 import pytest
+from amd_tools import need_target, stand_in
+from private_daemon import BUILD
 
-BUILD = Path(os.environ.get("KILN_BUILD_DIR", Path(__file__).resolve().parents[2] / "build")).resolve()
+HARNESS = BUILD / "tests/kernels/kernel_harness"
 FULL = os.environ.get("KILN_TEST_FULL") == "1"
 
 # For each simulator library, a target that has all of its kernels.
@@ -53,18 +55,8 @@ def probe(
     return launch
 
 
-def built_targets() -> list[str]:
-    return sorted(path.suffixes[0][1:] for path in BUILD.glob("kernels/gpu/gemm_finish.*.hsaco"))
-
-
-def environment(target: str, wrong_layout: bool = False) -> dict[str, str]:
-    """In which hip:0 is a simulated `target` with one unit, so that small problems fill it."""
+def simulated(target: str, wrong_layout: bool = False) -> dict[str, str]:
+    """The environment in which hip:0 is a simulated `target`, so small that small problems fill it."""
     probes_path()
-    if target not in built_targets():
-        pytest.skip(f"this build has no kernels for {target}")
-    settings = {
-        "LD_LIBRARY_PATH": str(BUILD / "tests/hip"),
-        "HIP_STAND_IN_TARGET": target,
-        "HIP_STAND_IN_UNITS": "1",
-    }
+    settings = stand_in(target=need_target(target), units=1)
     return os.environ | settings | ({"KILN_SIM_WRONG_LAYOUT": "1"} if wrong_layout else {})

@@ -66,7 +66,9 @@ def random_lanes(builtin):
 @pytest.mark.parametrize("builtin", BUILTINS)
 def test_agrees_with_tinygrad(builtin):
     lanes = random_lanes(builtin)
-    np.testing.assert_array_equal(simulated_sums(builtin, *lanes), tinygrad_sums(BUILTINS[builtin][1], *lanes))
+    np.testing.assert_array_equal(
+        simulated_sums(builtin, *lanes), tinygrad_sums(BUILTINS[builtin][1], *lanes)
+    )
 
 
 @pytest.mark.parametrize("builtin", BUILTINS)
