@@ -1,7 +1,5 @@
 # Copied, so that a build tree runs wherever it is moved.
 foreach name : table_names
-  if import('fs').exists(name + '.json')
-    configure_file(input: name + '.json', output: '@PLAINNAME@', copy: true,
-      install_dir: get_option('libdir') / 'kiln' / 'tables')
-  endif
+  import('fs').copyfile(name + '.json',
+    install: true, install_dir: get_option('libdir') / 'kiln' / 'tables')
 endforeach
