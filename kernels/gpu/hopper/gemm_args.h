@@ -15,7 +15,7 @@ enum {
     HOPPER_LINE_BYTES = 128,
     HOPPER_GROUP_P = 64,
     HOPPER_GROUP_THREADS = 128,
-    HOPPER_PRODUCER_THREADS = 64,
+
     HOPPER_WARP_P = 16,
     HOPPER_MAX_STAGES = 24,
     HOPPER_MAX_CLUSTER = 8,
@@ -24,6 +24,10 @@ enum {
     HOPPER_CONTROL_BYTES = 512,
     HOPPER_WARP_STAGING_BYTES = 4096,
 };
+
+/* Two producer warps follow the consumers. Beside two groups they come in a whole one, to give up its
+ * registers. */
+#define HOPPER_THREADS(groups) ((groups) == 1 ? HOPPER_GROUP_THREADS + 64 : 3 * HOPPER_GROUP_THREADS)
 
 /* The first two finish the sums in their registers, so they need c in aligned pairs and a bias that is one
  * row. */

@@ -107,8 +107,9 @@ bool hopper_size_grid(const struct variant *variant, struct gpu *gpu, const int 
     int cluster = knobs[KNOB_CLUSTER_M] * knobs[KNOB_CLUSTER_N] * knobs[KNOB_CLUSTER_K];
     /* One block for each multiprocessor: where two fit, the other place is for the next kernel. */
     int wanted = larger(gpu->device.info.units / cluster, 1), resident;
-    *geometry = (struct gpu_geometry){.threads = consumer_warps(kernel) * 32 + HOPPER_PRODUCER_THREADS,
-                                      .cluster = cluster};
+    *geometry = (struct gpu_geometry){
+        .threads = HOPPER_THREADS(consumer_warps(kernel) * HOPPER_WARP_P / HOPPER_GROUP_P),
+        .cluster = cluster};
     for (bool has_rounds = false;; has_rounds = true) {
         geometry->shared_bytes = lay_out_shared(kernel, knobs, has_rounds, args);
         if (!code_find(gpu, source, variant->name, geometry, &resident, error))

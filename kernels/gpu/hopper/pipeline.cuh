@@ -19,35 +19,41 @@ template <int GROUPS, int Q, class Finisher> class Pipeline {
         const Stages ring = {ptx::shared_address(&control), int(args.stages)};
         Seat(args).plane > 1 ? ptx::cluster_rendezvous() : tile::barrier();
 
-        if (!tiles.has_tile())
+        if (!tiles.has_tile()) {
             tile::wait_for_inputs(); // or the kernel behind would not wait for the one ahead
-        else if (warp < CONSUMER_WARPS)
+        } else if (warp < CONSUMER_WARPS) {
+            if constexpr (GROUPS > 1)
+                ptx::grow_registers<CONSUMER_REGISTERS>();
             consume(gate, args, tiles, ring, warp);
-        else if (!ptx::elect_one())
-            return;
-        else if (warp == CONSUMER_WARPS)
-            Producer<P, true, 0>(args).run(gate, tiles, ring, !Finisher::A_ON_P);
-        else
-            Producer<Q, false, P * HOPPER_LINE_BYTES>(args).run(gate, tiles, ring, Finisher::A_ON_P);
+        } else {
+            if constexpr (GROUPS > 1)
+                ptx::shrink_registers<PRODUCER_REGISTERS>();
+            if (warp == CONSUMER_WARPS && ptx::elect_one())
+                Producer<P, true, 0>(args).run(gate, tiles, ring, !Finisher::A_ON_P);
+            else if (warp == CONSUMER_WARPS + 1 && ptx::elect_one())
+                Producer<Q, false, P * HOPPER_LINE_BYTES>(args).run(gate, tiles, ring, Finisher::A_ON_P);
+        }
     }
 
   private:
     static constexpr int P = GROUPS * HOPPER_GROUP_P, CONSUMER_WARPS = P / HOPPER_WARP_P, PRODUCERS = 2;
     static constexpr bool Q_MAY_TRANSPOSE = Finisher::A_ON_P && Q % 64 == 0;
+    static constexpr int CONSUMER_REGISTERS = 232,
+                         PRODUCER_REGISTERS = 40; // three groups start with 168 each
     using Sums = float[Q / 2];
     using Stages = Ring<(P + Q) * HOPPER_LINE_BYTES>;
     using Tiles = Schedule<P, Q>;
 
     // A warp initialises barriers one at a time, so all warps share the work.
     static DEVICE void set_up(const hopper_gemm_args &args, Control &control, int warp) {
-        constexpr int WARPS = CONSUMER_WARPS + PRODUCERS;
+        constexpr int WARPS = HOPPER_THREADS(GROUPS) / tile::WAVE;
         constexpr int MOST_STAGES = HOPPER_MAX_SHARED_KIB * 1024 / ((P + Q) * HOPPER_LINE_BYTES);
         constexpr int EACH =
             ((MOST_STAGES < HOPPER_MAX_STAGES ? MOST_STAGES : HOPPER_MAX_STAGES) + WARPS - 1) / WARPS;
         static_assert(EACH * WARPS <= HOPPER_MAX_STAGES &&
                       WARPS <= sizeof control.sums_arrived / sizeof(uint64_t));
         if (ptx::elect_one()) {
-            if (warp >= CONSUMER_WARPS)
+            if (warp == CONSUMER_WARPS || warp == CONSUMER_WARPS + 1)
                 ptx::prefetch_map(warp == CONSUMER_WARPS ? args.p_map : args.q_map);
 #pragma unroll
             for (int i = 0; i < EACH; i++) {
@@ -146,5 +152,4 @@ template <int GROUPS, int Q, class Finisher> class Pipeline {
 
 // `blocks` is how many of them the registers must let a multiprocessor hold.
 #define HOPPER_KERNEL(name, Finisher, groups, q, blocks)                                                     \
-    KERNEL(name, (groups)*HOPPER_GROUP_THREADS + HOPPER_PRODUCER_THREADS, blocks, hopper_gemm_args,          \
-           Pipeline<groups, q, Finisher<q>>::run)
+    KERNEL(name, HOPPER_THREADS(groups), blocks, hopper_gemm_args, Pipeline<groups, q, Finisher<q>>::run)

@@ -16,6 +16,15 @@ DEVICE bool elect_one() {
     return elected;
 }
 
+// For a whole warpgroup. Growing waits until others have shrunk enough.
+template <int COUNT> DEVICE void grow_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+template <int COUNT> DEVICE void shrink_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
 DEVICE int cluster_rank() {
     int rank;
     asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));

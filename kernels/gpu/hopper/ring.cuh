@@ -10,7 +10,7 @@ extern __shared__ __align__(1024) unsigned char shared_memory[];
 
 struct Control {
     uint64_t full[HOPPER_MAX_STAGES], empty[HOPPER_MAX_STAGES];
-    uint64_t sums_arrived[10];
+    uint64_t sums_arrived[HOPPER_THREADS(2) / tile::WAVE];
     uint32_t verdict;
 };
 static_assert(sizeof(Control) <= HOPPER_CONTROL_BYTES);
