@@ -1,5 +1,6 @@
 /* The driver table for AMD: the HIP runtime, 6 or 7. */
 #include <dlfcn.h>
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -43,9 +44,9 @@ static bool open_library(void **library, struct error *error) {
         *library = dlopen(LIBRARIES[i], RTLD_NOW | RTLD_LOCAL);
         if (*library)
             return true;
-        /* The message begins with the file at fault, and a bare name there was not found. */
+        /* The message begins with the file at fault, which may be one that the runtime needs. */
         const char *cause = dlerror();
-        if (strncmp(cause, LIBRARIES[i], strlen(LIBRARIES[i])) != 0)
+        if (strncmp(cause, LIBRARIES[i], strlen(LIBRARIES[i])) != 0 || !strstr(cause, strerror(ENOENT)))
             error_set(error, KILN_NO_DEVICE, "the HIP runtime %s does not load: %s", LIBRARIES[i], cause);
     }
     return false;

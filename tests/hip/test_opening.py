@@ -36,6 +36,12 @@ def test_an_unusable_device_is_explained_and_passed_over(settings, message):
     assert device_of_auto(stand_in(**settings)) == "cpu"
 
 
+@pytest.mark.skipif(Path("/opt/rocm").exists(), reason="this machine has a HIP runtime")
+def test_a_damaged_runtime_is_not_called_absent():
+    Path("libamdhip64.so.7").write_text("damaged")
+    assert "libamdhip64.so.7 does not load: " in refusal({"LD_LIBRARY_PATH": str(Path.cwd())})
+
+
 def test_a_missing_index_is_explained():
     assert "hip:1: no such device: HIP 7.0.0 finds 1" in refusal(stand_in(target="gfx1151"), "hip:1")
 
