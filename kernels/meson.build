@@ -1,7 +1,7 @@
 # Each folder adds its files, and any libraries that need compiler flags of their own.
 kernels_sources = []
 kernels_parts = []
-kernels_deps = [protocol_dep, threads_dep, math_dep, jansson_dep, msgpack_dep, cc.find_library('dl', required: false)]
+kernels_deps = [wire_dep, threads_dep, math_dep, jansson_dep, cc.find_library('dl', required: false)]
 
 subdir('core')
 subdir('ops')

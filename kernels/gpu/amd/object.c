@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <msgpack.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +12,7 @@
 #include <unistd.h>
 
 #include "kernels/gpu/amd/elf.h"
+#include "protocol/message.h"
 
 #define refuse(error, ...) fail(error, KILN_BAD_FILE, __VA_ARGS__)
 
@@ -119,16 +119,23 @@ static bool read_kernels(const char *path, struct span file, const msgpack_objec
     return true;
 }
 
+static bool read_file(const char *path, struct span file, struct amd_kernels *kernels, struct error *error) {
+    struct span note;
+    msgpack_unpacked metadata;
+    if (!elf_find_metadata(file, &note, error))
+        return false;
+    if (!message_open(&metadata, note.data, note.size, error)) {
+        error_prefix(error, "its metadata");
+        return false;
+    }
+    bool ok = read_kernels(path, file, &metadata.data, kernels, error);
+    message_close(&metadata);
+    return ok;
+}
+
 bool amd_parse_object(const char *path, const void *data, size_t size, struct amd_kernels *kernels,
                       struct error *error) {
-    struct span file = {data, size}, note;
-    msgpack_unpacked metadata;
-    msgpack_unpacked_init(&metadata);
-    bool ok = elf_find_metadata(file, &note, error) &&
-              (msgpack_unpack_next(&metadata, note.data, note.size, NULL) == MSGPACK_UNPACK_SUCCESS ||
-               refuse(error, "its metadata is not msgpack")) &&
-              read_kernels(path, file, &metadata.data, kernels, error);
-    msgpack_unpacked_destroy(&metadata);
+    bool ok = read_file(path, (struct span){data, size}, kernels, error);
     if (!ok) {
         error->status = KILN_BAD_FILE;
         error_prefix(error, "%s", path);
