@@ -109,9 +109,11 @@ static bool prepare(struct lane *lane, struct job *job, struct entry_header head
     return workspace_prepare(&lane->workspace, body, header.size, &job->recipe, &job->error);
 }
 
+/* Checking a new request can take a millisecond, so after one the other lanes are served. */
 bool lane_admit(struct lane *lane) {
-    uint64_t before = lane->admitted;
-    while (!lane->ended && has_free_slot(lane)) {
+    const struct stats *stats = &lane->workspace.resources->stats;
+    uint64_t before = lane->admitted, misses = stats->plan_cache_misses;
+    while (!lane->ended && has_free_slot(lane) && stats->plan_cache_misses == misses) {
         struct entry_header header;
         char body[LIMIT_JOB_BYTES];
         bool late = lane->submissions.position >= lane->drain_mark;

@@ -1,0 +1,36 @@
+#include "protocol/transport.h"
+#include "server/dispatch/lane.h"
+#include "tests/server/cases.h"
+#include "tests/server/checks.h"
+
+START_TEST(new_requests_are_admitted_one_at_a_time) {
+    struct config config;
+    struct resources resources = {.config = &config};
+    struct error error;
+    struct lane *lane;
+    struct ring submissions, completions;
+    int fds[2];
+    config_init(&config);
+    assert_passes(lane_create(&resources, -1, &lane, fds, &error));
+    rings_attach(lane->segment, &submissions, &completions);
+    for (int i = 0; i < 3; i++)
+        ck_assert(ring_write(&submissions, (struct entry_header){1, ENTRY_JOB, 0}, "\x80") == RING_DONE);
+    for (uint64_t job = 1; job <= 3; job++) {
+        ck_assert(lane_admit(lane));
+        ck_assert_uint_eq(lane->admitted, job);
+        ck_assert(!lane_next_job(lane) && lane_complete(lane));
+        ck_assert_int_eq(lane_may_sleep(lane), job == 3);
+    }
+    ck_assert(!lane_admit(lane));
+    ck_assert_uint_eq(resources.stats.jobs_failed, 3);
+    lane_destroy(lane);
+    close_fd(&fds[0]);
+    close_fd(&fds[1]);
+}
+END_TEST
+
+TCase *lane_tests(void) {
+    TCase *tests = tcase_create("lane");
+    tcase_add_test(tests, new_requests_are_admitted_one_at_a_time);
+    return tests;
+}
