@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "kernels/cpu/host.h"
 #include "protocol/clock.h"
 #include "server/control/connection.h"
 #include "server/descriptors.h"
@@ -135,7 +136,7 @@ static bool open_store(struct daemon *daemon, struct error *error) {
     resources->store = (struct store){
         .device = device,
         .allocator = allocator_create(device, device_limit),
-        .shared_limit = config->shared_memory != CONFIG_AUTO ? config->shared_memory : uv_get_total_memory(),
+        .shared_limit = config->shared_memory != CONFIG_AUTO ? config->shared_memory : host_memory_size(),
         .attaches = device->info.maps_host_memory && !config->force_staging,
         .on_garbage = janitor_alert,
         .context = &daemon->janitor,

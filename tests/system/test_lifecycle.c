@@ -163,6 +163,21 @@ START_TEST(the_public_endpoint_never_takes_the_descriptors_of_connections) {
 }
 END_TEST
 
+/* The CPU device's size is the host's, or the cgroup's limit if that is lower. */
+START_TEST(shared_memory_is_what_the_daemon_may_use) {
+    char part[80];
+    prepare("");
+    kiln_client *client = start("cpu");
+    json_t *device = query(client, "device");
+    json_int_t size = json_integer_value(json_object_get(device, "memory_bytes"));
+    snprintf(part, sizeof part, "of the %lld that shared_memory allows", size);
+    assert_status(kiln_shared_create(client, (size_t)size + 1, &(kiln_buffer *){NULL}), KILN_OUT_OF_MEMORY,
+                  part);
+    json_decref(device);
+    kiln_disconnect(client);
+}
+END_TEST
+
 START_TEST(unusable_folders_are_explained) {
     char path[PATH_MAX];
     prepare("");
@@ -322,6 +337,7 @@ TCase *lifecycle_tests(void) {
     tcase_add_test(tests, a_kernel_that_crashed_the_last_daemon_degrades_health);
     tcase_add_test(tests, a_variants_first_use_does_not_wait_behind_a_long_job);
     tcase_add_test(tests, the_public_endpoint_never_takes_the_descriptors_of_connections);
+    tcase_add_test(tests, shared_memory_is_what_the_daemon_may_use);
     tcase_add_test(tests, unusable_folders_are_explained);
     tcase_add_loop_test(tests, bad_settings_stop_the_start, 0, 3);
     tcase_add_loop_test(tests, a_signal_lets_submitted_jobs_finish, 0, 2);
