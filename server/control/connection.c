@@ -9,7 +9,8 @@
 #include "server/daemon.h"
 
 enum {
-    HANDSHAKE_GRACE_MS = 250,
+    GRACE_MS = 250,
+    GRACE_CHECK_MS = 1,
     MOST_STALE_PACKETS = 64,
     SOCKET_NUMBERS = 1 << 28 /* seven hex digits keep a private name as short as control.sock */
 };
@@ -51,16 +52,23 @@ static void unwatch(struct watch *watch) {
         uv_close((uv_handle_t *)&watch->poll, on_handle_closed);
 }
 
-static void end_grace(uv_timer_t *grace) {
-    uv_close((uv_handle_t *)grace, on_handle_closed);
+static void check_grace(uv_timer_t *grace) {
+    const struct connection *connection = grace->data;
+    if (endpoint_peer_left(connection->endpoint) || uv_now(grace->loop) >= connection->grace_end_ms)
+        uv_close((uv_handle_t *)grace, on_handle_closed);
 }
 
-/* NNG 1.5 never frees a pipe, or its descriptor, whose handshake ends just after its listener closes. */
-static void let_handshake_settle(struct connection *connection) {
+/* Closing an NNG 1.5 socket races with its pipe. A handshake that ends just then leaks the pipe, and a
+ * receive that starts just then never ends, which hangs nng_close and all later ones. So the endpoint stays
+ * until its peer has left, or has had time to go quiet. */
+static void let_endpoint_settle(struct connection *connection) {
+    uv_loop_t *loop = &connection->daemon->loop;
     connection_hold(connection);
-    uv_timer_init(&connection->daemon->loop, &connection->grace);
+    uv_update_time(loop);
+    uv_timer_init(loop, &connection->grace);
     connection->grace.data = connection;
-    uv_timer_start(&connection->grace, end_grace, HANDSHAKE_GRACE_MS, 0);
+    connection->grace_end_ms = uv_now(loop) + GRACE_MS;
+    uv_timer_start(&connection->grace, check_grace, GRACE_CHECK_MS, GRACE_CHECK_MS);
 }
 
 void connection_close(struct connection *connection, const struct error *reason) {
@@ -69,8 +77,8 @@ void connection_close(struct connection *connection, const struct error *reason)
     connection->closing = true;
     if (reason)
         lane_say_farewell(connection->lane, reason);
-    if (!endpoint_was_dialed(connection->endpoint))
-        let_handshake_settle(connection);
+    if (!endpoint_peer_left(connection->endpoint))
+        let_endpoint_settle(connection);
     unwatch(&connection->socket);
     unwatch(&connection->process);
     connection->detached = (struct letter){.deliver = on_detached, .context = connection};

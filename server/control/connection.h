@@ -21,6 +21,7 @@ struct connection {
     bool closing;
     int holds; /* by the lane, each libuv handle, and a request in progress */
     uv_timer_t grace;
+    uint64_t grace_end_ms;
     struct letter detached;
 };
 

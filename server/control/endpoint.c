@@ -29,7 +29,9 @@ struct endpoint {
     struct ucred peer;
     struct sockaddr_un address;
     nng_socket socket;
-    atomic_int pipes; /* a private endpoint's count never falls */
+    atomic_int pipes;     /* a private endpoint's count never falls */
+    atomic_int peer_pipe; /* its id, once it is accepted */
+    atomic_bool peer_left;
     bool closed;
     struct letter disposal;
     int exchange_count;
@@ -96,10 +98,14 @@ static void on_pipe(nng_pipe pipe, nng_pipe_ev event, void *context) {
         else if (++endpoint->pipes > LIMIT_PUBLIC_PEERS)
             nng_pipe_close(pipe);
     } else if (event == NNG_PIPE_EV_ADD_PRE) {
-        if (is_from(pipe, &endpoint->peer) && ++endpoint->pipes == 1)
-            unlink(endpoint->address.sun_path);
-        else
+        if (!is_from(pipe, &endpoint->peer) || ++endpoint->pipes > 1) {
             nng_pipe_close(pipe);
+            return;
+        }
+        endpoint->peer_pipe = nng_pipe_id(pipe);
+        unlink(endpoint->address.sun_path);
+    } else if (nng_pipe_id(pipe) == endpoint->peer_pipe) {
+        endpoint->peer_left = true;
     }
 }
 
@@ -145,8 +151,8 @@ bool endpoint_open(const struct endpoint_options *options, struct endpoint **end
     return true;
 }
 
-bool endpoint_was_dialed(const struct endpoint *endpoint) {
-    return endpoint->pipes > 0;
+bool endpoint_peer_left(const struct endpoint *endpoint) {
+    return endpoint->peer_left;
 }
 
 void endpoint_close(struct endpoint *endpoint) {

@@ -22,8 +22,8 @@ struct endpoint_options {
 
 bool endpoint_open(const struct endpoint_options *options, struct endpoint **endpoint, struct error *error);
 
-/* Whether a private endpoint's peer has completed its handshake. */
-bool endpoint_was_dialed(const struct endpoint *endpoint);
+/* Whether a private endpoint's peer has come and gone. */
+bool endpoint_peer_left(const struct endpoint *endpoint);
 
 /* Only when no reply is owed. The memory goes with the mailbox's next delivery. */
 void endpoint_close(struct endpoint *endpoint);

@@ -1,6 +1,7 @@
 /* The control plane, as NNG's own client sees it. */
 #include <nng/nng.h>
 #include <nng/protocol/reqrep0/req.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -104,11 +105,24 @@ START_TEST(the_public_endpoint_recovers_from_a_bare_connect_and_close) {
 }
 END_TEST
 
+/* Closing it sooner could hang NNG. Load only lengthens the wait. */
+START_TEST(a_private_endpoint_goes_quiet_before_it_closes) {
+    kiln_client *client = connect_to(&daemons[PLAIN]);
+    assert_served(client);
+    int64_t start = clock_ns();
+    shutdown(client->tenant_fd, SHUT_RDWR);
+    assert_passes(socket_wait(client->control.fd, POLLIN, deadline_after(60000), &error));
+    ck_assert_int_ge(clock_ns() - start, 200 * NS_PER_MS);
+    kiln_disconnect(client);
+}
+END_TEST
+
 TCase *nng_tests(void) {
     TCase *tests = tcase_create("nng");
     tcase_add_checked_fixture(tests, NULL, nng_fini);
     tcase_add_test(tests, the_public_endpoint_answers_queries_only);
     tcase_add_test(tests, a_private_endpoint_serves_only_its_own_process);
     tcase_add_test(tests, the_public_endpoint_recovers_from_a_bare_connect_and_close);
+    tcase_add_test(tests, a_private_endpoint_goes_quiet_before_it_closes);
     return tests;
 }
