@@ -2,6 +2,7 @@
 #ifndef KILN_GPU_GEMM_VARIANTS_H
 #define KILN_GPU_GEMM_VARIANTS_H
 
+#include "kernels/core/arithmetic.h"
 #include "kernels/gpu/gpu.h"
 #include "kernels/ops/gemm_problem.h"
 
@@ -45,9 +46,5 @@ bool gemm_add_copy_of_b(struct gpu *gpu, struct gemm_problem *problem, bool alon
 bool gemm_add_portable(struct gpu *gpu, const char *source, const char *name,
                        const struct gemm_problem *problem, int64_t tiles, struct plan *plan,
                        struct error *error);
-
-static inline int64_t divide_up(int64_t value, int64_t divisor) {
-    return (value + divisor - 1) / divisor;
-}
 
 #endif

@@ -5,6 +5,7 @@ enum {
     /* Times the splits and the cluster, this still fits a grid. */
     MAX_TILES = INT32_MAX / GEMM_MAX_SPLITS / HOPPER_MAX_CLUSTER,
     MAX_UNYIELDING_TILES = 256,
+    MAX_UNYIELDING_PRODUCTS_LOG2 = 35,
     MAX_COPIED_ELEMENTS = 128 << 20,
 };
 
@@ -40,6 +41,13 @@ static bool is_b_worth_copying(const struct hopper_kernel *kernel, const struct 
            (int64_t)problem->n * problem->k <= MAX_COPIED_ELEMENTS / problem->batch;
 }
 
+/* Few rows all count as GEMM_INVARIANT_ROWS, so that their number does not change the choice of kernel. */
+static bool is_short(const struct gemm_problem *problem, int64_t tiles) {
+    int64_t rows = larger(problem->batch * problem->m, GEMM_INVARIANT_ROWS);
+    return problem->batch <= GEMM_INVARIANT_ROWS && tiles / problem->batch <= MAX_UNYIELDING_TILES &&
+           (int64_t)problem->n * problem->k <= (INT64_C(1) << MAX_UNYIELDING_PRODUCTS_LOG2) / rows;
+}
+
 static bool fits(const struct variant *variant, const void *any_problem, const int *knobs,
                  struct error *why) {
     const struct hopper_kernel *kernel = variant->detail;
@@ -58,12 +66,11 @@ static bool fits(const struct variant *variant, const void *any_problem, const i
     int64_t tiles = hopper_count_tiles(kernel, problem, knobs);
     if (tiles > MAX_TILES)
         return fail(why, KILN_BAD_VARIANT, "the output has over %d tiles", MAX_TILES);
-    bool has_few_tiles =
-        problem->batch <= GEMM_INVARIANT_ROWS && tiles / problem->batch <= MAX_UNYIELDING_TILES;
-    if (knobs[KNOB_CLUSTER_K] > 1 && !has_few_tiles)
+    if (knobs[KNOB_CLUSTER_K] > 1 && !is_short(problem, tiles))
         return fail(why, KILN_BAD_VARIANT,
-                    "with cluster_k it cannot yield, so it takes at most %d matrices of %d tiles",
-                    GEMM_INVARIANT_ROWS, MAX_UNYIELDING_TILES);
+                    "with cluster_k it cannot yield, so it takes at most %d matrices of %d tiles, and 2^%d "
+                    "products in all",
+                    GEMM_INVARIANT_ROWS, MAX_UNYIELDING_TILES, MAX_UNYIELDING_PRODUCTS_LOG2);
     return knobs_fit(kernel, knobs, why);
 }
 

@@ -16,17 +16,19 @@ template <int Q> class WideFinisher {
 
     // The epilogue has too few registers to hide the wait for c, so it is asked into the L2 a tile's time
     // ahead.
+    // No lane may branch by itself here, or the main loop's descriptors leave the uniform registers.
     DEVICE void prepare(const Tile &at) const {
         constexpr int LINE = 128;
         const gemm_matrix &c = problem.c;
-        const int row = at.p + tile::wave() * HOPPER_WARP_P + lane() / 2;
-        if (args.only_stores || !c.dtype || c.col_stride != 1 || row >= problem.m)
+        if (args.only_stores || !c.dtype || c.col_stride != 1)
             return;
-        const uint64_t line = element_address(c, batch_address(problem, c, at.batch), row, at.q);
-        const int bytes = tile::min(Q, problem.n - at.q) * element_size(c);
-#pragma unroll 1
-        for (int offset = lane() % 2 * LINE; offset < bytes; offset += 2 * LINE)
-            tile::prefetch(line + offset);
+        const int row = tile::min(at.p + tile::wave() * HOPPER_WARP_P + lane() / 2, problem.m - 1);
+        const uint64_t line = element_address(c, batch_address(problem, c, at.batch), row, 0);
+#pragma unroll
+        for (int offset = 0; offset < Q * int{sizeof(float)}; offset += 2 * LINE) {
+            const int col = tile::min((offset + lane() % 2 * LINE) / element_size(c), Q - 1);
+            tile::prefetch(element_address(c, line, 0, tile::min(at.q + col, problem.n - 1)));
+        }
     }
 
     DEVICE void finish(const Tile &at, float (&sums)[Q / 2]) {

@@ -6,14 +6,6 @@ enum {
     MIN_STAGES = 2
 };
 
-static int larger(int a, int b) {
-    return a > b ? a : b;
-}
-
-static int smaller(int a, int b) {
-    return a < b ? a : b;
-}
-
 static struct divisor divisor_of(int64_t value) {
     uint32_t shift = 31;
     while (INT64_C(1) << (shift - 31) < value)
@@ -88,13 +80,13 @@ static uint32_t lay_out_shared(const struct hopper_kernel *kernel, const int *kn
     int epilogue = hopper_epilogue_bytes(kernel, knobs[KNOB_CLUSTER_K]);
     int affordable =
         (knobs[KNOB_SHARED_KIB] * 1024 - HOPPER_CONTROL_BYTES - (has_rounds ? epilogue : 0)) / stage;
-    int useful = has_rounds ? HOPPER_MAX_STAGES : smaller(args->schedule.block_steps, HOPPER_MAX_STAGES);
-    int stages = smaller(larger(affordable, MIN_STAGES), useful);
+    int64_t useful = has_rounds ? HOPPER_MAX_STAGES : smaller(args->schedule.block_steps, HOPPER_MAX_STAGES);
+    int stages = (int)smaller(larger(affordable, MIN_STAGES), useful);
     int epilogue_end = has_rounds ? stages * stage + epilogue : epilogue;
     args->stages = stages;
     args->staging_offset = epilogue_end - staging_bytes(kernel);
     args->staging_reuses_stages = staging_bytes(kernel) && args->staging_offset == 0;
-    args->control_offset = larger(stages * stage, epilogue_end);
+    args->control_offset = (uint32_t)larger(stages * stage, epilogue_end);
     return args->control_offset + HOPPER_CONTROL_BYTES;
 }
 
@@ -106,7 +98,7 @@ bool hopper_size_grid(const struct variant *variant, struct gpu *gpu, const int 
     *schedule = make_schedule(kernel, &args->problem, knobs);
     int cluster = knobs[KNOB_CLUSTER_M] * knobs[KNOB_CLUSTER_N] * knobs[KNOB_CLUSTER_K];
     /* One block for each multiprocessor: where two fit, the other place is for the next kernel. */
-    int wanted = larger(gpu->device.info.units / cluster, 1), resident;
+    int wanted = (int)larger(gpu->device.info.units / cluster, 1), resident;
     *geometry = (struct gpu_geometry){
         .threads = HOPPER_THREADS(consumer_warps(kernel) * HOPPER_WARP_P / HOPPER_GROUP_P),
         .cluster = cluster};
