@@ -84,9 +84,16 @@ local_amd_targets() {
         }'
 }
 
-# The given targets and those of this machine's GPUs, as in "gfx1151,sm_90", or nothing.
-local_gpu_targets() {
+# An option's values in the build folder, one a line; nothing before the first build.
+current_option() {
+    grep -soE "\"name\": \"$1\", \"value\": (\[[^]]*\]|[a-z]+)" "$build/meson-info/intro-buildoptions.json" |
+        sed 's/.*"value": //' | grep -oE '[a-z][a-z0-9_:+-]*' || true
+}
+
+# The targets of this machine's GPUs and those given. The folder's own stay, or meson would delete their objects.
+wanted_gpu_targets() {
     {
+        current_option gpu_targets
         local_nvidia_targets
         local_amd_targets /sys/class/kfd/kfd/topology/nodes
         [[ $# -eq 0 ]] || printf '%s\n' "$@"
@@ -121,5 +128,5 @@ compile_for_tests() {
     want_packages "${AMD_TEST_PACKAGES[@]}"
     want_hip
     [[ ! -d $hip/headers ]] || headers=("-Dhip_include=$hip/headers/usr/include")
-    compile "-Dgpu_targets=$(local_gpu_targets "$1")" "${headers[@]}" "${@:2}"
+    compile "-Dgpu_targets=$(wanted_gpu_targets "$1")" "${headers[@]}" "${@:2}"
 }

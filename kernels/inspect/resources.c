@@ -187,7 +187,7 @@ bool inspect_resources(const char *arch_name, const struct data_dirs *dirs, stru
             return false;
     if (totals.archs == 0)
         return fail(error, KILN_BAD_FILE,
-                    "no kernels were built for %s, which takes clang-22 and lld-22: %s has none",
+                    "no kernels were built for %s: ./run build makes them, with clang-22; %s has none",
                     wanted ? wanted->name : "AMD", dirs->objects);
     return totals.problems == 0 ||
            fail(error, KILN_BAD_VARIANT, "the resource gate failed (problems: %d)", totals.problems);
