@@ -61,7 +61,7 @@ static bool add_finish(struct gpu *gpu, const struct gemm_problem *problem, stru
 /* Places `copies` of a batch of m x n matrices in scratch, and returns the elements in one copy. */
 static int64_t claim_matrix(struct plan *plan, const struct gemm_problem *shape, kiln_dtype dtype, int copies,
                             struct gemm_matrix *matrix) {
-    int64_t line = LINE_ALIGNMENT / dtype_size(dtype), pitch = divide_up(shape->n, line) * line;
+    int64_t pitch = round_up(shape->n, LINE_ALIGNMENT / dtype_size(dtype));
     *matrix = (struct gemm_matrix){.dtype = dtype, .row_stride = pitch, .col_stride = 1};
     int64_t elements = pitch * shape->m;
     for (int axis = shape->batch_rank - 1; axis >= 0; axis--) {
@@ -111,14 +111,9 @@ bool gemm_add_copy_of_b(struct gpu *gpu, struct gemm_problem *problem, bool alon
 static int32_t choose_splits(const struct gemm_problem *problem, int from_table) {
     if (problem->split_k)
         return problem->split_k;
-    /* Few rows all count as GEMM_INVARIANT_ROWS, which keeps their bits independent of their number. */
-    int64_t rows = problem->batch * problem->m;
-    int64_t affordable = PARTIALS_BUDGET / (int64_t)sizeof(float) / problem->n /
-                         (rows > GEMM_INVARIANT_ROWS ? rows : GEMM_INVARIANT_ROWS);
-    int64_t splits = divide_up(problem->k, LONGEST_TILE_K);
-    splits = splits < affordable ? splits : affordable;
-    splits = splits < GEMM_MAX_SPLITS ? splits : GEMM_MAX_SPLITS;
-    return splits > from_table ? (int32_t)splits : from_table;
+    int64_t affordable = PARTIALS_BUDGET / (int64_t)sizeof(float) / problem->n / gemm_budgeted_rows(problem);
+    int64_t splits = smaller(divide_up(problem->k, LONGEST_TILE_K), affordable);
+    return (int32_t)clamp(splits, from_table, GEMM_MAX_SPLITS);
 }
 
 bool gemm_plan_steps(const struct variant *variant, struct device *device, const struct gemm_problem *problem,

@@ -27,6 +27,12 @@ enum gemm_axis {
 bool gemm_has_aligned_lines(const struct gemm_matrix *matrix, int32_t rows, int32_t cols,
                             enum gemm_axis axis);
 
+/* The rows to budget for. Few all count as GEMM_INVARIANT_ROWS, so that their number changes no choice that
+ * would change their bits. */
+static inline int64_t gemm_budgeted_rows(const struct gemm_problem *problem) {
+    return larger(problem->batch * problem->m, GEMM_INVARIANT_ROWS);
+}
+
 /* Adds the main kernel. Its problem has `a` in b's dtype, and split_k >= 1 with each split written apart. */
 typedef bool gemm_main_step(const struct variant *variant, struct gpu *gpu,
                             const struct gemm_problem *problem, const int *knobs, struct plan *plan,

@@ -1,6 +1,7 @@
 /* Sizing a persistent grid and adding it to a plan. */
 #include <string.h>
 
+#include "kernels/core/arithmetic.h"
 #include "kernels/gpu/gpu.h"
 
 bool gpu_add_launch(struct plan *plan, const struct gpu_geometry *geometry, const void *args, size_t size,
@@ -14,8 +15,6 @@ bool gpu_add_launch(struct plan *plan, const struct gpu_geometry *geometry, cons
 }
 
 uint32_t gpu_balance_workers(int64_t tiles, int64_t available) {
-    if (available > GPU_MAX_WORKERS)
-        available = GPU_MAX_WORKERS;
-    int64_t rounds = (tiles + available - 1) / available;
-    return (uint32_t)((tiles + rounds - 1) / rounds);
+    int64_t rounds = divide_up(tiles, smaller(available, GPU_MAX_WORKERS));
+    return (uint32_t)divide_up(tiles, rounds);
 }

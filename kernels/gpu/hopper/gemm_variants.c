@@ -41,9 +41,8 @@ static bool is_b_worth_copying(const struct hopper_kernel *kernel, const struct 
            (int64_t)problem->n * problem->k <= MAX_COPIED_ELEMENTS / problem->batch;
 }
 
-/* Few rows all count as GEMM_INVARIANT_ROWS, so that their number does not change the choice of kernel. */
 static bool is_short(const struct gemm_problem *problem, int64_t tiles) {
-    int64_t rows = larger(problem->batch * problem->m, GEMM_INVARIANT_ROWS);
+    int64_t rows = gemm_budgeted_rows(problem);
     return problem->batch <= GEMM_INVARIANT_ROWS && tiles / problem->batch <= MAX_UNYIELDING_TILES &&
            (int64_t)problem->n * problem->k <= (INT64_C(1) << MAX_UNYIELDING_PRODUCTS_LOG2) / rows;
 }
