@@ -190,11 +190,20 @@ static int launch(const struct gpu_geometry *geometry, void **arguments, struct 
 }
 
 static int encode_tensor_map(struct tensor_map *map, const struct tensor_map_spec *spec) {
-    const uint32_t box[TENSOR_MAP_RANK] = {64, spec->box_rows, 1, 1}, steps[TENSOR_MAP_RANK] = {1, 1, 1, 1};
+    static const int TYPES[] = {
+        [1] = CUDA_ABI_MAP_UINT8, [2] = CUDA_ABI_MAP_UINT16, [4] = CUDA_ABI_MAP_UINT32};
+    static const int SWIZZLES[] = {[SWIZZLE_128_BYTES] = CUDA_ABI_MAP_SWIZZLE_128,
+                                   [SWIZZLE_64_BYTES] = CUDA_ABI_MAP_SWIZZLE_64,
+                                   [SWIZZLE_32_BYTES] = CUDA_ABI_MAP_SWIZZLE_32,
+                                   [SWIZZLE_NONE] = CUDA_ABI_MAP_SWIZZLE_NONE};
+    const uint32_t element_bytes = spec->element_bytes ? spec->element_bytes : 2;
+    const uint32_t box[TENSOR_MAP_RANK] = {spec->box_cols ? spec->box_cols : 128 / element_bytes,
+                                           spec->box_rows, spec->box_layers ? spec->box_layers : 1, 1};
+    const uint32_t steps[TENSOR_MAP_RANK] = {1, 1, 1, 1};
     const int no_interleave = 0, fill_with_zeros = 0;
-    return cuda.cuTensorMapEncodeTiled(map, CUDA_ABI_MAP_UINT16, TENSOR_MAP_RANK, (void *)spec->address,
+    return cuda.cuTensorMapEncodeTiled(map, TYPES[element_bytes], TENSOR_MAP_RANK, (void *)spec->address,
                                        spec->sizes, spec->byte_strides, box, steps, no_interleave,
-                                       CUDA_ABI_MAP_SWIZZLE_128, CUDA_ABI_MAP_PROMOTE_256, fill_with_zeros);
+                                       SWIZZLES[spec->swizzle], CUDA_ABI_MAP_PROMOTE_256, fill_with_zeros);
 }
 
 const struct gpu_driver CUDA_DRIVER = {

@@ -28,12 +28,24 @@ enum {
     TENSOR_MAP_RANK = 4
 };
 
-/* 16-bit elements, innermost axis first, moved in boxes of 64 x box_rows with the 128-byte swizzle. */
+enum tensor_map_swizzle {
+    SWIZZLE_128_BYTES,
+    SWIZZLE_64_BYTES,
+    SWIZZLE_32_BYTES,
+    SWIZZLE_NONE
+};
+
+/* Innermost axis first. A box is box_cols x box_rows x box_layers, each at most 256, and its lines are a
+ * multiple of 16 bytes and no longer than the swizzle. */
 struct tensor_map_spec {
     uint64_t address;
     uint64_t sizes[TENSOR_MAP_RANK];
     uint64_t byte_strides[TENSOR_MAP_RANK - 1];
     uint32_t box_rows;
+    uint32_t box_cols;      /* 0 for 128 bytes' worth */
+    uint32_t box_layers;    /* 0 for 1 */
+    uint32_t element_bytes; /* 1, 2 or 4; 0 for 2 */
+    enum tensor_map_swizzle swizzle;
 };
 
 /* A driver serves one device in a process. Calls return its own code, 0 for success, and may come from any
