@@ -14,6 +14,7 @@ enum index_operand {
     INDEX_BLOCK_INDICES,
     INDEX_SLOTS,
     INDEX_OFFSETS,
+    INDEX_SIZES,
 };
 
 enum {
