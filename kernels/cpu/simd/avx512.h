@@ -27,6 +27,18 @@ INLINE vec_bits vec_widen(vec_halves halves) {
     return (vec_bits)_mm512_cvtepu16_epi32((__m256i)halves);
 }
 
+INLINE vec_mask vec_load_i8(const void *from) {
+    return (vec_mask)_mm512_cvtepi8_epi32(_mm_loadu_si128(from));
+}
+
+INLINE vec_bits vec_load_u8(const void *from) {
+    return (vec_bits)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
+}
+
+INLINE vec_halves vec_load_i8_halves(const void *from) {
+    return (vec_halves)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));
+}
+
 INLINE vec vec_from_f16(vec_halves halves) {
     return _mm512_cvtph_ps((__m256i)halves);
 }

@@ -25,6 +25,19 @@ INLINE vec_bits vec_widen(vec_halves halves) {
     return __builtin_convertvector(halves, vec_bits);
 }
 
+INLINE vec_mask vec_load_i8(const void *from) {
+    const int8_t *bytes = from;
+    return (vec_mask){bytes[0], bytes[1], bytes[2], bytes[3]};
+}
+
+INLINE vec_bits vec_load_u8(const void *from) {
+    return (vec_bits)vec_load_i8(from) & 0xff;
+}
+
+INLINE vec_halves vec_load_i8_halves(const void *from) {
+    return __builtin_convertvector(vec_load_i8(from), vec_halves);
+}
+
 INLINE vec vec_from_f16(vec_halves h) {
     return (vec){f16_to_f32(h[0]), f16_to_f32(h[1]), f16_to_f32(h[2]), f16_to_f32(h[3])};
 }
