@@ -26,6 +26,7 @@ template <class T> struct Bits {
 };
 
 template <> struct Bits<uint16_t> { using Type = uint16_t; };
+template <> struct Bits<uint8_t> { using Type = uint8_t; };
 
 DEVICE int thread() {
     return int(__builtin_amdgcn_workitem_id_x());
@@ -97,6 +98,11 @@ DEVICE void wait_for_inputs() {
 DEVICE void start_next_kernel() {
 }
 
+DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t digits) {
+    const uint32_t spread = (digits | digits << 8) & 0x00ff00ff;
+    return __builtin_amdgcn_perm(high, low, (spread | spread << 4) & 0x0f0f0f0f);
+}
+
 template <kiln_dtype D> DEVICE float widen(uint16_t bits) {
     return D == KILN_F16 ? float(as<_Float16>(bits)) : as<float>(uint32_t{bits} << 16);
 }
@@ -120,6 +126,18 @@ template <kiln_dtype D> DEVICE float dot2(float sum, uint32_t a, uint32_t b) {
 #endif
     sum = __builtin_fmaf(widen<D>(uint16_t(a)), widen<D>(uint16_t(b)), sum);
     return __builtin_fmaf(widen<D>(uint16_t(a >> 16)), widen<D>(uint16_t(b >> 16)), sum);
+}
+
+template <kiln_dtype D> DEVICE uint32_t add2(uint32_t a, uint32_t b) {
+    if constexpr (D == KILN_F16)
+        return as<uint32_t>(as<Packed<_Float16, 2>>(a) + as<Packed<_Float16, 2>>(b));
+    const float low = as<float>(a << 16) + as<float>(b << 16);
+    const float high = as<float>(a & 0xffff0000) + as<float>(b & 0xffff0000);
+    return pick_bytes(as<uint32_t>(low), as<uint32_t>(high), 0x7632);
+}
+
+DEVICE uint32_t multiply_f16(uint32_t a, uint32_t b) {
+    return as<uint32_t>(as<Packed<_Float16, 2>>(a) * as<Packed<_Float16, 2>>(b));
 }
 
 DEVICE float exp2(float value) {

@@ -14,6 +14,10 @@ namespace tile {
 
 constexpr int WAVE = 32;
 
+template <class To, class From> DEVICE To as(From value) {
+    return __builtin_bit_cast(To, value);
+}
+
 DEVICE int thread() {
     return threadIdx.x;
 }
@@ -114,6 +118,42 @@ template <kiln_dtype D> DEVICE float dot2(float sum, uint32_t a, uint32_t b) {
     sum = __builtin_fmaf(widen<D>(uint16_t(a)), widen<D>(uint16_t(b)), sum);
     return __builtin_fmaf(widen<D>(uint16_t(a >> 16)), widen<D>(uint16_t(b >> 16)), sum);
 }
+
+DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t digits) {
+    return __byte_perm(low, high, digits);
+}
+
+template <kiln_dtype D> DEVICE uint32_t add2(uint32_t a, uint32_t b) {
+    if constexpr (D == KILN_F16)
+        asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    else // sm_80 has no such add
+        asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(0x3f803f80), "r"(b));
+    return a;
+}
+
+DEVICE uint32_t multiply_f16(uint32_t a, uint32_t b) {
+    asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+
+#if __CUDA_ARCH__ >= 900
+#define TILE_CONVERTS_OCP
+
+DEVICE uint32_t e4m3_to_f16(uint16_t codes) {
+    uint32_t pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(codes));
+    return pair;
+}
+
+DEVICE uint32_t ocp_from_f32(kiln_dtype dtype, float low, float high) {
+    uint16_t codes;
+    if (dtype == KILN_E4M3)
+        asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(high), "f"(low));
+    else
+        asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(high), "f"(low));
+    return codes;
+}
+#endif
 
 DEVICE float exp2(float value) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));

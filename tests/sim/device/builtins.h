@@ -72,6 +72,16 @@ BUILTIN int __builtin_amdgcn_ds_bpermute(int byte_address, int value) {
     return int(sim_exchange(uint32_t(value), uint32_t(byte_address) / 4));
 }
 
+// Selectors above 7, which give constants and signs, are not modelled.
+BUILTIN uint32_t __builtin_amdgcn_perm(uint32_t high, uint32_t low, uint32_t selectors) {
+    sim::refuse(selectors & 0xf8f8f8f8);
+    const uint64_t bytes = uint64_t{high} << 32 | low;
+    uint32_t picked = 0;
+    for (int i = 0; i < 32; i += 8)
+        picked |= uint32_t(bytes >> (selectors >> i & 7) * 8 & 0xff) << i;
+    return picked;
+}
+
 BUILTIN float __builtin_amdgcn_rcpf(float value) {
     return 1 / value;
 }
