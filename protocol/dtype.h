@@ -1,6 +1,8 @@
-/* Names and sizes of dtypes. */
+/* Names, sizes and ranges of dtypes. */
 #ifndef KILN_PROTOCOL_DTYPE_H
 #define KILN_PROTOCOL_DTYPE_H
+
+#include <stdbool.h>
 
 #include "protocol/kiln_types.h"
 
@@ -16,6 +18,34 @@ int dtype_bits(kiln_dtype dtype);
 /* Bytes per element; 0 for the packed dtypes too. */
 static inline int dtype_size(kiln_dtype dtype) {
     return dtype_bits(dtype) / 8;
+}
+
+bool dtype_is_integer(kiln_dtype dtype);
+
+/* The finite range of a dtype. */
+double dtype_least(kiln_dtype dtype);
+double dtype_most(kiln_dtype dtype);
+
+/* Of a float: the bits of its significand, and the exponent of its smallest normal value. */
+int dtype_digits(kiln_dtype dtype);
+int dtype_least_exponent(kiln_dtype dtype);
+
+/* A set of dtypes has one bit for each. */
+#define DTYPE_BIT(dtype) (1U << (dtype))
+enum {
+    DTYPES_HALF = DTYPE_BIT(KILN_F16) | DTYPE_BIT(KILN_BF16),
+    DTYPES_PLAIN = DTYPES_HALF | DTYPE_BIT(KILN_F32),
+    DTYPES_FP8 =
+        DTYPE_BIT(KILN_E4M3) | DTYPE_BIT(KILN_E5M2) | DTYPE_BIT(KILN_E4M3FNUZ) | DTYPE_BIT(KILN_E5M2FNUZ),
+    DTYPES_INT8 = DTYPE_BIT(KILN_I8) | DTYPE_BIT(KILN_U8),
+    DTYPES_PACKED = DTYPE_BIT(KILN_I4) | DTYPE_BIT(KILN_U4) | DTYPE_BIT(KILN_E2M1),
+    DTYPES_QUANTIZED = DTYPES_FP8 | DTYPES_INT8 | DTYPES_PACKED,
+    DTYPES_INDEX = DTYPE_BIT(KILN_I32) | DTYPE_BIT(KILN_I64),
+    DTYPES_REAL = DTYPES_PLAIN | DTYPES_QUANTIZED | DTYPES_INDEX | DTYPE_BIT(KILN_E8M0) | DTYPE_BIT(KILN_F64),
+};
+
+static inline bool dtype_in(kiln_dtype dtype, unsigned set) {
+    return (unsigned)dtype < 32 && set >> dtype & 1;
 }
 
 #endif

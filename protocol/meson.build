@@ -1,4 +1,5 @@
-protocol_lib = static_library('protocol', 'dtype.c', 'error.c', include_directories: root_include, pic: true)
+protocol_lib = static_library('protocol', 'dtype.c', 'element.c', 'error.c', 'narrow.c',
+  include_directories: root_include, pic: true)
 protocol_dep = declare_dependency(link_with: protocol_lib, include_directories: root_include)
 
 # Messages, rings and sockets. Whoever links it also links msgpack-c: libkiln always does so statically.

@@ -12,8 +12,4 @@ bool convert_supported(kiln_dtype from, kiln_dtype to);
 /* Takes a supported pair, or any whole-byte dtype twice. */
 void convert(const void *in, kiln_dtype from, void *out, kiln_dtype to, size_t count);
 
-/* Element `index` of an array of real floats. */
-double float_get(const void *data, kiln_dtype dtype, size_t index);
-void float_set(void *data, kiln_dtype dtype, size_t index, double value);
-
 #endif

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/convert.h"
 #include "protocol/dtype.h"
+#include "protocol/element.h"
 
 enum {
     MAX_SIZE = 1 << 24,
@@ -36,7 +36,7 @@ bool cell_parse(const char *shape, const char *dtype, struct cell *cell, struct 
         return fail(error, KILN_INVALID_ARGUMENT, "the matrices of %s have %.0f elements; the limit is %.0f",
                     shape, elements, MAX_ELEMENTS);
     cell->dtype = dtype ? dtype_from_name(dtype) : KILN_BF16;
-    if (!convert_supported(cell->dtype, KILN_F32))
+    if (!dtype_in(cell->dtype, DTYPES_PLAIN | DTYPE_BIT(KILN_F64)))
         return fail(error, KILN_INVALID_ARGUMENT, "--dtype takes a float such as bf16, f16 or f32, not '%s'",
                     dtype);
     return true;
@@ -45,7 +45,7 @@ bool cell_parse(const char *shape, const char *dtype, struct cell *cell, struct 
 static void fill_random(void *data, kiln_dtype dtype, size_t count, unsigned short seed) {
     unsigned short state[3] = {seed, seed, seed};
     for (size_t i = 0; i < count; i++)
-        float_set(data, dtype, i, 2 * erand48(state) - 1);
+        element_set(data, dtype, (int64_t)i, 2 * erand48(state) - 1);
 }
 
 static bool generate(struct product *product, size_t x_size, struct error *error) {
@@ -109,14 +109,14 @@ static bool check_element(const struct product *product, const void *out, size_t
     size_t row = index / (size_t)cell.n, col = index % (size_t)cell.n, k = (size_t)cell.k;
     double sum = 0, magnitude = 0;
     for (size_t i = 0; i < k; i++) {
-        double term = float_get(product->host_x, cell.dtype, row * k + i) *
-                      float_get(product->host_w, cell.dtype, col * k + i);
+        double term = element_get(product->host_x, cell.dtype, row * k + i) *
+                      element_get(product->host_w, cell.dtype, col * k + i);
         sum += term;
         magnitude += fabs(term);
     }
     /* One rounding of the result, f32 accumulation, and f16's smallest step. */
     double rounding = cell.dtype == KILN_BF16 ? 0x1p-8 : cell.dtype == KILN_F16 ? 0x1p-11 : 0x1p-24;
-    double result = float_get(out, cell.dtype, index);
+    double result = element_get(out, cell.dtype, index);
     if (fabs(result - sum) <= rounding * fabs(sum) + 0x1p-17 * magnitude + 0x1p-24)
         return true;
     return fail(error, KILN_DEVICE_ERROR,

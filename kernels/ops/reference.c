@@ -1,31 +1,27 @@
 #include "kernels/ops/reference.h"
 
-#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "kernels/core/random.h"
 #include "protocol/dtype.h"
+#include "protocol/element.h"
 #include "protocol/half.h"
-
-static const struct float_format {
-    int digits;
-    double smallest_normal, largest;
-} FORMATS[] = {
-    [KILN_F16] = {11, 0x1p-14, 65504},
-    [KILN_BF16] = {8, FLT_MIN, 0x1.fep127},
-    [KILN_F32] = {FLT_MANT_DIG, FLT_MIN, FLT_MAX},
-};
+#include "protocol/narrow.h"
 
 double rounding_error(kiln_dtype dtype, double size) {
-    const struct float_format *format = &FORMATS[dtype];
-    return ldexp(1, ilogb(fmin(fmax(size, format->smallest_normal), format->largest)) - format->digits);
+    if (dtype_is_integer(dtype))
+        return 0.5;
+    double normal = fmax(size, ldexp(1, dtype_least_exponent(dtype)));
+    return ldexp(1, ilogb(fmin(normal, dtype_most(dtype))) - dtype_digits(dtype));
 }
 
 float round_to_dtype(kiln_dtype dtype, float value) {
     if (dtype == KILN_F32)
         return value;
+    if (dtype_bits(dtype) <= 8)
+        return narrow_decode(dtype, narrow_encode(dtype, value));
     return dtype == KILN_F16 ? f16_to_f32(f16_from_f32(value)) : bf16_to_f32(bf16_from_f32(value));
 }
 
@@ -39,23 +35,28 @@ int64_t element_offset(const struct tensor *tensor, int64_t index) {
 }
 
 void *host_element(const struct tensor *tensor, int64_t offset) {
-    return (void *)(uintptr_t)(tensor->address + (uint64_t)offset * (tensor->dtype == KILN_F32 ? 4 : 2));
+    return (void *)(uintptr_t)(tensor->address + (uint64_t)(offset * dtype_bits(tensor->dtype) >> 3));
+}
+
+double host_value(const struct tensor *tensor, int64_t offset) {
+    return element_get((const void *)(uintptr_t)tensor->address, tensor->dtype, offset);
 }
 
 float host_load(const struct tensor *tensor, int64_t offset) {
-    const void *element = host_element(tensor, offset);
-    if (tensor->dtype == KILN_F32)
-        return *(const float *)element;
-    uint16_t bits = *(const uint16_t *)element;
-    return tensor->dtype == KILN_F16 ? f16_to_f32(bits) : bf16_to_f32(bits);
+    return (float)host_value(tensor, offset);
 }
 
-void host_store(const struct tensor *tensor, int64_t offset, float value) {
-    void *element = host_element(tensor, offset);
-    if (tensor->dtype == KILN_F32)
-        *(float *)element = value;
-    else
-        *(uint16_t *)element = tensor->dtype == KILN_F16 ? f16_from_f32(value) : bf16_from_f32(value);
+void host_store(const struct tensor *tensor, int64_t offset, double value) {
+    element_set((void *)(uintptr_t)tensor->address, tensor->dtype, offset, value);
+}
+
+/* Integers and e2m1 cover their range, since random_value would give them only a few codes. */
+static double random_element(kiln_dtype dtype, uint64_t *random_state) {
+    if (dtype == KILN_E8M0)
+        return ldexp(1, (int)random_between(random_state, -3, 1));
+    if (dtype_in(dtype, DTYPES_INT8 | DTYPES_PACKED))
+        return narrow_decode(dtype, (uint8_t)random_between(random_state, 0, (1 << dtype_bits(dtype)) - 1));
+    return dtype_is_integer(dtype) ? (double)random_between(random_state, -8, 8) : random_value(random_state);
 }
 
 /* The last axis, which loops walk without dividing. */
@@ -73,7 +74,7 @@ void host_fill_random(const struct tensor *tensor, uint64_t *random_state) {
     for (int64_t first = 0, count = tensor_elements(tensor); first < count; first += row.length) {
         int64_t start = element_offset(tensor, first);
         for (int64_t i = 0; i < row.length; i++)
-            host_store(tensor, start + i * row.stride, random_value(random_state));
+            host_store(tensor, start + i * row.stride, random_element(tensor->dtype, random_state));
     }
 }
 
@@ -92,11 +93,11 @@ void expected_free(struct expected *expected) {
 }
 
 static bool acceptable(double actual, double value, double bound, kiln_dtype dtype) {
-    if (fabs(actual - value) <= bound || isinf(bound))
+    if (actual == value || fabs(actual - value) <= bound || isinf(bound))
         return true;
     if (isnan(value))
         return isnan(actual);
-    return isinf(actual) && (actual > 0) == (value > 0) && fabs(value) + bound > FORMATS[dtype].largest;
+    return isinf(actual) && (actual > 0) == (value > 0) && fabs(value) + bound > dtype_most(dtype);
 }
 
 static struct shape_text index_text(const struct tensor *tensor, int64_t index) {
@@ -114,7 +115,7 @@ bool expected_compare(const struct expected *expected, const struct tensor *actu
     for (int64_t first = 0; first < count; first += row.length) {
         int64_t offset = element_offset(actual, first);
         for (int64_t i = first; i < first + row.length; i++, offset += row.stride) {
-            if (acceptable(host_load(actual, offset), expected->values[i], expected->bounds[i],
+            if (acceptable(host_value(actual, offset), expected->values[i], expected->bounds[i],
                            actual->dtype))
                 continue;
             first_wrong = wrong++ ? first_wrong : i;
@@ -127,6 +128,6 @@ bool expected_compare(const struct expected *expected, const struct tensor *actu
                 "%" PRId64 " of %" PRId64
                 " elements are wrong, from %s to %s; the first is %.9g, not %.9g within %.2g",
                 wrong, count, index_text(actual, first_wrong).text, index_text(actual, last_wrong).text,
-                host_load(actual, element_offset(actual, first_wrong)), expected->values[first_wrong],
+                host_value(actual, element_offset(actual, first_wrong)), expected->values[first_wrong],
                 expected->bounds[first_wrong]);
 }

@@ -24,15 +24,17 @@ double rounding_error(kiln_dtype dtype, double size);
 /* How many elements from the address the `index`th one in row-major order lies. */
 int64_t element_offset(const struct tensor *tensor, int64_t index);
 
-/* The element at `offset` of an f16, bf16 or f32 tensor in host memory. */
+/* The element at `offset` of a tensor in host memory: see protocol/element.h. A packed one has its byte. */
 void *host_element(const struct tensor *tensor, int64_t offset);
+double host_value(const struct tensor *tensor, int64_t offset);
 float host_load(const struct tensor *tensor, int64_t offset);
-void host_store(const struct tensor *tensor, int64_t offset, float value);
+void host_store(const struct tensor *tensor, int64_t offset, double value);
 
-/* The nearest value that `dtype` holds. */
+/* The nearest value that `dtype` holds, which is f32 or has at most 16 bits. */
 float round_to_dtype(kiln_dtype dtype, float value);
 
-/* Gives every element a random_value. */
+/* Gives every float a random_value, but e8m0 a power of two from 1/8 to 2. Integers of 8 bits and packed
+ * dtypes get any code, and wider integers -8 to 8. */
 void host_fill_random(const struct tensor *tensor, uint64_t *random_state);
 
 #endif

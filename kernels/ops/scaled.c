@@ -1,0 +1,108 @@
+#include "kernels/ops/scaled.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "kernels/core/arithmetic.h"
+#include "kernels/ops/reference.h"
+
+bool check_dtype_in(const char *name, kiln_dtype dtype, unsigned set, struct error *error) {
+    if (dtype == KILN_DTYPE_NONE || dtype_in(dtype, set))
+        return true;
+    char list[160] = "";
+    size_t used = 0;
+    for (unsigned left = set; left; left &= left - 1) {
+        const char *separator = left == set ? "" : left & (left - 1) ? ", " : " or ";
+        used += (size_t)snprintf(list + used, sizeof list - used, "%s%s", separator,
+                                 dtype_name((kiln_dtype)__builtin_ctz(left)));
+    }
+    return fail(error, KILN_BAD_DTYPE, "%s is %s but must be %s", name, dtype_name(dtype), list);
+}
+
+int64_t size_from_end(const struct tensor *tensor, int back) {
+    return back <= tensor->rank ? tensor->shape[tensor->rank - back] : 1;
+}
+
+static int64_t block_along(const struct scaled *operand, int back) {
+    int64_t given = back == 1 ? operand->block_columns : operand->block_rows;
+    int64_t size = size_from_end(operand->values, back);
+    return larger(1, given ? smaller(given, size) : size);
+}
+
+int64_t scaled_block_rows(const struct scaled *operand) {
+    return block_along(operand, 2);
+}
+
+int64_t scaled_block_columns(const struct scaled *operand) {
+    return block_along(operand, 1);
+}
+
+struct tensor scaled_scale_shape(const struct scaled *operand) {
+    struct tensor shape = {.rank = operand->values->rank};
+    for (int axis = 0; axis < shape.rank; axis++) {
+        int back = shape.rank - axis;
+        int64_t size = operand->values->shape[axis];
+        int64_t block = back == 1 ? operand->block_columns : back == 2 ? operand->block_rows : 1;
+        shape.shape[axis] = block ? divide_up(size, block) : 1;
+    }
+    return shape;
+}
+
+static bool has_scale_shape(const struct tensor *scale, const struct tensor *full) {
+    if (tensor_elements(scale) == 1 && size_from_end(full, 1) == 1 && size_from_end(full, 2) == 1)
+        return true;
+    return scale->rank == full->rank && tensor_broadcasts_to(scale, full) &&
+           size_from_end(scale, 1) == size_from_end(full, 1) &&
+           size_from_end(scale, 2) == size_from_end(full, 2);
+}
+
+static bool check_companion(const struct scaled *operand, const char *suffix, const struct tensor *tensor,
+                            unsigned dtypes, struct error *error) {
+    char name[64];
+    snprintf(name, sizeof name, "%s%s", operand->prefix, suffix);
+    struct tensor full = scaled_scale_shape(operand);
+    if (tensor_present(tensor) && !has_scale_shape(tensor, &full))
+        return fail(error, KILN_BAD_SHAPE,
+                    "%s is %s but must be %s, since %s is %s and %sblock is %" PRId64 ",%" PRId64, name,
+                    shape_text(tensor).text, shape_text(&full).text, operand->name,
+                    shape_text(operand->values).text, operand->prefix, operand->block_rows,
+                    operand->block_columns);
+    return check_dtype_in(name, tensor->dtype, dtypes, error);
+}
+
+bool scaled_check(const struct scaled *operand, unsigned scale_dtypes, unsigned zero_dtypes,
+                  struct error *error) {
+    return check_companion(operand, "scale", operand->scale, scale_dtypes, error) &&
+           check_companion(operand, "zero", operand->zero, zero_dtypes, error);
+}
+
+int64_t scaled_block_offset(const struct scaled *operand, const struct tensor *scale, int64_t index) {
+    int64_t offset = 0;
+    for (int back = 1; back <= operand->values->rank; back++) {
+        int64_t size = size_from_end(operand->values, back), position = index % size;
+        if (back <= 2)
+            position /= block_along(operand, back);
+        offset += position * tensor_broadcast_stride(scale, back, 0);
+        index /= size;
+    }
+    return offset;
+}
+
+static double companion_at(const struct scaled *operand, const struct tensor *tensor, int64_t index,
+                           double absent) {
+    return tensor_present(tensor) ? host_value(tensor, scaled_block_offset(operand, tensor, index)) : absent;
+}
+
+void scaled_load(const struct scaled *operand, int64_t first, int64_t count, double *values) {
+    if (count == 0)
+        return;
+    const struct tensor *codes = operand->values;
+    int64_t offset = element_offset(codes, first), stride = tensor_broadcast_stride(codes, 1, 0);
+    int64_t column = first % size_from_end(codes, 1), block = scaled_block_columns(operand);
+    for (int64_t i = 0; i < count;) {
+        double scale = companion_at(operand, operand->scale, first + i, 1);
+        double zero = companion_at(operand, operand->zero, first + i, 0);
+        for (int64_t end = smaller(count, i + block - (column + i) % block); i < end; i++)
+            values[i] = (host_value(codes, offset + i * stride) - zero) * scale;
+    }
+}
