@@ -33,6 +33,7 @@ static const char *const STATUS_NAMES[] = {
     [KILN_DEVICE_ERROR] = "device_error",
     [KILN_BAD_FILE] = "bad_file",
     [KILN_SYSTEM_ERROR] = "system_error",
+    [KILN_BAD_INDEX] = "bad_index",
 };
 
 const char *status_name(kiln_status status) {

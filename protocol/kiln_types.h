@@ -33,6 +33,7 @@ typedef enum kiln_status {
     KILN_DEVICE_ERROR = 25,
     KILN_BAD_FILE = 26,
     KILN_SYSTEM_ERROR = 27,
+    KILN_BAD_INDEX = 28,              /* a value in an index operand was out of range when the job ran */
     KILN_STATUS_RESERVED = 0x7fffffff /* a newer daemon may send codes that this header lacks */
 } kiln_status;
 

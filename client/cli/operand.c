@@ -23,17 +23,18 @@ static bool open_input(struct operand *input, struct error *error) {
 }
 
 static bool open_output(struct operand *output, struct error *error) {
-    if (output->location.dtype != KILN_DTYPE_NONE)
+    if (!output->is_input && output->location.dtype != KILN_DTYPE_NONE)
         return fail(error, KILN_INVALID_ARGUMENT, "an output takes no @DTYPE; use out_dtype=%s",
                     dtype_name(output->location.dtype));
     return file_resolve_output(output->location.path, output->destination, error);
 }
 
-bool operand_open(struct operand *operand, const char *name, const char *value, bool is_output,
+bool operand_open(struct operand *operand, const char *name, const char *value, bool is_input, bool is_output,
                   struct error *error) {
-    *operand = (struct operand){.name = name, .value = value, .is_output = is_output, .file.fd = -1};
-    bool ok = location_parse(value, &operand->location, error) &&
-              (is_output ? open_output(operand, error) : open_input(operand, error));
+    *operand = (struct operand){
+        .name = name, .value = value, .is_input = is_input, .is_output = is_output, .file.fd = -1};
+    bool ok = location_parse(value, &operand->location, error) && (!is_input || open_input(operand, error)) &&
+              (!is_output || open_output(operand, error));
     return ok || file_blame(name, value, error);
 }
 
@@ -42,10 +43,20 @@ void operand_close(struct operand *operand) {
     free(operand->location.path);
 }
 
+/* In a file, each row of a packed array starts on a byte. */
+static void pad_packed_rows(kiln_tensor *tensor) {
+    kiln_tensor bytes = array_as_bytes(tensor);
+    bytes = kiln_dense(NULL, 0, KILN_U8, bytes.rank, bytes.shape);
+    for (uint32_t axis = 0; axis + 1 < tensor->rank; axis++)
+        tensor->strides[axis] = 2 * bytes.strides[axis];
+}
+
 bool operand_load(struct operand *operand, kiln_client *client, struct error *error) {
+    if (dtype_size(operand->tensor.dtype) == 0)
+        pad_packed_rows(&operand->tensor);
     size_t size = array_bytes(&operand->tensor);
     bool ok = succeeded(kiln_shared_create(client, size ? size : 1, &operand->buffer), error) &&
-              (operand->is_output || array_load(&operand->file, &operand->stored, operand->tensor.dtype,
+              (!operand->is_input || array_load(&operand->file, &operand->stored, operand->tensor.dtype,
                                                 kiln_buffer_data(operand->buffer), error));
     if (!ok)
         return file_blame(operand->name, operand->value, error);

@@ -10,17 +10,17 @@
 
 struct operand {
     const char *name, *value; /* from the command line */
-    bool is_output;
+    bool is_input, is_output; /* both, for one that is updated in place */
     struct location location;
-    kiln_tensor tensor; /* an output's is set from kiln_infer */
+    kiln_tensor tensor; /* from kiln_infer, unless it is an input */
     kiln_buffer *buffer;
     struct file file;           /* of an input */
     struct stored_array stored; /* of an input */
     char destination[PATH_MAX]; /* of an output */
 };
 
-/* Reads an input's header, or checks an output's path. Call operand_close even after a failure. */
-bool operand_open(struct operand *operand, const char *name, const char *value, bool is_output,
+/* Reads an input's header, and checks an output's path. Call operand_close even after a failure. */
+bool operand_open(struct operand *operand, const char *name, const char *value, bool is_input, bool is_output,
                   struct error *error);
 void operand_close(struct operand *operand);
 

@@ -6,6 +6,8 @@ enum {
 };
 
 static const char *role_of(const json_t *operand) {
+    if (member_flag(operand, "in_place"))
+        return "updated in place";
     if (member_flag(operand, "output"))
         return member_flag(operand, "optional") ? "optional output" : "output";
     return member_flag(operand, "optional") ? "optional input" : "input";
@@ -19,7 +21,7 @@ static void values_of(const json_t *param, char out[LINE_SIZE]) {
 }
 
 static void print_summary(const json_t *op) {
-    printf("%-16s%s\n", member_text(op, "name"), member_text(op, "summary"));
+    printf("%-24s%s\n", member_text(op, "name"), member_text(op, "summary"));
 }
 
 static void print_details(const json_t *op) {

@@ -20,9 +20,10 @@ struct invocation {
 
 static bool add_key(struct invocation *call, const char *key, const char *value, struct error *error) {
     const json_t *operands = json_object_get(call->op, "operands"), *spec = find_named(operands, key);
-    if (spec)
-        return operand_open(&call->operands[call->operand_count++], key, value, member_flag(spec, "output"),
-                            error);
+    if (spec) {
+        bool is_output = member_flag(spec, "output"), is_input = !is_output || member_flag(spec, "in_place");
+        return operand_open(&call->operands[call->operand_count++], key, value, is_input, is_output, error);
+    }
     if (location_is_likely(value) && !find_named(json_object_get(call->op, "params"), key)) {
         char names[ERROR_MESSAGE_SIZE];
         join_names(operands, names, sizeof names);
@@ -61,7 +62,7 @@ static bool add_keys(struct invocation *call, char **keys, int count, struct err
 static void describe(struct invocation *call, bool with_outputs) {
     size_t count = 0;
     for (struct operand *operand = call->operands; operand < call->operands + call->operand_count; operand++)
-        if (with_outputs || !operand->is_output)
+        if (with_outputs || operand->is_input)
             call->views[count++] = (kiln_operand){operand->name, &operand->tensor};
     call->request.operand_count = count;
 }
@@ -71,7 +72,7 @@ static bool execute(struct invocation *call, kiln_client *client, struct error *
     struct operand *end = call->operands + call->operand_count;
     describe(call, false);
     for (struct operand *output = call->operands; output < end; output++)
-        if (output->is_output &&
+        if (!output->is_input &&
             !succeeded(kiln_infer(client, &call->request, output->name, &output->tensor), error))
             return false;
     for (struct operand *operand = call->operands; operand < end; operand++)
@@ -87,8 +88,7 @@ static bool hint_at_float64(const struct invocation *call, struct error *error) 
         return false;
     for (const struct operand *input = call->operands; input < call->operands + call->operand_count;
          input++) {
-        if (!input->is_output && input->tensor.dtype == KILN_F64 &&
-            input->location.dtype == KILN_DTYPE_NONE) {
+        if (input->is_input && input->tensor.dtype == KILN_F64 && input->location.dtype == KILN_DTYPE_NONE) {
             error_set(error, error->status,
                       "%s. To convert a float64 file, add @f32, @bf16 or @f16, as in %s=%s@f32",
                       error->message, input->name, input->value);
@@ -142,6 +142,7 @@ const struct command run_command = {
             "  an input     FILE.npy or FILE.safetensors:TENSOR, with an optional @DTYPE that converts\n"
             "               floats or reinterprets raw u8 bytes\n"
             "  an output    FILE.npy or FILE.safetensors; .npy gets bf16 as f32\n"
+            "  in place     as an input; the file is then rewritten\n"
             "  a parameter  a word, a number, a list as 1,128 or a complex number as 1+2j\n\n"
             "Any op takes variant=NAME and launch.NAME=VALUE, to override the table's choice of kernel.\n\n"
             "Examples:\n"

@@ -2,6 +2,7 @@
 #ifndef KILN_KERNELS_DEVICE_H
 #define KILN_KERNELS_DEVICE_H
 
+#include "kernels/core/index_fault.h"
 #include "protocol/error.h"
 
 enum {
@@ -42,6 +43,9 @@ struct queue_progress {
      * run), and the queue has drained. Call reopen, then launch that one again with `resume` and the others
      * anew. */
     bool stopped;
+    /* With `stopped`, any operand but INDEX_NONE says that the launch found a bad index, with or without a
+     * yield. It must not be resumed; the rest is the same. */
+    struct index_fault fault;
 };
 
 enum copy_direction {

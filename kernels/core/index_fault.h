@@ -29,4 +29,11 @@ struct index_fault {
     int64_t value, least, most;
 };
 
+#ifndef __cplusplus
+struct error;
+
+/* Sets KILN_BAD_INDEX and that message. */
+void index_fault_explain(const struct index_fault *fault, struct error *error);
+#endif
+
 #endif

@@ -45,6 +45,8 @@ static int64_t yield_limit(const struct backlog *backlog) {
 }
 
 static int64_t ready_tiles(const struct backlog *backlog) {
+    if (backlog->fault.operand != INDEX_NONE)
+        return 0;
     return smaller(backlog->stage_end, yield_limit(backlog)) - backlog->next;
 }
 
@@ -57,7 +59,7 @@ bool backlog_claim(struct backlog *backlog, struct claim *claim) {
     int64_t count = smaller(ready_tiles(backlog), larger(launch->grain, 1));
     if (count <= 0)
         return false;
-    *claim = (struct claim){launch, backlog->next, count};
+    *claim = (struct claim){.launch = launch, .first = backlog->next, .count = count};
     backlog->next += count;
     backlog->running += count;
     return true;
@@ -67,7 +69,11 @@ bool backlog_claim(struct backlog *backlog, struct claim *claim) {
 static bool advance(struct backlog *backlog) {
     if (!backlog->begun || backlog->running > 0 || ready_tiles(backlog) > 0)
         return false;
-    if (backlog->next == backlog->head->launch->tiles) {
+    if (backlog->fault.operand != INDEX_NONE) {
+        backlog->progress.fault = backlog->fault;
+        backlog->progress.stopped = true;
+        drop_all(backlog);
+    } else if (backlog->next == backlog->head->launch->tiles) {
         backlog->progress.finished++;
         drop_head(backlog);
         if (backlog->head)
@@ -84,6 +90,11 @@ static bool advance(struct backlog *backlog) {
 
 bool backlog_complete(struct backlog *backlog, const struct claim *claim) {
     backlog->running -= claim->count;
+    if (claim->fault.operand != INDEX_NONE &&
+        (backlog->fault.operand == INDEX_NONE || claim->first < backlog->faulty_claim)) {
+        backlog->fault = claim->fault;
+        backlog->faulty_claim = claim->first;
+    }
     return advance(backlog);
 }
 
@@ -99,5 +110,6 @@ void backlog_request_yield(struct backlog *backlog) {
 void backlog_reset(struct backlog *backlog) {
     drop_all(backlog);
     backlog->yielding = false;
+    backlog->fault.operand = INDEX_NONE;
     backlog->progress = (struct queue_progress){.finished = backlog->last_ticket};
 }

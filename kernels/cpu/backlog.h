@@ -24,11 +24,14 @@ struct backlog {
     /* The head's tiles, once it has begun. */
     bool begun;
     int64_t first, next, stage_end, running;
+    struct index_fault fault; /* that they have found */
+    int64_t faulty_claim;     /* its first tile */
 };
 
 struct claim {
     const struct cpu_launch *launch;
     int64_t first, count;
+    struct index_fault fault; /* that its tiles found */
 };
 
 /* Returns the entry's ticket. */

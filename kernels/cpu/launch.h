@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "kernels/core/index_fault.h"
+
 enum {
     CPU_WORKSPACE_SIZE = 12 << 20 /* address space: only what tiles touch becomes resident */
 };
@@ -20,5 +22,9 @@ struct cpu_launch {
     int32_t grain; /* how many tiles a thread claims at once; 0 means 1 */
     bool is_tiny;  /* over before a sleeping worker could help, so none is woken */
 };
+
+/* For run_tile, which should then return. Tiles of its stage that have started still end; no later stage or
+ * launch starts. Of several reports, the lowest tile's first one counts. */
+void cpu_report_bad_index(struct index_fault fault);
 
 #endif

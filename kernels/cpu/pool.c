@@ -75,6 +75,13 @@ void pool_hand_over(struct pool *pool, const struct pool_member *member) {
         call_workers(pool, WAKE_FAN_OUT);
 }
 
+static _Thread_local struct index_fault found_by_this_thread;
+
+void cpu_report_bad_index(struct index_fault fault) {
+    if (found_by_this_thread.operand == INDEX_NONE)
+        found_by_this_thread = fault;
+}
+
 bool pool_run_claim(struct pool *pool, struct pool_member *member, void *workspace) {
     struct claim claim;
     if (!backlog_claim(&member->backlog, &claim))
@@ -82,6 +89,8 @@ bool pool_run_claim(struct pool *pool, struct pool_member *member, void *workspa
     pool_hand_over(pool, member);
     for (int64_t i = 0; i < claim.count; i++)
         claim.launch->run_tile(claim.launch, claim.first + i, workspace);
+    claim.fault = found_by_this_thread;
+    found_by_this_thread.operand = INDEX_NONE;
     pool_lock(pool);
     if (backlog_complete(&member->backlog, &claim))
         atomic_fetch_add_explicit(&member->changes, 1, memory_order_relaxed);

@@ -13,8 +13,8 @@ enum {
 /* In pinned memory. The device writes the tags. */
 struct progress_words {
     _Atomic uint32_t flushed_tag;
-    _Atomic uint32_t stopped_tag;
     _Atomic uint32_t yield_requested; /* for a queue without `signals` */
+    struct gate_report report;
 };
 
 struct gpu_queue {
@@ -66,7 +66,7 @@ static bool launch_kernel(struct queue *queue, const struct launch *launch, uint
     struct gpu_queue *self = gpu_queue_of(queue);
     struct gate gate = {.words = self->gate_words,
                         .request = self->request,
-                        .report = (uint64_t)&self->progress->stopped_tag,
+                        .report = (uint64_t)&self->progress->report,
                         .cursors = cursors,
                         .tag = tag_of(self->issued + 1),
                         .resume = resume};
@@ -120,7 +120,7 @@ static bool poll_progress(struct queue *queue, struct queue_progress *progress, 
     struct gpu_queue *self = gpu_queue_of(queue);
     /* In this order: a stop is reported before the flush behind it. */
     uint32_t flushed_tag = atomic_load(&self->progress->flushed_tag);
-    uint32_t stopped_tag = atomic_load(&self->progress->stopped_tag);
+    uint32_t stopped_tag = __atomic_load_n(&self->progress->report.stopped_by, __ATOMIC_SEQ_CST);
     uint64_t drained = ticket_of(self, flushed_tag);
     bool is_silent = drained == self->drained && drained < self->flushed;
     self->drained = drained;
@@ -128,6 +128,7 @@ static bool poll_progress(struct queue *queue, struct queue_progress *progress, 
     if (stopped_tag && ticket_of(self, stopped_tag) <= drained) {
         progress->finished = ticket_of(self, stopped_tag) - 1;
         progress->stopped = drained == self->issued;
+        progress->fault = self->progress->report.fault;
     }
     return !is_silent || check_for_fault(self, error);
 }
@@ -150,7 +151,10 @@ static bool wait_for(struct gpu_queue *self, struct gpu_stream *stream, struct e
 
 static bool reopen(struct queue *queue, struct error *error) {
     struct gpu_queue *self = gpu_queue_of(queue);
-    atomic_store(&self->progress->stopped_tag, 0);
+    if (self->progress->report.fault.operand != INDEX_NONE &&
+        !write_word(self, self->stream, self->gate_words + offsetof(struct gate_words, faults), 0, error))
+        return false;
+    self->progress->report = (struct gate_report){0};
     atomic_store(&self->progress->yield_requested, 0);
     /* A request still on its way must not land after the clearing, nor the clearing after the next request.
      */
@@ -206,7 +210,7 @@ bool gpu_create_queue(struct device *device, struct queue **queue, struct error 
         return false;
     }
     atomic_init(&self->progress->flushed_tag, tag_of(0));
-    atomic_init(&self->progress->stopped_tag, 0);
+    self->progress->report = (struct gate_report){0};
     atomic_init(&self->progress->yield_requested, 0);
     self->request = self->signals ? self->gate_words + offsetof(struct gate_words, yield_requested)
                                   : (uint64_t)&self->progress->yield_requested;

@@ -13,6 +13,7 @@ struct param_value {
     bool given;
     int64_t integer; /* also a choice's index, or a dtype */
     double real, imaginary;
+    int64_t pair[2];
 };
 
 /* A launch parameter that the request sets, written `launch.NAME=VALUE`. */
@@ -38,7 +39,7 @@ bool call_set_param(struct call *call, const kiln_param *param, struct error *er
 /* call_set_param with a text value. */
 bool call_set_text(struct call *call, const char *name, const char *text, struct error *error);
 
-/* The dense view that an output needs. Reads no address, and outputs may be absent. */
+/* The dense view that an output needs. Reads no address, and outputs that are not in place may be absent. */
 bool call_infer(const struct call *call, const char *output_name, struct tensor *output, struct error *error);
 
 /* Everything that must hold before a call runs: operands, shapes, dtypes, no write to weights, and overlap.

@@ -10,7 +10,7 @@
 static bool check_present(const struct call *call, bool outputs, struct error *error) {
     for (int i = 0; i < call->op->operand_count; i++) {
         const struct operand_spec *spec = &call->op->operands[i];
-        if (spec->is_output == outputs && !spec->optional && !tensor_present(&call->operands[i]))
+        if (operand_is_read(spec) != outputs && !spec->optional && !tensor_present(&call->operands[i]))
             return fail(error, KILN_BAD_OPERAND, "operand %s is missing", spec->name);
     }
     return true;

@@ -26,15 +26,27 @@ struct family {
      * operands have no addresses yet and no negative strides. */
     int probe_count;
     bool (*probe)(int index, struct call *call, struct error *error);
+    /* Optional. Changes a probe's inputs, which are in host memory and random, into valid ones: indices, say.
+     */
+    void (*edit_probe)(int index, const struct call *call);
 };
 
 /* Ends with NULL. */
 extern const struct family *const FAMILIES[];
 
-/* What an op lowers to. `solve` picks a variant for the problem and appends its launches to a plan. */
+/* What an op lowers to. `solve` picks a variant for the problem and appends its launches to the plan, so an
+ * op may take several steps, or hand the planner to another op's `lower`. A requested variant takes every
+ * step of its family that it fits, and it is an error if there is none. */
 struct planner {
     bool (*solve)(struct planner *planner, const struct family *family, const void *problem,
                   struct error *error);
+    struct plan *plan;
 };
+
+/* Makes an intermediate of the tensor's dtype and shape: dense, in scratch, and holding anything at first. */
+static inline void planner_claim(struct planner *planner, struct tensor *tensor) {
+    tensor->address = plan_claim_scratch(planner->plan, tensor_make_dense(tensor));
+    tensor->is_weights = false;
+}
 
 #endif

@@ -16,13 +16,16 @@ struct operand_spec {
     bool is_output;
     bool optional;
     const char *may_alias; /* of an output: the input that may be the very same view */
+    bool in_place; /* of an output: it is only partly written, and its view is given as an input's is */
 };
 
 enum param_type {
     PARAM_INT,
     PARAM_COMPLEX,
     PARAM_CHOICE,
-    PARAM_DTYPE
+    PARAM_DTYPE,
+    PARAM_REAL,
+    PARAM_PAIR /* of integers: "1,128" */
 };
 
 struct param_spec {
@@ -30,8 +33,9 @@ struct param_spec {
     const char *summary;
     enum param_type type;
     const char *fallback;       /* as text; NULL when the op works it out */
-    int64_t min, max;           /* PARAM_INT */
+    int64_t min, max;           /* PARAM_INT, and each of a PARAM_PAIR */
     const char *const *choices; /* PARAM_CHOICE; ends with NULL */
+    double least, most;         /* PARAM_REAL */
 };
 
 struct op_cost {
@@ -40,6 +44,7 @@ struct op_cost {
 
 struct call;
 struct expected;
+struct family;
 struct planner;
 
 struct op {
@@ -52,6 +57,9 @@ struct op {
     int param_count;
     bool rows_independent; /* rows of several calls on the same weights may run as one call */
     const void *detail;    /* for its functions */
+    /* For an op of several steps: the family that does most of the work. Launch parameters with no variant
+     * go to its steps, and statistics count its variant. */
+    const struct family *main_family;
 
     /* The shape rule: checks the inputs and parameters, and gives each output's dtype and shape at its
      * operand's index. */
@@ -60,9 +68,14 @@ struct op {
     /* Lowers a checked call to problems for kernel families. */
     bool (*lower)(const struct call *call, struct planner *planner, struct error *error);
     /* Works out a checked call whose inputs are in host memory, plainly, in double precision and without
-     * `lower`. Fills each output's entry at its operand's index: see reference.h. */
+     * `lower`. An in-place output has its old content. Fills each output's entry at its operand's index: see
+     * reference.h. */
     bool (*reference)(const struct call *call, struct expected *outputs, struct error *error);
 };
+
+static inline bool operand_is_read(const struct operand_spec *spec) {
+    return !spec->is_output || spec->in_place;
+}
 
 extern const struct op gemm_op, linear_op;
 

@@ -5,8 +5,9 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
+#include <string.h>
 
+#include "kernels/core/arithmetic.h"
 #include "kernels/core/name_list.h"
 #include "protocol/dtype.h"
 
@@ -30,7 +31,10 @@ bool param_refuse(const kiln_param *param, const char *wanted, struct error *err
         snprintf(shown, sizeof shown, "\"%.64s\"", text_of(param));
         break;
     case KILN_VALUE_INTS:
-        snprintf(shown, sizeof shown, "a list of %" PRIu32, param->count);
+        if (param->count == 2 && param->value.ints)
+            snprintf(shown, sizeof shown, "%" PRId64 ",%" PRId64, param->value.ints[0], param->value.ints[1]);
+        else
+            snprintf(shown, sizeof shown, "a list of %" PRIu32, param->count);
         break;
     default:
         snprintf(shown, sizeof shown, "of unknown type %u", (unsigned)param->type);
@@ -111,6 +115,49 @@ static bool read_integer(const struct param_spec *spec, const kiln_param *param,
     return param_refuse(param, wanted, error);
 }
 
+static bool read_real(const struct param_spec *spec, const kiln_param *param, double *real,
+                      struct error *error) {
+    double imaginary;
+    if (as_complex(param, real, &imaginary) && imaginary == 0 && *real >= spec->least && *real <= spec->most)
+        return true;
+    char wanted[80];
+    snprintf(wanted, sizeof wanted, "a real number from %g to %g", spec->least, spec->most);
+    return param_refuse(param, wanted, error);
+}
+
+/* "1,128", or "(1, 128)" and "[1, 128]" as Python prints it. */
+static bool parse_pair(const char *text, int64_t pair[2]) {
+    const char *closing = *text == '(' ? ")" : *text == '[' ? "]" : "";
+    const char *first = text + strlen(closing);
+    char *comma, *end;
+    errno = 0;
+    pair[0] = strtoll(first, &comma, 10);
+    if (comma == first || *comma != ',')
+        return false;
+    pair[1] = strtoll(comma + 1, &end, 10);
+    return end != comma + 1 && strcmp(end, closing) == 0 && errno == 0;
+}
+
+static bool as_pair(const kiln_param *param, int64_t pair[2]) {
+    if (param->type != KILN_VALUE_INTS)
+        return parse_pair(text_of(param), pair);
+    if (param->count != 2 || !param->value.ints)
+        return false;
+    memcpy(pair, param->value.ints, 2 * sizeof *pair);
+    return true;
+}
+
+static bool read_pair(const struct param_spec *spec, const kiln_param *param, int64_t pair[2],
+                      struct error *error) {
+    if (as_pair(param, pair) && smaller(pair[0], pair[1]) >= spec->min &&
+        larger(pair[0], pair[1]) <= spec->max)
+        return true;
+    char wanted[96];
+    snprintf(wanted, sizeof wanted, "two integers from %" PRId64 " to %" PRId64 ", with a comma between",
+             spec->min, spec->max);
+    return param_refuse(param, wanted, error);
+}
+
 static bool read_choice(const struct param_spec *spec, const kiln_param *param, int64_t *index,
                         struct error *error) {
     *index = name_index(spec->choices, text_of(param));
@@ -139,6 +186,10 @@ bool param_read(const struct param_spec *spec, const kiln_param *param, struct p
         return read_choice(spec, param, &value->integer, error);
     case PARAM_DTYPE:
         return read_dtype(param, &value->integer, error);
+    case PARAM_REAL:
+        return read_real(spec, param, &value->real, error);
+    case PARAM_PAIR:
+        return read_pair(spec, param, value->pair, error);
     case PARAM_COMPLEX:
         break;
     }

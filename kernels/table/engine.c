@@ -94,6 +94,7 @@ static bool start(struct engine *engine, const struct engine_options *options, s
                     device->info.arch);
     if (!verifier_create(device, &engine->verifier, error))
         return false;
+    verifier_avoid(engine->verifier, engine->disabled);
     disable_crashed(engine);
     for (size_t i = 0; i < engine->table.row_count; i++)
         if (engine->table.rows[i].is_default && !settle(engine, engine->table.rows[i].variant_index, error))
@@ -178,7 +179,7 @@ struct request {
     struct engine *engine;
     const struct call *call;
     const struct variant *named; /* by the call's `variant`, or NULL */
-    struct plan *plan;
+    struct forcing forcing;
 };
 
 static bool find_named(struct engine *engine, const char *name, const struct variant **variant,
@@ -215,32 +216,48 @@ static bool find_row(struct engine *engine, const struct family *family, const v
     return true;
 }
 
+static bool apply_launch_params(const struct call *call, const struct variant *variant,
+                                struct knob_values *knobs, struct error *error) {
+    for (int i = 0; i < call->knob_count; i++)
+        if (!variant_set_knob(variant, knobs, call->knobs[i].name, call->knobs[i].value, error))
+            return false;
+    return true;
+}
+
+static bool solve_by_table(struct request *request, const struct family *family, const void *problem,
+                           struct error *error) {
+    struct engine *engine = request->engine;
+    struct plan *plan = request->planner.plan;
+    const struct family *main_family = request->call->op->main_family;
+    const struct table_row *row;
+    if (!find_row(engine, family, problem, &row, error))
+        return false;
+    struct knob_values knobs = row->knobs;
+    if (request->named || (main_family && family != main_family))
+        return row->variant->plan(row->variant, engine->device, problem, knobs.values, plan, error);
+    return apply_launch_params(request->call, row->variant, &knobs, error) &&
+           forced_solve(engine->device, row->variant, &knobs, family, problem, plan, error);
+}
+
 static bool solve(struct planner *planner, const struct family *family, const void *problem,
                   struct error *error) {
-    const struct request *request = (const struct request *)planner;
-    struct engine *engine = request->engine;
-    const struct variant *variant = request->named;
+    struct request *request = (struct request *)planner;
+    const struct variant *named = request->named;
     struct knob_values knobs = {0};
-    if (!variant) {
-        const struct table_row *row;
-        if (!find_row(engine, family, problem, &row, error))
+    if (named && named->family == family) {
+        knobs = select_knobs(&request->engine->table, named, problem);
+        if (!apply_launch_params(request->call, named, &knobs, error))
             return false;
-        variant = row->variant;
-        knobs = row->knobs;
-    } else if (variant->family == family) {
-        knobs = select_knobs(&engine->table, variant, problem);
     }
-    for (int i = 0; i < request->call->knob_count; i++)
-        if (!variant_set_knob(variant, &knobs, request->call->knobs[i].name, request->call->knobs[i].value,
-                              error))
-            return false;
-    return forced_solve(engine->device, variant, &knobs, family, problem, request->plan, error);
+    if (named && forcing_takes(&request->forcing, named, &knobs, family, problem))
+        return forced_solve(request->engine->device, named, &knobs, family, problem, planner->plan, error);
+    return solve_by_table(request, family, problem, error);
 }
 
 bool engine_plan(struct engine *engine, const struct call *call, struct plan *plan, struct error *error) {
-    struct request request = {.planner = {solve}, .engine = engine, .call = call, .plan = plan};
+    struct request request = {.planner = {solve, plan}, .engine = engine, .call = call};
     if ((!call->variant[0] || find_named(engine, call->variant, &request.named, error)) &&
-        call->op->lower(call, &request.planner, error))
+        call->op->lower(call, &request.planner, error) && forcing_succeeded(&request.forcing, error))
         return true;
     plan_clear(plan);
     error_prefix(error, "%s", call->op->name);

@@ -2,13 +2,38 @@
 #ifndef KILN_KERNELS_FORCED_H
 #define KILN_KERNELS_FORCED_H
 
-#include "kernels/ops/family.h"
+#include "kernels/table/table.h"
 
 /* Appends the launches for `problem`. Fails with KILN_BAD_VARIANT when the variant does not fit it. */
 bool forced_solve(struct device *device, const struct variant *variant, const struct knob_values *knobs,
                   const struct family *family, const void *problem, struct plan *plan, struct error *error);
 
-/* The same for all that a checked call lowers to. Fills an empty plan, and leaves it empty on failure. */
+/* What became of a chosen variant over the steps of a call. Zero it. */
+struct forcing {
+    bool served;
+    struct error refusal; /* why it did not take a step: one of its own family, if there is any */
+};
+
+/* Whether the variant takes this step. */
+bool forcing_takes(struct forcing *forcing, const struct variant *variant, const struct knob_values *knobs,
+                   const struct family *family, const void *problem);
+
+/* Fails with KILN_BAD_VARIANT when there were steps and it took none. */
+bool forcing_succeeded(const struct forcing *forcing, struct error *error);
+
+/* Who solves the steps that a chosen variant does not take. */
+struct helpers {
+    const struct table *table; /* NULL for nobody */
+    const bool *disabled;      /* as for select_row */
+};
+
+/* Plans a checked call with the variant on every step that it fits. Fills an empty plan, and leaves it empty
+ * on failure: KILN_BAD_VARIANT when it fits no step, or no helper fits another. */
+bool forced_plan_helped(struct device *device, struct helpers helpers, const struct variant *variant,
+                        const struct knob_values *knobs, const struct call *call, struct plan *plan,
+                        struct error *error);
+
+/* The same with no helpers. */
 bool forced_plan(struct device *device, const struct variant *variant, const struct knob_values *knobs,
                  const struct call *call, struct plan *plan, struct error *error);
 

@@ -20,7 +20,8 @@ const struct table_row *select_row(const struct table *table, const struct famil
     family->key_values(problem, keys);
     for (size_t i = 0; i < table->row_count; i++) {
         const struct table_row *row = &table->rows[i];
-        if (row->variant->family == family && !disabled[row->variant_index] && serves(row, keys, problem))
+        if (row->variant->family == family && !(disabled && disabled[row->variant_index]) &&
+            serves(row, keys, problem))
             return row;
     }
     return NULL;

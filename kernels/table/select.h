@@ -5,7 +5,7 @@
 #include "kernels/table/table.h"
 
 /* The first row that matches the problem, and whose variant fits it and is not disabled; or NULL. `disabled`
- * has an entry for each of the device's variants. */
+ * has an entry for each of the device's variants, or is NULL. */
 const struct table_row *select_row(const struct table *table, const struct family *family,
                                    const void *problem, const bool *disabled);
 

@@ -21,6 +21,7 @@ enum {
 struct probe {
     struct probe *next;
     const struct family *family;
+    int index;
     struct call call; /* addresses are offsets in the image */
     size_t size;
     char *image;
@@ -34,6 +35,7 @@ struct verifier {
     uint64_t scratch, scratch_size;
     char *readback;
     struct probe *probes;
+    struct helpers helpers;
     int *stops; /* not NULL while launches are made to yield */
     bool device_lost;
 };
@@ -67,6 +69,7 @@ static bool add_probes(struct verifier *verifier, const struct family *family, s
         if (!probe)
             return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a probe");
         probe->family = family;
+        probe->index = index;
         probe->next = verifier->probes;
         verifier->probes = probe;
         if (!family->probe(index, &probe->call, error) || !lay_out(probe, error))
@@ -92,8 +95,10 @@ static bool make_data(struct probe *probe, struct error *error) {
     struct call call = placed_at(probe, (uintptr_t)probe->image);
     uint64_t random_state = probe->size;
     for (int i = 0; i < call.op->operand_count; i++)
-        if (tensor_present(&call.operands[i]) && !call.op->operands[i].is_output)
+        if (tensor_present(&call.operands[i]) && operand_is_read(&call.op->operands[i]))
             host_fill_random(&call.operands[i], &random_state);
+    if (probe->family->edit_probe)
+        probe->family->edit_probe(probe->index, &call);
     if (call.op->reference(&call, probe->expected, error))
         return true;
     forget_data(probe);
@@ -131,6 +136,10 @@ bool verifier_create(struct device *device, struct verifier **verifier, struct e
     return ok;
 }
 
+void verifier_avoid(struct verifier *verifier, const bool *disabled) {
+    verifier->helpers.disabled = disabled;
+}
+
 void verifier_destroy(struct verifier *verifier) {
     if (!verifier)
         return;
@@ -164,6 +173,13 @@ static enum verdict compare(const struct verifier *verifier, const struct probe 
     return VERDICT_RIGHT;
 }
 
+/* A probe's indices are valid. */
+static enum verdict blame_for_fault(const struct queue_progress *progress, struct error *why) {
+    index_fault_explain(&progress->fault, why);
+    error_prefix(why, "it refused a valid index");
+    return VERDICT_WRONG;
+}
+
 static enum verdict launch_together(struct verifier *verifier, const struct plan *plan, struct error *why) {
     struct queue *queue = verifier->queue;
     uint64_t last_ticket = 0;
@@ -177,6 +193,8 @@ static enum verdict launch_together(struct verifier *verifier, const struct plan
     struct queue_progress progress;
     if (!queue_wait(queue, last_ticket, TIME_LIMIT_SECONDS, &progress, why))
         return VERDICT_FATAL;
+    if (progress.stopped)
+        return queue->ops->reopen(queue, why) ? blame_for_fault(&progress, why) : VERDICT_FATAL;
     return launched ? VERDICT_RIGHT : VERDICT_WRONG;
 }
 
@@ -192,6 +210,8 @@ static enum verdict launch_yielding(struct verifier *verifier, const struct laun
             return VERDICT_FATAL;
         if (!progress.stopped)
             return VERDICT_RIGHT;
+        if (progress.fault.operand != INDEX_NONE)
+            return blame_for_fault(&progress, why);
     }
     error_set(why, KILN_BAD_VARIANT, "a launch is unfinished after %d resumptions", MOST_STOPS);
     return VERDICT_WRONG;
@@ -219,14 +239,14 @@ static enum verdict try_probe(struct verifier *verifier, struct probe *probe, co
                               const struct knob_values *knobs, int *runs, struct error *why) {
     struct call call = placed_at(probe, verifier->memory);
     struct plan plan = {.scratch = verifier->scratch};
-    bool planned = forced_plan(verifier->device, variant, knobs, &call, &plan, why);
+    bool planned = forced_plan_helped(verifier->device, verifier->helpers, variant, knobs, &call, &plan, why);
     if (planned && plan.scratch_size > verifier->scratch_size) {
         uint64_t size = plan.scratch_size;
         plan_clear(&plan);
         if (!grow_scratch(verifier, size, why))
             return VERDICT_UNKNOWN;
         plan.scratch = verifier->scratch;
-        planned = forced_plan(verifier->device, variant, knobs, &call, &plan, why);
+        planned = forced_plan_helped(verifier->device, verifier->helpers, variant, knobs, &call, &plan, why);
     }
     if (!planned && why->status == KILN_BAD_VARIANT)
         return VERDICT_RIGHT;
@@ -246,6 +266,7 @@ enum verdict verify_variant(struct verifier *verifier, const struct variant *var
     }
     struct knob_values knobs;
     int runs = 0;
+    verifier->helpers.table = table;
     for (size_t cursor = 0; select_next_setting(table, variant, &cursor, &knobs);) {
         int most_runs = runs ? runs + PROBES_PER_LATER_SETTING : variant->family->probe_count;
         for (struct probe *probe = verifier->probes; probe && runs < most_runs; probe = probe->next) {

@@ -18,6 +18,10 @@ enum verdict {
 bool verifier_create(struct device *device, struct verifier **verifier, struct error *error);
 void verifier_destroy(struct verifier *verifier);
 
+/* The table serves a probe's steps of other families, but not with the variants marked here, which must last.
+ */
+void verifier_avoid(struct verifier *verifier, const bool *disabled);
+
 /* Tries the variant with its fallbacks and with each setting that `table` gives it. `why` explains any
  * verdict but the first. */
 enum verdict verify_variant(struct verifier *verifier, const struct variant *variant,

@@ -99,17 +99,19 @@ static void put_stats(struct writer *writer, struct daemon *daemon) {
 }
 
 static void put_operand_spec(struct writer *writer, const struct operand_spec *operand) {
-    put_map(writer, NULL, 5);
+    put_map(writer, NULL, 6);
     put_text(writer, "name", operand->name);
     put_text(writer, "shape", operand->shape);
     put_text(writer, "summary", operand->summary);
     put_bool(writer, "output", operand->is_output);
     put_bool(writer, "optional", operand->optional);
+    put_bool(writer, "in_place", operand->in_place);
 }
 
 static void put_param_spec(struct writer *writer, const struct param_spec *param) {
     static const char *const TYPES[] = {
-        [PARAM_INT] = "int", [PARAM_COMPLEX] = "complex", [PARAM_CHOICE] = "choice", [PARAM_DTYPE] = "dtype"};
+        [PARAM_INT] = "int",     [PARAM_COMPLEX] = "complex", [PARAM_CHOICE] = "choice",
+        [PARAM_DTYPE] = "dtype", [PARAM_REAL] = "real",       [PARAM_PAIR] = "pair"};
     size_t choices = 0;
     while (param->choices && param->choices[choices])
         choices++;

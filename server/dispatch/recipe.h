@@ -8,6 +8,7 @@
 
 struct recipe {
     unsigned references;
+    const struct op *op;
     struct plan plan;
     struct staging *staging; /* NULL when every operand is used in place */
     size_t upload_count, step_count;

@@ -131,11 +131,16 @@ static void land_first(struct runner *runner) {
         runner->running = NULL;
 }
 
-/* The lane that was made to yield goes back in line after those that were queued behind it. */
-static void take_back(struct runner *runner) {
+/* The lane that stopped goes back in line after those that were queued behind it. */
+static void take_back(struct runner *runner, const struct index_fault *fault) {
     struct flight *stopped = flight_at(runner, runner->first);
-    stopped->job->stopped_step = stopped->step_index;
-    stats_count(&runner->resources->stats.yields);
+    if (fault->operand == INDEX_NONE) {
+        stopped->job->stopped_step = stopped->step_index;
+        stats_count(&runner->resources->stats.yields);
+    } else {
+        index_fault_explain(fault, &stopped->job->error);
+        error_prefix(&stopped->job->error, "%s", stopped->job->recipe->op->name);
+    }
     scheduler_remove(&runner->scheduler, &stopped->lane->contender);
     for (uint64_t position = runner->first; position != runner->end; position++) {
         struct lane *lane = flight_at(runner, position)->lane;
@@ -153,12 +158,12 @@ static bool collect(struct runner *runner, bool *moved, struct error *error) {
     while (runner_busy(runner) && flight_at(runner, runner->first)->ticket <= progress.finished)
         land_first(runner);
     if (progress.stopped && runner_busy(runner))
-        take_back(runner);
+        take_back(runner, &progress.fault);
     *moved |= runner->first != first;
     if (runner_busy(runner))
         return true;
     become_idle(runner);
-    bool must_reopen = runner->yielding;
+    bool must_reopen = runner->yielding || progress.stopped;
     runner->yielding = false;
     return !must_reopen || runner->queue->ops->reopen(runner->queue, error);
 }

@@ -1,5 +1,5 @@
 /* The runner: feeds the lanes' steps to the device's queue as the scheduler directs, and takes them back
- * after a yield. The dispatcher's thread only. A failure means that the device is lost. */
+ * after a yield or a bad index. The dispatcher's thread only. A failure means that the device is lost. */
 #ifndef KILN_SERVER_DISPATCH_RUNNER_H
 #define KILN_SERVER_DISPATCH_RUNNER_H
 

@@ -6,6 +6,7 @@
 #include "kernels/core/arithmetic.h"
 #include "kernels/core/overlap.h"
 #include "protocol/dtype.h"
+#include "protocol/narrow.h"
 
 enum {
     PITCH_ALIGNMENT = 16,    /* what wide loads and TMA need */
@@ -34,12 +35,12 @@ static int order_axes(const struct tensor *tensor, int *axes) {
 /* Rows that touch on both sides are copied as one. */
 static void join_rows(struct staged_view *view) {
     for (int row = view->rank - 1; row > 0; row--) {
-        if (view->pitch != (uint64_t)view->shape[row] * view->element_size ||
-            view->byte_strides[row - 1] != view->shape[row] * view->byte_strides[row])
+        if (view->pitch * 8 != (uint64_t)view->shape[row] * view->element_bits ||
+            view->strides[row - 1] != view->shape[row] * view->strides[row])
             return;
         view->pitch *= (uint64_t)view->shape[row - 1];
         view->shape[row - 1] *= view->shape[row];
-        view->byte_strides[row - 1] = view->byte_strides[row];
+        view->strides[row - 1] = view->strides[row];
         view->rank--;
     }
 }
@@ -47,21 +48,24 @@ static void join_rows(struct staged_view *view) {
 /* Describes a tensor that has elements, and gives it its packed strides. */
 static struct staged_view pack(struct tensor *tensor) {
     int axes[KILN_MAX_RANK], count = order_axes(tensor, axes);
-    uint64_t element_size = (uint64_t)dtype_size(tensor->dtype);
+    uint64_t bits = (uint64_t)dtype_bits(tensor->dtype), element_size = divide_up(bits, 8);
     struct staged_view view = {.host = (char *)(uintptr_t)tensor->address,
                                .rank = count ? count : 1,
                                .shape = {1},
-                               .element_size = element_size,
+                               .element_bits = bits,
                                .pitch = element_size,
                                .size = element_size};
     int64_t strides[KILN_MAX_RANK] = {0};
     for (int i = count - 1; i >= 0; i--) {
         view.shape[i] = tensor->shape[axes[i]];
-        view.byte_strides[i] = tensor->strides[axes[i]] * (int64_t)element_size;
-        strides[axes[i]] = (int64_t)(view.size / element_size);
-        view.size *= (uint64_t)view.shape[i];
-        if (i < count - 1)
+        view.strides[i] = tensor->strides[axes[i]];
+        if (i < count - 1) {
+            strides[axes[i]] = (int64_t)(view.size * 8 / bits);
+            view.size *= (uint64_t)view.shape[i];
             continue;
+        }
+        strides[axes[i]] = 1;
+        view.size = divide_up(view.shape[i] * (int64_t)bits, 8);
         if (count > 1 && view.size >= SHORTEST_PADDED_ROW)
             view.size = round_up(view.size, PITCH_ALIGNMENT);
         view.pitch = view.size;
@@ -82,7 +86,8 @@ static int group_operands(const struct call *call, const bool *on_host, int *lea
         while (leader < i && (leaders[leader] < 0 || !same_view(&call->operands[leader], &call->operands[i])))
             leader++;
         leaders[i] = leader;
-        uses[leader] |= call->op->operands[i].is_output ? WRITTEN : READ;
+        const struct operand_spec *spec = &call->op->operands[i];
+        uses[leader] |= (spec->is_output ? WRITTEN : 0) | (operand_is_read(spec) ? READ : 0);
         groups += leader == i;
     }
     return groups;
@@ -109,11 +114,6 @@ bool staging_create(struct call *call, const bool *on_host, uint64_t address, st
                     struct error *error) {
     int leaders[OP_MAX_OPERANDS] = {0};
     unsigned uses[OP_MAX_OPERANDS] = {0};
-    for (int i = 0; i < call->op->operand_count; i++)
-        if (on_host[i] && dtype_size(call->operands[i].dtype) == 0)
-            return fail(error, KILN_UNSUPPORTED,
-                        "%s: %s is %s, so on this device it cannot be in a shared buffer", call->op->name,
-                        call->op->operands[i].name, dtype_name(call->operands[i].dtype));
     int groups = group_operands(call, on_host, leaders, uses);
     struct staging *created = calloc(1, sizeof *created + (size_t)groups * sizeof *created->views);
     if (!created)
@@ -163,32 +163,52 @@ static void copy_run(char *to, int64_t to_step, const char *from, int64_t from_s
         copy_elements(to, to_step, from, from_step, count, size);
 }
 
-static char *host_row(const struct staged_view *view, uint64_t row) {
+/* The same for 4-bit elements, where starts and steps count half bytes. */
+static void copy_nibbles(char *to, int64_t to_start, int64_t to_step, const char *from, int64_t from_start,
+                         int64_t from_step, int64_t count) {
+    int64_t done = 0;
+    if (to_step == from_step && to_start % 2 == 0 && from_start % 2 == 0) {
+        memcpy(to + to_start / 2, from + from_start / 2, (size_t)count / 2);
+        done = count / 2 * 2;
+    }
+    for (int64_t i = done; i < count; i++)
+        packed_set(to, to_start + i * to_step, packed_get(from, from_start + i * from_step));
+}
+
+/* Copies `count` elements of a row, from the one at `offset` in the host view. */
+static void copy_part(const struct staged_view *view, int64_t offset, char *packed, int64_t count,
+                      bool gather) {
+    int64_t size = (int64_t)view->element_bits / 8, step = view->strides[view->rank - 1];
+    if (size && gather)
+        copy_run(packed, size, view->host + offset * size, step * size, count, (size_t)size);
+    else if (size)
+        copy_run(view->host + offset * size, step * size, packed, size, count, (size_t)size);
+    else if (gather)
+        copy_nibbles(packed, 0, 1, view->host, offset, step, count);
+    else
+        copy_nibbles(view->host, offset, step, packed, 0, 1, count);
+}
+
+static int64_t row_offset(const struct staged_view *view, uint64_t row) {
     int64_t offset = 0;
     for (int axis = view->rank - 2; axis >= 0; axis--) {
-        offset += (int64_t)(row % (uint64_t)view->shape[axis]) * view->byte_strides[axis];
+        offset += (int64_t)(row % (uint64_t)view->shape[axis]) * view->strides[axis];
         row /= (uint64_t)view->shape[axis];
     }
-    return view->host + offset;
+    return offset;
 }
 
 /* Copies the part of a view that lies in the piece. Pieces begin and end between elements. */
 static void copy_view(const struct staged_view *view, struct piece piece, char *pinned, bool gather) {
-    uint64_t size = view->element_size, row_bytes = (uint64_t)view->shape[view->rank - 1] * size;
-    int64_t step = view->byte_strides[view->rank - 1];
+    int64_t length = view->shape[view->rank - 1], step = view->strides[view->rank - 1];
     uint64_t end = smaller(piece.offset + piece.size, view->offset + view->size);
     for (uint64_t at = piece.offset > view->offset ? piece.offset : view->offset; at < end;) {
-        uint64_t row = (at - view->offset) / view->pitch, column = (at - view->offset) % view->pitch;
-        if (column < row_bytes) {
-            char *host = host_row(view, row) + (int64_t)(column / size) * step;
-            char *packed = pinned + (at - piece.offset);
-            int64_t count = (int64_t)(smaller(row_bytes - column, end - at) / size);
-            if (gather)
-                copy_run(packed, (int64_t)size, host, step, count, size);
-            else
-                copy_run(host, step, packed, (int64_t)size, count, size);
-        }
-        at += view->pitch - column;
+        uint64_t row = (at - view->offset) / view->pitch, byte = (at - view->offset) % view->pitch;
+        int64_t column = (int64_t)(byte * 8 / view->element_bits);
+        if (column < length)
+            copy_part(view, row_offset(view, row) + column * step, pinned + (at - piece.offset),
+                      smaller(length - column, (int64_t)((end - at) * 8 / view->element_bits)), gather);
+        at += view->pitch - byte;
     }
 }
 

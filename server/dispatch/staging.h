@@ -14,8 +14,8 @@ enum {
 struct staged_view {
     char *host;
     int rank; /* at least 1: the last axis is the row */
-    int64_t shape[KILN_MAX_RANK], byte_strides[KILN_MAX_RANK];
-    uint64_t element_size, pitch;
+    int64_t shape[KILN_MAX_RANK], strides[KILN_MAX_RANK];
+    uint64_t element_bits, pitch;
     uint64_t offset, size; /* in the image */
 };
 

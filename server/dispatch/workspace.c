@@ -130,6 +130,7 @@ static bool build(struct workspace *workspace, const void *body, size_t size, st
     double limit = (double)workspace->resources->config->job_flops;
     if (!decode_job(body, size, resolve, &(struct preparation){workspace, recipe}, &call, error))
         return false;
+    recipe->op = call.op;
     recipe->cost = call.op->cost(&call);
     if (recipe->cost.flops > limit)
         return fail(error, KILN_LIMIT_EXCEEDED, "%s: the job takes %.4g FLOPs; job_flops allows %.4g",

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <string.h>
 
 #include "tests/kernels/rig.h"
 
@@ -19,9 +20,36 @@ static bool check_again(struct rig *rig, struct contender *contender, const stru
     return ok;
 }
 
+static bool check_report(const struct sample *sample, enum run_outcome outcome, const char *result,
+                         struct error *error) {
+    if (outcome == RUN_DONE)
+        return fail(error, KILN_DEVICE_ERROR, "it did not report that %s", sample->bad_index);
+    if (error->status == KILN_BAD_INDEX && strcmp(error->message, sample->bad_index) == 0)
+        return sample_check_same(sample, result, sample->image, error);
+    error_prefix(error, "instead of \"%s\"", sample->bad_index);
+    return false;
+}
+
+/* The report must also come through a yield. */
+static void check_bad_index(struct rig *rig, struct contender *contender, const struct sample *sample,
+                            char *result) {
+    static const enum pacing PACINGS[] = {BACK_TO_BACK, YIELD_FIRST};
+    for (size_t i = 0; i < sizeof PACINGS / sizeof *PACINGS; i++) {
+        struct error error;
+        enum run_outcome outcome =
+            rig_run(rig, contender, sample, (struct schedule){.pacing = PACINGS[i]}, result, &error);
+        if (outcome != RUN_UNFIT)
+            rig_record(rig, contender, sample, check_report(sample, outcome, result, &error), &error);
+    }
+}
+
 void rig_check_case(struct rig *rig, const struct sample *sample) {
     char *result = memory_copy(&rig->memory, COPY_FIRST, sample);
     for (struct contender *each = rig->contenders; each < rig->contenders + rig->contender_count; each++) {
+        if (*sample->bad_index) {
+            check_bad_index(rig, each, sample, result);
+            continue;
+        }
         struct error error;
         enum run_outcome outcome = rig_run(rig, each, sample, (struct schedule){0}, result, &error);
         if (outcome == RUN_UNFIT)

@@ -52,7 +52,8 @@ static enum run_outcome plan_calls(struct rig *rig, const struct contender *cont
         struct plan *plan = &run->plans[i];
         plan->scratch = memory_scratch(&rig->memory);
         bool planned = contender->variant &&
-                       forced_plan(rig->device, contender->variant, &contender->knobs, &call, plan, error);
+                       forced_plan_helped(rig->device, (struct helpers){.table = engine_table(rig->engine)},
+                                          contender->variant, &contender->knobs, &call, plan, error);
         if (contender->variant && !planned && error->status != KILN_BAD_VARIANT)
             return RUN_FAILED;
         if (contender->variant && i == 0 && !plan->variant)
@@ -99,6 +100,11 @@ static bool run_round(struct rig *rig, const struct run *run, struct position *a
         return false;
     if (!queue_wait(queue, ticket, rig->options.time_limit, &progress, error))
         return false;
+    if (progress.stopped && progress.fault.operand != INDEX_NONE) {
+        if (queue->ops->reopen(queue, error))
+            index_fault_explain(&progress.fault, error);
+        return false;
+    }
     bool yielding = pacing == YIELD_FIRST || pacing == YIELD_LATE;
     if (progress.stopped &&
         (!yielding || progress.finished >= ticket || ticket - progress.finished > end - at->next))
@@ -132,10 +138,11 @@ static bool carry_out(struct rig *rig, struct contender *contender, const struct
     }
     bool ran = memory_upload(&rig->memory, sample, run->scratch_size, error) &&
                execute(rig, contender, run, pacing, error);
+    bool reported = !ran && error->status == KILN_BAD_INDEX;
     /* After a refused launch, a new queue is free of what was left in the old one. */
     struct error loss = {KILN_TIMEOUT, "the device hangs"};
     bool alive = ran || error->status != KILN_TIMEOUT;
-    if (!ran && alive) {
+    if (!ran && !reported && alive) {
         rig->queue->ops->destroy(rig->queue);
         alive = device->ops->create_queue(device, &rig->queue, &loss);
     }
@@ -144,10 +151,12 @@ static bool carry_out(struct rig *rig, struct contender *contender, const struct
         rig_report(rig);
         must(false, &loss);
     }
-    return ran && memory_check_guards(&rig->memory, run->scratch_size, error);
+    return (ran || reported) && memory_check_guards(&rig->memory, run->scratch_size, error) && ran;
 }
 
 static bool has_too_many_rows(const struct rig *rig, const struct sample *sample) {
+    if (op_operand_index(sample->calls[0].op, "out") < 0)
+        return false;
     struct tensor out = sample_operand(sample, "out", sample->image);
     return rig->options.most_rows && out.rank > 1 &&
            tensor_elements(&out) > rig->options.most_rows * out.shape[out.rank - 1];
@@ -155,6 +164,8 @@ static bool has_too_many_rows(const struct rig *rig, const struct sample *sample
 
 enum run_outcome rig_run(struct rig *rig, struct contender *contender, const struct sample *sample,
                          struct schedule schedule, char *result, struct error *error) {
+    if (contender->variant && sample->family && contender->variant->family != sample->family)
+        return RUN_UNFIT;
     struct run run = {0};
     memory_make_room(&rig->memory, sample, 0);
     enum run_outcome outcome = plan_calls(rig, contender, sample, &run, error);

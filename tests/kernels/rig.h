@@ -61,7 +61,7 @@ enum run_outcome {
     RUN_DONE,
     RUN_UNFIT, /* the variant does not fit the first call; the table serves later calls that it does not fit
                 */
-    RUN_FAILED
+    RUN_FAILED /* with KILN_BAD_INDEX, `result` is there and the guards held */
 };
 
 /* Uploads a filled sample, runs it with garbage in its scratch and cursors, and reads the image back into

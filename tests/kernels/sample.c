@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "protocol/dtype.h"
+#include "protocol/narrow.h"
 
 void must(bool ok, const struct error *error) {
     if (ok)
@@ -42,7 +43,7 @@ struct tensor sample_place(struct sample *sample, struct tensor view, enum role 
     must(tensor_extent(&view, &extent) && sample->region_count < SAMPLE_MAX_REGIONS,
          &(struct error){KILN_LIMIT_EXCEEDED, "a tensor does not fit its sample"});
     size_t start = sample->size,
-           origin = start + GUARD_SIZE + (size_t)(shift * dtype_size(view.dtype) - extent.low);
+           origin = start + GUARD_SIZE + (size_t)(shift * dtype_bits(view.dtype) / 8 - extent.low);
     sample->size = (origin + (size_t)extent.high) / GUARD_SIZE * GUARD_SIZE + 2 * (size_t)GUARD_SIZE;
     view.address = IN_IMAGE + origin;
     sample->regions[sample->region_count++] = (struct region){view, role, start, sample->size};
@@ -84,9 +85,20 @@ struct tensor sample_operand(const struct sample *sample, const char *name, cons
     return moved(call->operands[op_operand_index(call->op, name)], (uintptr_t)image);
 }
 
+static void paint_nibbles(const struct tensor *tensor, int byte) {
+    for (int64_t i = 0, count = tensor_elements(tensor); i < count; i++) {
+        int64_t offset = element_offset(tensor, i);
+        packed_set(host_element(tensor, 0), offset, packed_get(&(uint8_t){(uint8_t)byte}, offset & 1));
+    }
+}
+
 /* Sets every byte of a region's elements, in a copy of the image. */
 static void paint_elements(const struct region *region, char *image, int byte) {
     struct tensor tensor = moved(region->tensor, (uintptr_t)image);
+    if (dtype_size(tensor.dtype) == 0) {
+        paint_nibbles(&tensor, byte);
+        return;
+    }
     int last = tensor.rank - 1;
     int64_t run = last >= 0 && tensor.strides[last] == 1 ? tensor.shape[last] : 1;
     for (int64_t i = 0, count = tensor_elements(&tensor); i < count; i += run)
@@ -115,6 +127,8 @@ void sample_fill(struct sample *sample) {
 }
 
 void sample_reference(struct sample *sample) {
+    if (*sample->bad_index)
+        return;
     struct call call = sample_call_at(sample, 0, (uintptr_t)sample->image);
     struct error error;
     must(call.op->reference(&call, sample->expected, &error), &error);
@@ -203,14 +217,19 @@ bool sample_check_same(const struct sample *sample, const char *result, const ch
     }
     return fail(error, KILN_DEVICE_ERROR, "%zu bytes differ in tensor %d, %s, from element offset %" PRId64,
                 count, (int)(region - sample->regions), shape_text(&region->tensor).text,
-                (int64_t)(first - (region->tensor.address - IN_IMAGE)) / dtype_size(region->tensor.dtype));
+                (int64_t)(first - (region->tensor.address - IN_IMAGE)) * 8 /
+                    dtype_bits(region->tensor.dtype));
 }
 
 static void print_param(const struct param_spec *spec, const struct param_value *value) {
     if (spec->type == PARAM_CHOICE)
         printf(" %s=%s", spec->name, spec->choices[value->integer]);
+    else if (spec->type == PARAM_PAIR)
+        printf(" %s=%" PRId64 ",%" PRId64, spec->name, value->pair[0], value->pair[1]);
+    else if (spec->type == PARAM_REAL || spec->type == PARAM_COMPLEX)
+        printf(" %s=%g", spec->name, value->real);
     else
-        printf(" %s=%g", spec->name, spec->type == PARAM_COMPLEX ? value->real : (double)value->integer);
+        printf(" %s=%" PRId64, spec->name, value->integer);
 }
 
 void sample_print(const struct sample *sample) {

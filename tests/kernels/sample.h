@@ -51,6 +51,9 @@ struct sample {
     void (*edit)(struct sample *sample); /* changes the random data, if set */
     int64_t detail;                      /* for `edit` */
     bool run_twice;                      /* and expect the same bits */
+    const struct family *family;         /* if set, only its variants are forced on the sample */
+    /* If not empty, the run must end with this report and leave the image as it was. `edit` may write it. */
+    char bad_index[128];
 };
 
 /* Ends the process with the error's message unless `ok`. */

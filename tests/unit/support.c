@@ -80,7 +80,7 @@ static bool record(struct planner *planner, const struct family *family, const v
 struct gemm_problem lowered(const char *words) {
     struct call call;
     struct error error = {0};
-    struct recorder recorder = {.planner = {record}};
+    struct recorder recorder = {.planner = {.solve = record}};
     bool ok = checked_call(words, &call, &error) && call.op->lower(&call, &recorder.planner, &error);
     ck_assert_msg(ok, "%s: %s", words, error.message);
     return recorder.problem;

@@ -1,4 +1,4 @@
-// The kernels' half of yielding: see struct gate.
+// The kernels' half of yielding and of bad indices: see struct gate.
 #pragma once
 
 #include <stddef.h>
@@ -12,13 +12,31 @@ DEVICE bool is_behind_a_stop(const gate &gate) {
     return stopped_by != 0 && stopped_by != gate.tag;
 }
 
+DEVICE void record_stop(const gate &gate) {
+    tile::store_flag(gate.words + offsetof(gate_words, stopped_by), gate.tag);
+    tile::store_flag(gate.report + offsetof(gate_report, stopped_by), gate.tag);
+}
+
+// For any thread, after wait_for_inputs; of several reports, one counts. The launch itself runs on and must
+// not use the index. It is never resumed, and launches behind it do nothing.
+DEVICE void report_bad_index(const gate &gate, const index_fault &fault) {
+    uint64_t faults = gate.words + offsetof(gate_words, faults);
+    if (is_behind_a_stop(gate) || tile::load_flag(faults) || tile::atomic_add(faults, 1))
+        return;
+    uint32_t words[sizeof fault / sizeof(uint32_t)];
+    __builtin_memcpy(words, &fault, sizeof fault);
+#pragma unroll
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+        tile::store_flag(gate.report + offsetof(gate_report, fault) + i * sizeof *words, words[i]);
+    record_stop(gate);
+}
+
 // For one thread of a worker that has tiles left. If it says yes, the stop is on record and the worker must
 // end.
 DEVICE bool stops_for_yield(const gate &gate) {
     if (!tile::load_flag(gate.request))
         return false;
-    tile::store_flag(gate.words + offsetof(gate_words, stopped_by), gate.tag);
-    tile::store_flag(gate.report, gate.tag);
+    record_stop(gate);
     return true;
 }
 

@@ -88,6 +88,11 @@ DEVICE void store_flag(uint64_t address, uint32_t value) {
                             __MEMORY_SCOPE_SYSTEM);
 }
 
+DEVICE uint32_t atomic_add(uint64_t address, uint32_t value) {
+    return __scoped_atomic_fetch_add(in_device_memory<uint32_t>(address), value, __ATOMIC_RELAXED,
+                                     __MEMORY_SCOPE_DEVICE);
+}
+
 // A stream's kernels never overlap here.
 DEVICE void prefetch(uint64_t) {
 }

@@ -13,6 +13,7 @@
 //   load<T>(), store<T>()              device memory, by an address aligned to T's size
 //   load_shared<T>(), store_shared()   shared memory, likewise
 //   load_flag(), store_flag()          words that the host or other blocks change meanwhile
+//   atomic_add()                       to a uint32 in device memory, unordered; gives the old value
 //   issue_loads()                      keeps the loads before it ahead of the arithmetic after it
 //   opaque(), opaque_uniform()         a lane's or a wave's value, whose uses are then worked out in place
 //                                      and not held in registers from before a loop
