@@ -16,6 +16,7 @@ enum {
     ATTENTION_MAX_BATCH = 1 << 16,
     ATTENTION_MAX_KEYS = 1 << 26,
     ATTENTION_MAX_ROWS = 1 << 30, /* all the queries of a call, times heads */
+    ATTENTION_MAX_LIST = 1 << 16, /* of list_length; all lists together have at most ATTENTION_MAX_ROWS */
     /* A sequence with at most this many queries has the same bits in any batch. So has every sequence of a
      * call with at most ATTENTION_INVARIANT_QUERIES in all. Where its pages lie never matters. */
     ATTENTION_DECODE_QUERIES = 8,

@@ -31,6 +31,12 @@ struct family {
     void (*edit_probe)(int index, const struct call *call);
 };
 
+/* Makes an input of a probe lie where an earlier one of the same size does. */
+static inline void probe_share(struct call *call, const char *name, const char *earlier) {
+    call->operands[op_operand_index(call->op, name)].address =
+        1 + (uint64_t)op_operand_index(call->op, earlier);
+}
+
 /* Ends with NULL. */
 extern const struct family *const FAMILIES[];
 

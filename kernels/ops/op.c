@@ -4,7 +4,15 @@
 
 #include "kernels/core/name_list.h"
 
-const struct op *const OPS[] = {&gemm_op, &linear_op, NULL};
+const struct op *const OPS[] = {&gemm_op,
+                                &linear_op,
+                                &attention_op,
+                                &paged_attention_op,
+                                &gated_attention_op,
+                                &block_sparse_attention_op,
+                                &mla_decode_op,
+                                &mla_decode_fused_op,
+                                NULL};
 
 bool op_find(const char *name, const struct op **op, struct error *error) {
     for (const struct op *const *each = OPS; *each; each++) {

@@ -54,6 +54,10 @@ static bool lay_out(struct probe *probe, struct error *error) {
         struct extent extent;
         if (!tensor_present(tensor) || !tensor_extent(tensor, &extent))
             continue;
+        if (tensor->address) { /* see probe_share */
+            tensor->address = probe->call.operands[tensor->address - 1].address;
+            continue;
+        }
         tensor->address = probe->size;
         probe->size += ((size_t)extent.high / DEVICE_ALIGNMENT + 1) * DEVICE_ALIGNMENT;
     }

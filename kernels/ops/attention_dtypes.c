@@ -1,0 +1,64 @@
+/* The dtypes that attention takes, and the scales of its caches. */
+#include "kernels/ops/attention.h"
+
+#include <inttypes.h>
+
+enum {
+    DTYPES_BYTE = DTYPES_FP8 | DTYPES_INT8,
+    DTYPES_CACHE_SCALE = DTYPES_PLAIN | DTYPE_BIT(KILN_E8M0),
+    DTYPES_CACHE_ZERO = DTYPES_PLAIN | DTYPES_INT8 | DTYPE_BIT(KILN_I32),
+};
+
+static bool check_cache(const struct attention *a, const struct scaled *cache, struct error *error) {
+    if (!tensor_present(cache->scale) && !tensor_present(cache->zero))
+        return true;
+    if (!dtype_in(cache->values->dtype, DTYPES_BYTE))
+        return fail(error, KILN_BAD_DTYPE, "%s is %s, but only fp8, i8 and u8 take %s%s", cache->name,
+                    dtype_name(cache->values->dtype), cache->prefix,
+                    tensor_present(cache->scale) ? "scale" : "zero");
+    if (!scaled_check(cache, DTYPES_CACHE_SCALE, DTYPES_CACHE_ZERO, error))
+        return false;
+    int64_t tokens = scaled_block_rows(cache);
+    return !attention_is_latent(a) || tokens == 1 || tokens == cache->values->shape[1] ||
+           fail(error, KILN_UNSUPPORTED,
+                "%sblock gives %" PRId64 " tokens one scale, but it must be 1 token, or 0 for all",
+                cache->prefix, tokens);
+}
+
+bool attention_check_dtypes(const struct attention *a, struct error *error) {
+    if (!check_dtype_in("q", a->q->dtype, DTYPES_HALF, error) ||
+        !check_dtype_in("out_dtype", a->out_dtype, DTYPES_PLAIN, error))
+        return false;
+    unsigned of_q = DTYPE_BIT(a->q->dtype),
+             of_cache = of_q | (tensor_present(a->w_dkv) ? DTYPE_BIT(KILN_F32) : DTYPES_BYTE);
+    const struct {
+        const struct tensor *tensor;
+        unsigned dtypes;
+    } rules[] = {
+        {a->k.values, of_cache},
+        {a->v.values, of_cache},
+        {a->q_rope, of_q},
+        {a->k_rope, of_q},
+        {a->w_uk, of_q},
+        {a->w_uv, of_q},
+        {a->w_dkv, of_q},
+        {a->mask, DTYPES_PLAIN},
+        {a->sinks, DTYPES_PLAIN},
+        {a->alibi_slopes, DTYPES_PLAIN},
+        {a->gate, DTYPES_PLAIN},
+        {a->out, DTYPES_PLAIN},
+        {a->q_offsets, DTYPES_INDEX},
+        {a->kv_lens, DTYPES_INDEX},
+        {a->block_table, DTYPES_INDEX},
+        {a->block_indices, DTYPES_INDEX},
+    };
+    for (size_t i = 0; i < sizeof rules / sizeof *rules; i++)
+        if (tensor_present(rules[i].tensor) &&
+            !check_dtype_in(attention_spec(a, rules[i].tensor)->name, rules[i].tensor->dtype, rules[i].dtypes,
+                            error))
+            return false;
+    if (tensor_present(a->out) && a->out_dtype && a->out->dtype != a->out_dtype)
+        return fail(error, KILN_BAD_DTYPE, "out is %s but out_dtype is %s", dtype_name(a->out->dtype),
+                    dtype_name(a->out_dtype));
+    return check_cache(a, &a->k, error) && check_cache(a, &a->v, error);
+}
