@@ -9,7 +9,7 @@ static const struct variant *const PORTABLE_LISTS[] = {PORTABLE_GEMM_VARIANTS, N
 static const struct variant *const HOPPER_LISTS[] = {HOPPER_GEMM_VARIANTS, NULL};
 static const struct variant *const AMD_LISTS[] = {PORTABLE_LARGE_GEMM_VARIANTS, NULL};
 
-const char *const SHARED_KERNELS[] = {"gemm_finish", NULL};
+const char *const SHARED_KERNELS[] = {"gemm_finish", "attention_combine", NULL};
 
 static bool add_lists(struct variant_list *variants, const struct variant *const *lists,
                       struct error *error) {

@@ -9,9 +9,9 @@
 namespace wgmma {
 
 // Of a tile in 128-byte swizzled lines. Groups of 8 lines are 1024 bytes apart. A transposed tile has a line
-// for each k, and holds each further 64 of its width in a further 64 lines.
-DEVICE uint64_t describe(uint32_t address) {
-    constexpr uint64_t NEXT_64_WIDE = 64 * 128, NEXT_8_LINES = 8 * 128, SWIZZLE_128 = 1;
+// for each k, and holds each further 64 of its width in a further LINES lines.
+template <int LINES = 64> DEVICE uint64_t describe(uint32_t address) {
+    constexpr uint64_t NEXT_64_WIDE = LINES * 128, NEXT_8_LINES = 8 * 128, SWIZZLE_128 = 1;
     return (address & 0x3ffff) >> 4 | NEXT_64_WIDE >> 4 << 16 | NEXT_8_LINES >> 4 << 32 | SWIZZLE_128 << 62;
 }
 
@@ -43,6 +43,7 @@ template <int COUNT> DEVICE void pin(float (&sums)[COUNT]) {
 #define NAMES_8 NAMES_4 ",%6,%7,%8,%9"
 #define NAMES_16 NAMES_8 ",%10,%11,%12,%13,%14,%15,%16,%17"
 #define NAMES_32 NAMES_16 ",%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33"
+#define NAMES_40 NAMES_32 ",%34,%35,%36,%37,%38,%39,%40,%41"
 #define NAMES_48 NAMES_32 ",%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49"
 #define NAMES_64 NAMES_48 ",%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65"
 #define NAMES_72 NAMES_64 ",%66,%67,%68,%69,%70,%71,%72,%73"
@@ -54,6 +55,7 @@ template <int COUNT> DEVICE void pin(float (&sums)[COUNT]) {
 #define SUMS_8(i) SUMS_4(i), SUMS_4((i) + 4)
 #define SUMS_16(i) SUMS_8(i), SUMS_8((i) + 8)
 #define SUMS_32(i) SUMS_16(i), SUMS_16((i) + 16)
+#define SUMS_40(i) SUMS_32(i), SUMS_8((i) + 32)
 #define SUMS_48(i) SUMS_32(i), SUMS_16((i) + 32)
 #define SUMS_64(i) SUMS_48(i), SUMS_16((i) + 48)
 #define SUMS_72(i) SUMS_64(i), SUMS_8((i) + 64)
@@ -75,12 +77,43 @@ DEFINE_MULTIPLY(8, 4, 6, 7)
 DEFINE_MULTIPLY(16, 8, 10, 11)
 DEFINE_MULTIPLY(32, 16, 18, 19)
 DEFINE_MULTIPLY(64, 32, 34, 35)
+DEFINE_MULTIPLY(80, 40, 42, 43)
 DEFINE_MULTIPLY(96, 48, 50, 51)
 DEFINE_MULTIPLY(128, 64, 66, 67)
 DEFINE_MULTIPLY(144, 72, 74, 75)
 DEFINE_MULTIPLY(192, 96, 98, 99)
 DEFINE_MULTIPLY(224, 112, 114, 115)
 DEFINE_MULTIPLY(256, 128, 130, 131)
+
+// sums = p * q^T, whatever they held.
+#define FIRST_PRODUCT(type, width, count) \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type \
+                 " {" NAMES_##count "}, %0, %1, 0, 1, 1, 0, 0;" : "+l"(p), "+l"(q), SUMS_##count(0))
+#define DEFINE_OVERWRITE(width, count) \
+    template <kiln_dtype D> DEVICE void overwrite(float (&sums)[count], uint64_t p, uint64_t q) { \
+        if constexpr (D == KILN_F16) FIRST_PRODUCT("f16", width, count); \
+        else FIRST_PRODUCT("bf16", width, count); \
+    }
+DEFINE_OVERWRITE(64, 32)
+DEFINE_OVERWRITE(80, 40)
+DEFINE_OVERWRITE(128, 64)
+
+// With p in registers, as four pairs that lie as the first eight sums do. Operand 0 only fills a place.
+#define HELD_PRODUCT(type, width, count, rest) \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type \
+                 " {" NAMES_##count "}, " rest ";" : "=l"(unused), "+l"(q), SUMS_##count(0) \
+                 : "r"(p[0]), "r"(p[1]), "r"(p[2]), "r"(p[3]), "n"(int{Q_TRANSPOSED}))
+#define DEFINE_HELD(width, count, pairs, q_flag) \
+    template <kiln_dtype D, bool Q_TRANSPOSED> \
+    DEVICE void multiply_held(float (&sums)[count], const uint32_t *p, uint64_t q) { \
+        uint64_t unused; \
+        if constexpr (D == KILN_F16) HELD_PRODUCT("f16", width, count, pairs ", %1, 1, 1, 1, %" #q_flag); \
+        else HELD_PRODUCT("bf16", width, count, pairs ", %1, 1, 1, 1, %" #q_flag); \
+    }
+DEFINE_HELD(64, 32, "{%34,%35,%36,%37}", 38)
+DEFINE_HELD(96, 48, "{%50,%51,%52,%53}", 54)
+DEFINE_HELD(128, 64, "{%66,%67,%68,%69}", 70)
+DEFINE_HELD(256, 128, "{%130,%131,%132,%133}", 134)
 // clang-format on
 
 } // namespace wgmma

@@ -149,6 +149,10 @@ DEVICE float exp2(float value) {
     return __builtin_amdgcn_exp2f(value);
 }
 
+DEVICE float log2(float value) {
+    return __builtin_amdgcn_logf(value);
+}
+
 DEVICE float reciprocal(float value) {
     return __builtin_amdgcn_rcpf(value);
 }

@@ -169,6 +169,11 @@ DEVICE float exp2(float value) {
     return value;
 }
 
+DEVICE float log2(float value) {
+    asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
 DEVICE float reciprocal(float value) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
     return value;

@@ -25,7 +25,7 @@
 //   as<T>()                            the same bits as another type
 //   pick_bytes()                       four of two words' eight bytes, named by hex digits, the last lowest
 //   e4m3_to_f16(), ocp_from_f32()      pairs of fp8, only where TILE_CONVERTS_OCP is defined
-//   exp2(), reciprocal()               fast arithmetic
+//   exp2(), log2(), reciprocal()       fast arithmetic
 //   Slab, SLAB_VECTORS,                which vectors of a 16 x SLAB_K operand a lane holds; a later vector's
 //   slab_row(), slab_k()               place is the first's with the same further bits set in every lane
 //   Sums, SUMS, sum_row(), sum_col()   which of the 16 x 16 sums it holds

@@ -58,6 +58,7 @@ BUILTIN void refuse(bool has_modifiers) {
 #define __builtin_amdgcn_s_barrier sim_barrier
 #define __builtin_amdgcn_workgroup_id_x sim_block
 #define __builtin_amdgcn_exp2f __builtin_exp2f
+#define __builtin_amdgcn_logf __builtin_log2f
 
 BUILTIN uint32_t __builtin_amdgcn_workitem_id_x() {
     return sim_thread() % 1024; // which tells the compiler its range

@@ -1,0 +1,43 @@
+/* The GPU's attention variants, and the launches that they share. */
+#ifndef KILN_GPU_ATTENTION_STEPS_H
+#define KILN_GPU_ATTENTION_STEPS_H
+
+#include "kernels/core/arithmetic.h"
+#include "kernels/gpu/attention/schedule.h"
+#include "kernels/gpu/gpu.h"
+
+/* Every variant's first two launch parameters: the fewest keys in a split, and how many items to make of one
+ * sequence at most, in hundredths of the device's units. Both change the bits, so rows of a table that differ
+ * only in the batch must agree on them. */
+#define ATTENTION_SPLIT_KNOBS                                                                                \
+    {"chunk", 256, 16, 1 << 20}, {                                                                           \
+        "spread", 100, 1, 1600                                                                               \
+    }
+enum {
+    KNOB_CHUNK,
+    KNOB_SPREAD
+};
+
+struct attention_shape {
+    int tile_rows[LIST_SHORT + 1]; /* the most rows in an item of each list */
+    int key_tile;
+};
+
+/* Adds a variant's own launches. `most_items` bounds each list, and is 0 for one that is sure to be empty. */
+typedef bool attention_main_step(const struct variant *variant, struct gpu *gpu,
+                                 const struct attention_args *args, const int64_t *most_items,
+                                 const int *knobs, struct plan *plan, struct error *error);
+
+/* Plans `main_step` with what it needs around it: before, the bounded copies of the index operands; after,
+ * the combining of splits. */
+bool attention_plan_steps(const struct variant *variant, struct device *device,
+                          const struct attention_problem *problem, const int *knobs,
+                          const struct attention_shape *shape, attention_main_step *main_step,
+                          struct plan *plan, struct error *error);
+
+/* Adds a kernel that takes attention_args and works through at most `tiles`. */
+bool attention_add_launch(struct gpu *gpu, const char *source, const char *name, int threads,
+                          const struct attention_args *args, int64_t tiles, struct plan *plan,
+                          struct error *error);
+
+#endif
