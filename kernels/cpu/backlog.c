@@ -29,12 +29,15 @@ uint64_t backlog_push(struct backlog *backlog, struct backlog_entry *entry) {
 
 static void open_stage(struct backlog *backlog) {
     const struct cpu_launch *launch = backlog->head->launch;
-    backlog->stage_end = launch->stage_end ? launch->stage_end(launch, backlog->next) : launch->tiles;
+    int64_t end = launch->stage_end ? launch->stage_end(launch, backlog->next) : launch->tiles;
+    backlog->stage_end = smaller(end, backlog->tiles);
 }
 
 static void begin_head(struct backlog *backlog) {
     const struct backlog_entry *entry = backlog->head;
-    backlog->first = entry->resume ? clamp(*entry->cursor, 0, entry->launch->tiles - 1) : 0;
+    const struct cpu_launch *launch = entry->launch;
+    backlog->tiles = launch->live_tiles ? clamp(*launch->live_tiles, 1, launch->tiles) : launch->tiles;
+    backlog->first = entry->resume ? clamp(*entry->cursor, 0, backlog->tiles - 1) : 0;
     backlog->next = backlog->first;
     backlog->begun = true;
     open_stage(backlog);
@@ -73,7 +76,7 @@ static bool advance(struct backlog *backlog) {
         backlog->progress.fault = backlog->fault;
         backlog->progress.stopped = true;
         drop_all(backlog);
-    } else if (backlog->next == backlog->head->launch->tiles) {
+    } else if (backlog->next == backlog->tiles) {
         backlog->progress.finished++;
         drop_head(backlog);
         if (backlog->head)

@@ -23,7 +23,7 @@ struct backlog {
 
     /* The head's tiles, once it has begun. */
     bool begun;
-    int64_t first, next, stage_end, running;
+    int64_t tiles, first, next, stage_end, running;
     struct index_fault fault; /* that they have found */
     int64_t faulty_claim;     /* its first tile */
 };

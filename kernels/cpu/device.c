@@ -5,6 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "kernels/cpu/attention/variants.h"
 #include "kernels/cpu/gemm/variants.h"
 #include "kernels/cpu/host.h"
 #include "kernels/cpu/memory.h"
@@ -108,6 +109,7 @@ static void describe(struct cpu_device *cpu, int widest, int threads) {
         snprintf(device->info.tables[widest - isa], sizeof device->info.tables[0], "%s", ISAS[isa].table);
         for (int i = 0; i < CPU_GEMM_VARIANTS_PER_ISA; i++)
             cpu->variants[device->variant_count++] = &CPU_GEMM_VARIANTS[isa][i];
+        cpu->variants[device->variant_count++] = &CPU_ATTENTION_VARIANTS[isa];
     }
     cpu->l1_size = host_cache_size(1);
     cpu->l2_size = host_cache_size(2);

@@ -19,6 +19,8 @@ struct cpu_launch {
     /* Optional. Cuts the tiles into stages, each starting when the one before has ended: gives the first
      * tile after the stage that holds `tile`. */
     int64_t (*stage_end)(const struct cpu_launch *launch, int64_t tile);
+    /* Optional. Where an earlier launch leaves how many of the tiles to run: at least 1. */
+    const int64_t *live_tiles;
     int32_t grain; /* how many tiles a thread claims at once; 0 means 1 */
     bool is_tiny;  /* over before a sleeping worker could help, so none is woken */
 };

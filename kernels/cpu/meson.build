@@ -5,6 +5,10 @@ kernels_sources += files(
 # Written once on simd/vector.h and compiled once per instruction set.
 cpu_isa_sources = files('gemm/axpy.c', 'gemm/dot.c', 'gemm/finish.c', 'gemm/isa.c', 'gemm/outer.c', 'gemm/pack.c')
 
+kernels_sources += files('attention/divide.c', 'attention/indices.c', 'attention/tile.c', 'attention/variants.c')
+cpu_isa_sources += files(
+  'attention/finish.c', 'attention/isa.c', 'attention/load.c', 'attention/narrow.c', 'attention/wide.c')
+
 cpu_isa_flags = {'generic': []}
 if host_machine.cpu_family() == 'x86_64'
   cpu_isa_flags += {

@@ -17,6 +17,11 @@ INLINE vec vec_fma(vec a, vec b, vec c) {
     return a * b + c;
 }
 
+INLINE vec vec_max(vec a, vec b) {
+    vec_mask above = a > b;
+    return (vec)((above & (vec_mask)a) | (~above & (vec_mask)b));
+}
+
 INLINE vec vec_accumulate(vec a, vec b, vec sum) {
     return vec_fma(a, b, sum);
 }

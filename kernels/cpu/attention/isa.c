@@ -1,0 +1,10 @@
+#include "kernels/cpu/attention/isa.h"
+
+const struct attention_kernels ISA_SYMBOL(attention_kernels) = {
+    .panel_rows = PANEL_ROWS,
+    .block_floats = 6144 * LANES,
+    .narrow = ISA_SYMBOL(attention_narrow),
+    .wide = ISA_SYMBOL(attention_wide),
+    .merge = ISA_SYMBOL(attention_merge),
+    .finish = ISA_SYMBOL(attention_finish),
+};
