@@ -19,6 +19,7 @@ TCase *host_tests(void);
 /* Loop tests whose index is an enum cpu_isa, up to and including `widest`. */
 TCase *epilogue_tests(int widest);
 TCase *gemm_tests(int widest);
+TCase *attention_tests(int widest);
 
 extern const char *const ISA_NAMES[ISA_COUNT];
 
