@@ -132,3 +132,19 @@ int64_t tensor_broadcast_stride(const struct tensor *tensor, int rank, int axis)
     int own = axis - (rank - tensor->rank);
     return own < 0 || tensor->shape[own] <= 1 ? 0 : tensor->strides[own];
 }
+
+struct tensor tensor_like(const struct tensor *tensor, kiln_dtype dtype) {
+    struct tensor like = {.dtype = dtype, .rank = tensor->rank};
+    for (int axis = 0; axis < like.rank; axis++)
+        like.shape[axis] = tensor->shape[axis];
+    return like;
+}
+
+struct tensor tensor_spread(const struct tensor *tensor, const struct tensor *target) {
+    struct tensor view = tensor_like(target, tensor->dtype);
+    view.address = tensor->address;
+    view.is_weights = tensor->is_weights;
+    for (int axis = 0; axis < view.rank; axis++)
+        view.strides[axis] = tensor_broadcast_stride(tensor, view.rank, axis);
+    return view;
+}

@@ -51,6 +51,12 @@ bool tensor_broadcasts_to(const struct tensor *tensor, const struct tensor *targ
 /* The stride of `tensor` along axis `axis` of a shape of rank `rank` to which it broadcasts. */
 int64_t tensor_broadcast_stride(const struct tensor *tensor, int rank, int axis);
 
+/* The tensor seen with the shape of `target`, to which it broadcasts. */
+struct tensor tensor_spread(const struct tensor *tensor, const struct tensor *target);
+
+/* The shape of `tensor` with another dtype, and no address or strides. */
+struct tensor tensor_like(const struct tensor *tensor, kiln_dtype dtype);
+
 /* Gives the tensor row-major strides without gaps, and returns its size in bytes. */
 uint64_t tensor_make_dense(struct tensor *tensor);
 

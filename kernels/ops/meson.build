@@ -5,3 +5,8 @@ kernels_sources += files(
   'attention.c', 'attention_check.c', 'attention_dtypes.c', 'attention_family.c', 'attention_keys.c',
   'attention_lower.c', 'attention_ops.c', 'attention_probes.c', 'attention_reference.c', 'mla_lower.c',
   'softmax_reference.c')
+
+kernels_sources += files(
+  'convert_family.c', 'convert_lower.c', 'dequantize.c', 'estimate.c', 'gemm_quant.c', 'grouped_gemm.c', 'moe.c',
+  'moe_reference.c', 'quant_gemm_family.c', 'quant_probe.c', 'quant_product.c', 'quant_product_lower.c',
+  'quant_product_reference.c', 'quantize.c', 'routing_family.c')

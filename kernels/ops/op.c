@@ -6,6 +6,11 @@
 
 const struct op *const OPS[] = {&gemm_op,
                                 &linear_op,
+                                &grouped_gemm_op,
+                                &gemm_quant_op,
+                                &moe_op,
+                                &quantize_op,
+                                &dequantize_op,
                                 &attention_op,
                                 &paged_attention_op,
                                 &gated_attention_op,

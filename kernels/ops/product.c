@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "kernels/core/arithmetic.h"
-#include "protocol/dtype.h"
+#include "kernels/ops/scaled.h"
 
 const char *const ACTIVATION_NAMES[] = {"none", "relu", "gelu", "gelu_tanh", "silu", "silu_exp2", NULL};
 const char *const TRANSPOSE_NAMES[] = {"n", "t", "c", NULL};
@@ -19,9 +19,7 @@ static int64_t matrix_size(const struct factor *factor, int axis) {
 }
 
 static bool check_float(const char *name, kiln_dtype dtype, struct error *error) {
-    if (dtype == KILN_DTYPE_NONE || dtype == KILN_F16 || dtype == KILN_BF16 || dtype == KILN_F32)
-        return true;
-    return fail(error, KILN_BAD_DTYPE, "%s is %s but must be f16, bf16 or f32", name, dtype_name(dtype));
+    return check_dtype_in(name, dtype, DTYPES_PLAIN, error);
 }
 
 static bool check_dtypes(const struct product *product, struct error *error) {
@@ -117,8 +115,8 @@ static bool check_split(const struct product *product, struct error *error) {
                 product->split_k, k, GEMM_LONGEST_SPLIT, fewest);
 }
 
-static bool check_addend(const char *name, const struct tensor *addend, const struct tensor *out,
-                         struct error *error) {
+bool product_check_addend(const char *name, const struct tensor *addend, const struct tensor *out,
+                          struct error *error) {
     if (!tensor_present(addend) || tensor_broadcasts_to(addend, out))
         return true;
     return fail(error, KILN_BAD_SHAPE, "%s is %s, which does not broadcast to the result's %s", name,
@@ -137,7 +135,8 @@ bool product_infer(const struct product *product, struct tensor *out, struct err
     *out = (struct tensor){.dtype = result_dtype(product)};
     if (!check_dtypes(product, error) || !check_params(product, out->dtype, error) ||
         !matmul_shape(product, out, error) || !check_split(product, error) ||
-        !check_addend("bias", product->bias, out, error) || !check_addend("c", product->c, out, error))
+        !product_check_addend("bias", product->bias, out, error) ||
+        !product_check_addend("c", product->c, out, error))
         return false;
     if (!product->skip_reduce)
         return true;
@@ -149,10 +148,6 @@ bool product_infer(const struct product *product, struct tensor *out, struct err
     return true;
 }
 
-static double bytes_of(const struct tensor *tensor) {
-    return (double)tensor_elements(tensor) * dtype_size(tensor->dtype);
-}
-
 struct op_cost product_cost(const struct call *call) {
     struct product product = product_read(call);
     struct tensor out;
@@ -162,7 +157,8 @@ struct op_cost product_cost(const struct call *call) {
     double sums = (double)tensor_elements(&out) / (product.skip_reduce ? product.split_k : 1);
     return (struct op_cost){
         .flops = 2 * sums * (double)matrix_size(&product.a, 1),
-        .bytes = bytes_of(product.a.tensor) + bytes_of(product.b.tensor) + bytes_of(product.bias) +
-                 (product.beta != 0 ? bytes_of(product.c) : 0) + bytes_of(&out),
+        .bytes = stored_bytes(product.a.tensor) + stored_bytes(product.b.tensor) +
+                 stored_bytes(product.bias) + (product.beta != 0 ? stored_bytes(product.c) : 0) +
+                 stored_bytes(&out),
     };
 }

@@ -51,6 +51,10 @@ static inline struct product product_read(const struct call *call) {
 /* The shape rule, to which an op adds checks of its own. */
 bool product_infer(const struct product *product, struct tensor *out, struct error *error);
 
+/* A bias or the like must be absent or broadcast to the result. */
+bool product_check_addend(const char *name, const struct tensor *addend, const struct tensor *out,
+                          struct error *error);
+
 /* The other functions of such an op. */
 struct op_cost product_cost(const struct call *call);
 bool product_lower(const struct call *call, struct planner *planner, struct error *error);

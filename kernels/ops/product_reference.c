@@ -5,79 +5,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/ops/estimate.h"
 #include "kernels/ops/reference.h"
 
-static const double F32_ROUNDOFF = 0x1p-24;
-static const double ACTIVATION_SLOPE = 1.13; /* gelu's steepest; silu's is 1.10 */
-static const double ACTIVATION_ERROR = 3e-6; /* absolute and relative, of the fast exp, erf and division */
-
-struct dot {
-    double sum, magnitude; /* of a * b, and of |a * b| */
-};
-
-struct estimate {
-    double value, bound;
-};
-
-/* Four partial sums, so that the additions need not wait for each other. */
-static struct dot dot_product(const double *a, const double *b, int64_t length) {
-    double sums[4] = {0}, magnitudes[4] = {0};
-    int64_t i = 0;
-    for (; i + 4 <= length; i += 4) {
-#pragma GCC unroll 4
-        for (int lane = 0; lane < 4; lane++) {
-            sums[lane] += a[i + lane] * b[i + lane];
-            magnitudes[lane] += fabs(a[i + lane] * b[i + lane]);
-        }
-    }
-    struct dot dot = {sums[0] + sums[1] + sums[2] + sums[3],
-                      magnitudes[0] + magnitudes[1] + magnitudes[2] + magnitudes[3]};
-    for (; i < length; i++) {
-        dot.sum += a[i] * b[i];
-        dot.magnitude += fabs(a[i] * b[i]);
-    }
-    return dot;
-}
-
-static double activate(enum activation act, double x) {
-    switch (act) {
-    case ACT_RELU:
-        return x < 0 ? 0 : x;
-    case ACT_GELU:
-        return 0.5 * x * erfc(-x * M_SQRT1_2);
-    case ACT_GELU_TANH:
-        return 0.5 * x * (1 + tanh(sqrt(M_2_PI) * (x + 0.044715 * x * x * x)));
-    case ACT_SILU:
-    case ACT_SILU_EXP2:
-        return x / (1 + exp(-x));
-    default:
-        return x;
-    }
-}
-
-/* Rounding errors of either sign grow as the root of the length, but matrix cores truncate, losing up to
- * about two units in the last place for each 8 terms, and always toward zero. That sets the slope. */
 static struct estimate finish(const struct product *product, struct dot dot, int64_t length, double c,
                               double bias) {
-    double x = product->alpha * dot.sum + product->beta * c + bias;
-    double value = activate(product->act, x);
-    bool smooth = product->act != ACT_NONE && product->act != ACT_RELU;
-    if (!isfinite(x)) /* -inf through a smooth activation is 0 as a limit and NaN as a formula */
-        return (struct estimate){value, smooth && x < 0 ? INFINITY : 0};
-    double bound = F32_ROUNDOFF * (((double)length / 4 + 16) * fabs(product->alpha) * dot.magnitude +
-                                   4 * (fabs(product->beta * c) + fabs(bias)));
-    if (smooth)
-        bound = ACTIVATION_SLOPE * bound + ACTIVATION_ERROR * (1 + fabs(x));
-    return (struct estimate){value, bound + rounding_error(product->out->dtype, fabs(value) + bound)};
-}
-
-static struct tensor broadcast(const struct tensor *tensor, const struct tensor *target) {
-    struct tensor view = *target;
-    view.address = tensor->address;
-    view.dtype = tensor->dtype;
-    for (int axis = 0; axis < view.rank; axis++)
-        view.strides[axis] = tensor_broadcast_stride(tensor, view.rank, axis);
-    return view;
+    struct estimate x = {product->alpha * dot.sum + product->beta * c + bias,
+                         fabs(product->alpha) * summation_error(dot, length) +
+                             addition_error(fabs(product->beta * c) + fabs(bias))};
+    return estimate_rounded(estimate_activated(product->act, x), product->out->dtype);
 }
 
 /* A factor as a stack of matrices whose rows run along k. */
@@ -100,7 +36,7 @@ static struct stack stack_of(const struct tensor *tensor, bool k_is_last, const 
     }
     struct tensor leading = *tensor;
     leading.rank = tensor->rank > 2 ? tensor->rank - 2 : 0;
-    stack.batch = broadcast(&leading, batch);
+    stack.batch = tensor_spread(&leading, batch);
     stack.values = calloc((size_t)(stack.lines * stack.k) + 1, sizeof(double));
     return stack;
 }
@@ -122,7 +58,7 @@ static double addend(const struct tensor *view, int64_t index) {
 
 static void multiply(const struct product *product, const struct tensor *result, const struct stack *a,
                      const struct stack *b, struct expected *out) {
-    struct tensor c = broadcast(product->c, result), bias = broadcast(product->bias, result);
+    struct tensor c = tensor_spread(product->c, result), bias = tensor_spread(product->bias, result);
     if (product->beta == 0)
         c.dtype = KILN_DTYPE_NONE;
     int splits = product->skip_reduce ? product->split_k : 1;

@@ -19,6 +19,37 @@ bool check_dtype_in(const char *name, kiln_dtype dtype, unsigned set, struct err
     return fail(error, KILN_BAD_DTYPE, "%s is %s but must be %s", name, dtype_name(dtype), list);
 }
 
+struct scaled scaled_of(const struct call *call, int operand, const char *prefix, int block_param) {
+    const struct tensor *values = &call->operands[operand];
+    const int64_t *block = call->params[block_param].pair;
+    return (struct scaled){
+        call->op->operands[operand].name, prefix, values, values + 1, values + 2, block[0], block[1]};
+}
+
+struct scaled unscaled(const char *name, const struct tensor *values) {
+    static const struct tensor ABSENT;
+    return (struct scaled){.name = name, .prefix = "", .values = values, .scale = &ABSENT, .zero = &ABSENT};
+}
+
+bool choose_out_dtype(const struct call *call, int out, int param, unsigned allowed, kiln_dtype *dtype,
+                      struct error *error) {
+    kiln_dtype given = call->operands[out].dtype, asked = (kiln_dtype)call->params[param].integer;
+    if (given && asked && given != asked)
+        return fail(error, KILN_BAD_DTYPE, "out is %s but out_dtype is %s", dtype_name(given),
+                    dtype_name(asked));
+    if (given || asked)
+        *dtype = asked ? asked : given;
+    return check_dtype_in(asked ? "out_dtype" : "out", *dtype, allowed, error);
+}
+
+double stored_bytes(const struct tensor *tensor) {
+    return (double)tensor_elements(tensor) * dtype_bits(tensor->dtype) / 8;
+}
+
+double scaled_bytes(const struct scaled *operand) {
+    return stored_bytes(operand->values) + stored_bytes(operand->scale) + stored_bytes(operand->zero);
+}
+
 int64_t size_from_end(const struct tensor *tensor, int back) {
     return back <= tensor->rank ? tensor->shape[tensor->rank - back] : 1;
 }
@@ -61,7 +92,8 @@ static bool check_companion(const struct scaled *operand, const char *suffix, co
     char name[64];
     snprintf(name, sizeof name, "%s%s", operand->prefix, suffix);
     struct tensor full = scaled_scale_shape(operand);
-    if (tensor_present(tensor) && !has_scale_shape(tensor, &full))
+    bool both_empty = tensor_elements(tensor) == 0 && tensor_elements(operand->values) == 0;
+    if (tensor_present(tensor) && !both_empty && !has_scale_shape(tensor, &full))
         return fail(error, KILN_BAD_SHAPE,
                     "%s is %s but must be %s, since %s is %s and %sblock is %" PRId64 ",%" PRId64, name,
                     shape_text(tensor).text, shape_text(&full).text, operand->name,
@@ -93,7 +125,8 @@ static double companion_at(const struct scaled *operand, const struct tensor *te
     return tensor_present(tensor) ? host_value(tensor, scaled_block_offset(operand, tensor, index)) : absent;
 }
 
-void scaled_load(const struct scaled *operand, int64_t first, int64_t count, double *values) {
+void scaled_load_rounded(const struct scaled *operand, kiln_dtype precision, int64_t first, int64_t count,
+                         double *values) {
     if (count == 0)
         return;
     const struct tensor *codes = operand->values;
@@ -102,7 +135,13 @@ void scaled_load(const struct scaled *operand, int64_t first, int64_t count, dou
     for (int64_t i = 0; i < count;) {
         double scale = companion_at(operand, operand->scale, first + i, 1);
         double zero = companion_at(operand, operand->zero, first + i, 0);
-        for (int64_t end = smaller(count, i + block - (column + i) % block); i < end; i++)
-            values[i] = (host_value(codes, offset + i * stride) - zero) * scale;
+        for (int64_t end = smaller(count, i + block - (column + i) % block); i < end; i++) {
+            float code = host_load(codes, offset + i * stride);
+            values[i] = ((precision == codes->dtype ? code : round_to_dtype(precision, code)) - zero) * scale;
+        }
     }
+}
+
+void scaled_load(const struct scaled *operand, int64_t first, int64_t count, double *values) {
+    scaled_load_rounded(operand, operand->values->dtype, first, count, values);
 }
