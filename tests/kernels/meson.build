@@ -1,6 +1,8 @@
 harness_lib = static_library('harness',
   'cases.c', 'contenders.c', 'memory.c', 'proxy.c', 'rig.c', 'sample.c', 'selftest.c', 'sequences.c', 'suite.c',
   'gemm_case.c', 'gemm_cases.c', 'gemm_field.c', 'gemm_invariance.c', 'gemm_live_rows.c', 'gemm_sequences.c',
+  'attention_case.c', 'attention_cases.c', 'attention_data.c', 'attention_field.c', 'attention_indices.c',
+  'attention_invariance.c', 'attention_yields.c',
   dependencies: kernels_dep)
 harness_dep = declare_dependency(link_with: harness_lib, dependencies: kernels_dep)
 

@@ -35,6 +35,11 @@ static const struct section {
     void (*run)(struct rig *rig);
     bool needs_table;
 } SECTIONS[] = {
+    {"attention_cases", check_attention_cases, false},
+    {"attention_field", check_attention_field_cases, false},
+    {"attention_indices", check_attention_indices, false},
+    {"attention_yields", check_attention_yields, false},
+    {"attention_invariance", check_attention_invariance, true},
     {"cases", check_cases, false},
     {"field", check_gemm_field_cases, false},
     {"live_rows", check_gemm_live_rows, false},

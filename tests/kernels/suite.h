@@ -13,6 +13,11 @@ void check_gemm_live_rows(struct rig *rig);
 void check_gemm_chains(struct rig *rig);
 void check_gemm_yields(struct rig *rig);
 void check_gemm_invariance(struct rig *rig);
+void check_attention_cases(struct rig *rig);
+void check_attention_field_cases(struct rig *rig);
+void check_attention_indices(struct rig *rig);
+void check_attention_yields(struct rig *rig);
+void check_attention_invariance(struct rig *rig);
 void check_harness_itself(struct rig *rig);
 
 #endif
