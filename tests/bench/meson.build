@@ -7,3 +7,9 @@ else
 endif
 cpu_gemm_bench = executable('cpu_gemm_bench', 'cpu_gemm_bench.c', 'cpu_openblas.c', 'cpu_workload.c',
   dependencies: kernels_dep)
+
+# A static Jansson cannot go into a shared object, so this always loads the system's.
+bench_bridge = shared_module('bench_bridge', 'bridge/bridge.c',
+  objects: kernels_lib.extract_all_objects(recursive: true),
+  link_with: kernels_parts,
+  dependencies: [wire_dep, threads_dep, math_dep, dependency('jansson')])
