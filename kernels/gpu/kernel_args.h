@@ -4,11 +4,12 @@
 
 #include "kernels/core/index_fault.h"
 
-/* One per queue, in device memory. All stay set until the host reopens the queue. */
+/* One per queue, in device memory. The first three stay set until the host reopens the queue. */
 struct gate_words {
     uint32_t yield_requested;
     uint32_t stopped_by; /* the tag of the launch that left tiles undone; launches behind it do nothing */
     uint32_t faults;     /* how many threads have come to report a bad index: the first one does */
+    uint32_t claimed, departed; /* for a launch whose workers share a counter: it leaves both at 0 */
 };
 
 /* One per queue, in pinned memory. The host reads it once the launch that wrote it has ended. */

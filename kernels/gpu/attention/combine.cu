@@ -61,7 +61,7 @@ DEVICE void combine(const gate &gate, const attention_args &args) {
         const int token = int(row / problem.heads), head = int(row % problem.heads);
         if (token < sequence.queries)
             combine_quad(args, {place.number, sequence.first_query + token, head}, column,
-                         sequence.before.partial_rows + row * sequence.splits, sequence.splits);
+                         sequence.first_partial + row * sequence.splits, sequence.splits);
     });
 }
 

@@ -78,16 +78,12 @@ DEVICE Place find_place(const attention_args &args, int list, uint32_t index) {
     if (schedule.is_uniform) {
         uint32_t each = schedule.uniform_tally.items[list];
         Place place = {schedule.uniform, int(index / each), index % each};
-        place.sequence.before.partial_rows = place.number * schedule.uniform_tally.partial_rows;
+        place.sequence.first_partial = place.number * schedule.uniform_tally.partial_rows;
         return place;
     }
     int number = search_sequences(args, list, index);
     attention_sequence sequence = load_sequence(schedule.sequences + number * sizeof(attention_sequence));
-    const uint32_t *before = sequence.before.items;
-    return {sequence, number,
-            index - (list == LIST_LONG    ? before[LIST_LONG]
-                     : list == LIST_SHORT ? before[LIST_SHORT]
-                                          : before[LIST_COMBINE])};
+    return {sequence, number, index - (number ? items_through(schedule, list, number - 1) : 0)};
 }
 
 // Returns the remainder and leaves the quotient.
@@ -141,7 +137,7 @@ DEVICE Item item_at(const attention_args &args, int list, Place place) {
         item.key_end = item.key_begin;
     item.splits = sequence.splits;
     item.first_partial =
-        sequence.before.partial_rows + (token * problem.heads + item.first_head) * sequence.splits + split;
+        sequence.first_partial + (token * problem.heads + item.first_head) * sequence.splits + split;
     return item;
 }
 

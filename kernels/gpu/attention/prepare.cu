@@ -20,10 +20,6 @@ DEVICE int32_t bounded(const gate &gate, int operand, int position, int64_t valu
     return int32_t(value < least ? least : most);
 }
 
-DEVICE int64_t load_entry(const attention_view &view, int sequence, int64_t absent) {
-    return view.dtype ? load_index(view, sequence * view.strides[AXIS_SEQUENCE]) : absent;
-}
-
 DEVICE attention_tally add(attention_tally a, attention_tally b) {
     return {{a.items[0] + b.items[0], a.items[1] + b.items[1], a.items[2] + b.items[2]},
             a.partial_rows + b.partial_rows};
@@ -85,12 +81,11 @@ DEVICE void describe_sequences(const gate &gate, const attention_args &args, Boa
             if (problem.block_table.dtype && !problem.pages) // there is no safe page to fall back on
                 sequence.keys = 0;
             sequence.pages = schedule.pages + int64_t{number} * schedule.table_width * sizeof(int32_t);
-            own = attention_divide(args, &sequence);
+            own = attention_divide(&args, &sequence);
         }
         const attention_tally total = scan(board, thread ? own : add(carried, own), count);
         if (thread < count) {
-            sequence.before =
-                thread ? tile::load_shared<attention_tally>(&board.tallies[thread - 1]) : carried;
+            sequence.first_partial = total.partial_rows - own.partial_rows;
             store_sequence(schedule.sequences + number * sizeof sequence, sequence);
             tile::store(schedule.tallies + number * sizeof total, total);
         }

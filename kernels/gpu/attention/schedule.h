@@ -44,8 +44,8 @@ struct attention_sequence {
     int32_t splits, chunk;
     int32_t token_tiles;
     int32_t section_heads; /* KV heads whose items run together, so that their keys stay in the L2 */
-    int32_t unused[2];
-    struct attention_tally before; /* of the sequences ahead */
+    uint32_t first_partial;
+    int32_t unused;
 } __attribute__((aligned(16)));
 
 struct attention_schedule {

@@ -6,6 +6,9 @@
 #include "kernels/gpu/attention/schedule.h"
 #include "kernels/gpu/gpu.h"
 
+/* Each ends with a variant that has no name. */
+extern const struct variant HOPPER_ATTENTION_VARIANTS[];
+
 /* Every variant's first two launch parameters: the fewest keys in a split, and how many items to make of one
  * sequence at most, in hundredths of the device's units. Both change the bits, so rows of a table that differ
  * only in the batch must agree on them. */

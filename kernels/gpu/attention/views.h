@@ -22,6 +22,11 @@ DEVICE int64_t load_index(const attention_view &view, int64_t offset) {
                                   : tile::load<int64_t>(view.address + offset * 8);
 }
 
+// Of q_offsets or kv_lens.
+DEVICE int64_t load_entry(const attention_view &view, int sequence, int64_t absent) {
+    return view.dtype ? load_index(view, sequence * view.strides[AXIS_SEQUENCE]) : absent;
+}
+
 // Of an f16, bf16 or f32 view.
 DEVICE float load_float(const attention_view &view, int64_t offset) {
     return view.dtype == KILN_F32 ? tile::load<float>(view.address + offset * 4)

@@ -52,6 +52,24 @@ template <int THREADS> DEVICE void barrier_among() {
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
 }
 
+// Named barrier `id` opens when THREADS have come, whether they wait there or pass.
+template <int THREADS> DEVICE void wait_at_barrier(int id) {
+    asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(THREADS) : "memory");
+}
+
+template <int THREADS> DEVICE void pass_barrier(int id) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(THREADS) : "memory");
+}
+
+DEVICE float tanh(float value) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
+DEVICE void clear_shared_vector(uint32_t address) {
+    asm volatile("st.shared.v4.u32 [%0], {0,0,0,0};" ::"r"(address) : "memory");
+}
+
 // To another block, whose `barrier` counts the bytes.
 DEVICE void send_quad(uint32_t to, const float *values, uint32_t barrier) {
     asm volatile(
@@ -86,6 +104,14 @@ DEVICE void publish_barriers() {
 DEVICE void arrive_expecting(uint32_t barrier, int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
                  : "memory");
+}
+
+// One arrival for a whole warp, by its first lane and without a branch.
+DEVICE void arrive_once(uint32_t barrier) {
+    asm volatile(
+        "{ .reg .pred p; setp.eq.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(barrier),
+        "r"(tile::lane())
+        : "memory");
 }
 
 // `barrier` comes from in_block.
@@ -129,6 +155,12 @@ DEVICE void load_box(uint32_t to, const tensor_map &map, Coordinates at, uint32_
                  "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch[0]), "r"(at.batch[1]), "r"(barrier),
                  "l"(policy)
                  : "memory");
+}
+
+// Into the L2.
+DEVICE void prefetch_box(const tensor_map &map, Coordinates at) {
+    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1,%2,%3,%4}];" ::"l"(&map), "r"(at.inner),
+                 "r"(at.outer), "r"(at.batch[0]), "r"(at.batch[1]));
 }
 
 // To the same place, and the same barrier, in each block whose rank is a bit of `blocks`.

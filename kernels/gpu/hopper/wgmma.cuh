@@ -33,8 +33,8 @@ template <int PENDING> DEVICE void wait() {
 // Keeps the compiler from moving its own use of the sums across this point, as products run asynchronously.
 template <int COUNT> DEVICE void pin(float (&sums)[COUNT]) {
 #pragma unroll
-    for (float &sum : sums)
-        asm volatile("" : "+f"(sum)::"memory");
+    for (int i = 0; i < COUNT; i++)
+        asm volatile("" : "+f"(sums[i])::"memory");
 }
 
 // The instruction names every register. Operands 0 and 1 are the descriptors.
