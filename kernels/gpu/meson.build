@@ -3,7 +3,7 @@ kernels_sources += files(
   'amd/arch.c', 'amd/elf.c', 'amd/object.c',
   'hopper/gemm_variants.c', 'hopper/grid.c', 'hopper/operands.c', 'portable/gemm_variants.c')
 
-kernels_sources += files('attention/steps.c', 'hopper/attention_variants.c')
+kernels_sources += files('attention/steps.c', 'hopper/attention_variants.c', 'portable/attention_variants.c')
 
 # Code objects are named OBJECT.TARGET.cubin or .hsaco, and the daemon loads them at run time.
 objects_install_dir = get_option('libdir') / 'kiln' / 'objects'
@@ -11,9 +11,10 @@ portable_objects = {}
 foreach name : ['gemm_dot', 'gemm_finish', 'gemm_fma', 'gemm_skinny', 'gemm_tiled']
   portable_objects += {name: 'portable' / name + '.cu'}
 endforeach
-foreach name : ['combine', 'prepare']
+foreach name : ['block_lists', 'combine', 'prepare']
   portable_objects += {'attention_' + name: 'attention' / name + '.cu'}
 endforeach
+portable_objects += {'attention_flash': 'portable/attention_flash.cu'}
 hopper_objects = {
   'hopper_attention': 'hopper/attention.cu',
   'hopper_gemm_skinny': 'hopper/gemm_skinny.cu',

@@ -61,8 +61,8 @@ DEVICE attention_sequence load_sequence(uint64_t address) {
         tile::Vector parts[sizeof(attention_sequence) / sizeof(tile::Vector)];
     } whole;
 #pragma unroll
-    for (tile::Vector &part : whole.parts)
-        part = tile::load<tile::Vector>(address + (&part - whole.parts) * sizeof part);
+    for (size_t i = 0; i < sizeof whole / sizeof(tile::Vector); i++)
+        whole.parts[i] = tile::load<tile::Vector>(address + i * sizeof(tile::Vector));
     return __builtin_bit_cast(attention_sequence, whole);
 }
 

@@ -8,6 +8,7 @@
 
 /* Each ends with a variant that has no name. */
 extern const struct variant HOPPER_ATTENTION_VARIANTS[];
+extern const struct variant PORTABLE_ATTENTION_VARIANTS[];
 
 /* Every variant's first two launch parameters: the fewest keys in a split, and how many items to make of one
  * sequence at most, in hundredths of the device's units. Both change the bits, so rows of a table that differ

@@ -48,7 +48,7 @@ DEVICE void barrier() {
 }
 
 DEVICE float shuffle_xor(float value, int lanes) {
-    return as<float>(__builtin_amdgcn_ds_bpermute((thread() % WAVE ^ lanes) * 4, as<int>(value)));
+    return as<float>(__builtin_amdgcn_ds_bpermute(((opaque(thread()) & (WAVE - 1)) ^ lanes) * 4, as<int>(value)));
 }
 
 template <class T> DEVICE T load(uint64_t address) {

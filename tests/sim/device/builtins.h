@@ -73,6 +73,14 @@ BUILTIN int __builtin_amdgcn_ds_bpermute(int byte_address, int value) {
     return int(sim_exchange(uint32_t(value), uint32_t(byte_address) / 4));
 }
 
+// Each lane reads the other half of the wave, at the lane that its hex digit of the selectors names.
+BUILTIN uint32_t __builtin_amdgcn_permlanex16(uint32_t, uint32_t value, uint32_t low, uint32_t high,
+                                              bool fetch_inactive, bool bound_control) {
+    sim::refuse(fetch_inactive || bound_control);
+    const uint32_t lane = sim_thread() % 32;
+    return sim_exchange(value, (~lane & 16) | ((lane & 8 ? high : low) >> lane % 8 * 4 & 15));
+}
+
 // Selectors above 7, which give constants and signs, are not modelled.
 BUILTIN uint32_t __builtin_amdgcn_perm(uint32_t high, uint32_t low, uint32_t selectors) {
     sim::refuse(selectors & 0xf8f8f8f8);

@@ -1,0 +1,74 @@
+// Which keys an item's steps take, and where they lie. Following a block table or a list of blocks here, one
+// thread a key and a step ahead, lets pages and blocks have any size.
+#pragma once
+
+#include "kernels/gpu/portable/attention_shape.h"
+
+constexpr int NO_KEY = INT32_MAX;
+
+// Along a cache's first two axes. The page is negative where a step has no key.
+struct alignas(8) KeyPlace {
+    int page, token;
+};
+
+// A step's keys rise, except that any may be NO_KEY.
+template <int KEYS> struct StepKeys {
+    KeyPlace places[KEYS];
+    int keys[KEYS];
+};
+
+template <class Shape> class KeyFinder {
+  public:
+    static_assert(Shape::KEYS <= Shape::THREADS, "a thread finds one key");
+
+    // A sparse item counts through the keys of its listed blocks, and any other through the keys themselves.
+    DEVICE KeyFinder(const attention_problem &problem, const Item &item)
+        : problem(problem), item(item), begin(item.key_begin), end(item.key_end) {
+        if (problem.block_indices.dtype && begin < end) {
+            const int blocks = tile::opaque_uniform(tile::load<int32_t>(item.indices));
+            begin = 0;
+            end = int(tile::min<int64_t>(int64_t{blocks} * problem.block_size, item.key_end));
+        }
+    }
+
+    DEVICE int steps() const {
+        return tile::divide_up(end - begin, Shape::KEYS);
+    }
+
+    // Starts the load that `publish` will need for this step.
+    DEVICE void look_up(int step) {
+        const uint32_t count = begin + step * Shape::KEYS + tile::thread();
+        const bool is_sparse = problem.block_indices.dtype;
+        entry = item.sequence;
+        within = int(count);
+        if (tile::thread() < Shape::KEYS && int(count) < end && (is_sparse || problem.block_table.dtype)) {
+            const uint32_t size = tile::opaque_uniform(is_sparse ? problem.block_size : problem.page_size);
+            const uint32_t index = count / size;
+            within = int(count - index * size);
+            entry = tile::load<int32_t>(item.indices + (index + is_sparse) * sizeof(int32_t));
+        }
+    }
+
+    // Keys that no row of the item sees may hold anything, so they are left out.
+    DEVICE void publish(int step, StepKeys<Shape::KEYS> &to) const {
+        const int thread = tile::opaque(tile::thread());
+        if (thread >= Shape::KEYS)
+            return;
+        int key = begin + step * Shape::KEYS + thread;
+        bool is_seen = key < end;
+        KeyPlace place = {entry, within};
+        if (problem.block_indices.dtype && is_seen) {
+            key = entry * problem.block_size + within;
+            place = {item.sequence, key};
+        }
+        is_seen = is_seen && key >= attention_first_key(&problem, item.position) && key < item.key_end;
+        tile::store_shared(to.places + thread, is_seen ? place : KeyPlace{-1, 0});
+        tile::store_shared(to.keys + thread, is_seen ? key : NO_KEY);
+    }
+
+  private:
+    const attention_problem &problem;
+    const Item &item;
+    int begin, end;
+    int entry, within; // this thread's page or block, and its key's index there
+};

@@ -1,0 +1,151 @@
+/* The host side of the portable attention kernels. */
+#include <stdio.h>
+#include <string.h>
+
+#include "kernels/gpu/amd/arch.h"
+#include "kernels/gpu/attention/steps.h"
+#include "kernels/gpu/code.h"
+#include "kernels/gpu/portable/attention_args.h"
+#include "protocol/dtype.h"
+
+enum {
+    NVIDIA_WAVE = 32,
+    KEY_TILE = 128, /* a multiple of every step */
+};
+
+struct flash_kernels {
+    int columns;
+    int prefill_rows;
+    bool has_decode; /* otherwise the prefill kernel serves both lists */
+};
+
+static bool fits(const struct variant *variant, const void *any_problem, const int *knobs,
+                 struct error *why) {
+    (void)knobs;
+    const struct flash_kernels *kernels = variant->detail;
+    const struct attention_problem *problem = any_problem;
+    int widest = (int)larger(problem->qk_size + problem->rope_size, problem->v_size);
+    return widest <= kernels->columns ||
+           fail(why, KILN_BAD_VARIANT, "it takes heads of up to %d columns, not %d", kernels->columns,
+                widest);
+}
+
+/* True of an absent view too. */
+static bool has_whole_vectors(const struct attention_view *view) {
+    if (!view->dtype)
+        return true;
+    bool whole = view->strides[AXIS_COLUMN] == 1 &&
+                 view->address % (uint64_t)(ATTENTION_SIZE_GRAIN * dtype_size(view->dtype)) == 0;
+    for (int axis = 0; axis < AXIS_COLUMN; axis++)
+        whole = whole && view->strides[axis] % ATTENTION_SIZE_GRAIN == 0;
+    return whole;
+}
+
+static void choose_scaling(struct cache_reading *reading) {
+    const struct attention_view *scale = &reading->cache.scale;
+    int width = reading->cache.block_columns;
+    bool spans_head = !scale->dtype || !scale->strides[AXIS_COLUMN] || width >= reading->columns;
+    bool is_power_of_2 = (width & (width - 1)) == 0;
+    reading->scaling = SCALED_BY_ELEMENT;
+    if (reading->cache.zero.dtype)
+        return;
+    if (!scale->dtype || (spans_head && !scale->strides[AXIS_SEQUENCE] && !scale->strides[AXIS_TOKEN])) {
+        reading->scaling = SCALED_BY_HEAD;
+    } else if (scale->dtype == KILN_F32 && reading->has_whole_vectors &&
+               (spans_head || (is_power_of_2 && width >= ATTENTION_SIZE_GRAIN))) {
+        reading->scaling = SCALED_BY_VECTOR;
+        reading->block_shift = __builtin_ctz(spans_head ? 1 << 30 : width);
+    }
+}
+
+static struct cache_reading reading_of(const struct attention_cache *cache, int columns) {
+    struct cache_reading reading = {.cache = *cache,
+                                    .columns = columns,
+                                    .element_size = dtype_size(cache->values.dtype) == 1 ? 1 : 2,
+                                    .has_whole_vectors = has_whole_vectors(&cache->values)};
+    choose_scaling(&reading);
+    return reading;
+}
+
+static bool is_same_view(const struct attention_view *a, const struct attention_view *b) {
+    return a->dtype == b->dtype && a->address == b->address &&
+           memcmp(a->strides, b->strides, sizeof a->strides) == 0;
+}
+
+static bool are_values_keys(const struct attention_problem *problem) {
+    const struct attention_cache *k = &problem->k, *v = &problem->v;
+    bool is_scaled = k->scale.dtype || k->zero.dtype;
+    return problem->v_size <= problem->qk_size && is_same_view(&k->values, &v->values) &&
+           is_same_view(&k->scale, &v->scale) && is_same_view(&k->zero, &v->zero) &&
+           (!is_scaled || (k->block_heads == v->block_heads && k->block_columns == v->block_columns));
+}
+
+static struct flash_args args_of(const struct attention_args *common) {
+    const struct attention_problem *problem = &common->problem;
+    struct flash_args args = {
+        .common = *common,
+        .readings = {reading_of(&problem->k, problem->qk_size), reading_of(&problem->v, problem->v_size)},
+        .has_whole_queries = has_whole_vectors(&problem->q) && has_whole_vectors(&problem->q_rope),
+        .values_are_keys = are_values_keys(problem),
+    };
+    struct cache_reading *keys = &args.readings[0];
+    keys->rope_columns = problem->rope_size;
+    keys->fetches_rope =
+        keys->has_whole_vectors && keys->element_size == 2 && has_whole_vectors(&problem->k_rope);
+    return args;
+}
+
+/* Small blocks of a sparse problem would leave a prefill tile nearly empty. */
+static bool uses_decode_kernel(const struct flash_kernels *kernels, const struct attention_problem *problem,
+                               int list) {
+    bool has_small_blocks =
+        problem->block_indices.dtype && smaller(problem->block_size, problem->queries) <= DECODE_ROWS;
+    return kernels->has_decode && (list == LIST_SHORT || has_small_blocks);
+}
+
+static bool add_list(const struct variant *variant, struct gpu *gpu, struct flash_args *args,
+                     int64_t most_items, struct plan *plan, struct error *error) {
+    bool decodes = uses_decode_kernel(variant->detail, &args->common.problem, args->list);
+    int wave = gpu->facts.amd ? gpu->facts.amd->isa->wave_size : NVIDIA_WAVE, resident;
+    struct gpu_geometry geometry = {.threads = decodes ? DECODE_WAVES * wave : PREFILL_THREADS, .cluster = 1};
+    char name[64];
+    snprintf(name, sizeof name, "%s_%s", variant->name, decodes ? "decode" : "prefill");
+    if (!code_find(gpu, "attention_flash", name, &geometry, &resident, error))
+        return false;
+    args->common.workers = geometry.blocks =
+        (uint32_t)smaller(most_items, smaller(resident, GPU_MAX_WORKERS));
+    return gpu_add_launch(plan, &geometry, args, sizeof *args, error);
+}
+
+static bool add_main(const struct variant *variant, struct gpu *gpu, const struct attention_args *common,
+                     const int64_t *most_items, const int *knobs, struct plan *plan, struct error *error) {
+    (void)knobs;
+    struct flash_args args = args_of(common);
+    for (args.list = LIST_LONG; args.list <= LIST_SHORT; args.list++)
+        if (most_items[args.list] && !add_list(variant, gpu, &args, most_items[args.list], plan, error))
+            return false;
+    return true;
+}
+
+static bool plan_flash(const struct variant *variant, struct device *device, const void *problem,
+                       const int *knobs, struct plan *plan, struct error *error) {
+    const struct flash_kernels *kernels = variant->detail;
+    struct attention_shape shape = {.key_tile = KEY_TILE};
+    for (int list = LIST_LONG; list <= LIST_SHORT; list++)
+        shape.tile_rows[list] =
+            uses_decode_kernel(kernels, problem, list) ? DECODE_ROWS : kernels->prefill_rows;
+    return attention_plan_steps(variant, device, problem, knobs, &shape, add_main, plan, error);
+}
+
+#define FLASH(columns, has_decode)                                                                           \
+    {                                                                                                        \
+        .name = "flash_" #columns, .family = &attention_family,                                              \
+        .summary = "matrix cores, any problem with heads of up to " #columns,                                \
+        .knobs = {ATTENTION_SPLIT_KNOBS},                                                                    \
+        .detail = &(const struct flash_kernels){columns, PREFILL_ROWS_##columns, has_decode}, .fits = fits,  \
+        .plan = plan_flash                                                                                   \
+    }
+
+const struct variant PORTABLE_ATTENTION_VARIANTS[] = {
+    FLASH(64, true), FLASH(128, true), FLASH(256, true), FLASH(576, false), {0},
+};
