@@ -50,16 +50,6 @@ static _Noreturn void exit_with_usage(void) {
     exit(2);
 }
 
-static int parse_count(const char *text, int most) {
-    char *end = NULL;
-    long value = strtol(text, &end, 10);
-    if (*end || value < 1 || value > most) {
-        fprintf(stderr, "cpu_gemm_bench: \"%s\" is not a number from 1 to %d\n", text, most);
-        exit_with_usage();
-    }
-    return (int)value;
-}
-
 static struct options parse_options(int argc, char **argv) {
     static const struct option FLAGS[] = {{"threads", required_argument, NULL, 't'},
                                           {"cpu-isa", required_argument, NULL, 'i'},

@@ -1,10 +1,6 @@
 #include "tests/bench/cpu_workload.h"
 
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <time.h>
-#include <unistd.h>
 
 #include "kernels/core/arithmetic.h"
 #include "kernels/core/random.h"
@@ -17,18 +13,7 @@
 enum {
     PAGE_SIZE = 4096,
     SCRATCH_SIZE = 96 << 20,
-    MAX_BURST_RUNS = 64,
-    TIME_LIMIT_SECONDS = 120,
 };
-
-static const double WARM_UP_SECONDS = 0.02, BURST_SECONDS = 0.04;
-
-void require(bool ok, const struct error *error) {
-    if (ok)
-        return;
-    fprintf(stderr, "cpu_gemm_bench: %s\n", error->message);
-    exit(1);
-}
 
 static void *take(struct workload *load, size_t size) {
     void *block = load->memory + load->used;
@@ -46,11 +31,6 @@ static void fill(kiln_dtype dtype, void *ours, float *peers, size_t count, uint6
             peers[i] = bf16_to_f32(((uint16_t *)ours)[i]);
         }
     }
-}
-
-static int copies_past_cache(size_t size) {
-    long cache = sysconf(_SC_LEVEL3_CACHE_SIZE);
-    return (int)clamp(divide_up(4 * (int64_t)cache, (int64_t)size), 2, WORKLOAD_MAX_COPIES);
 }
 
 void workload_create(struct workload *load, const struct cell *cell, struct engine *engine,
@@ -128,65 +108,24 @@ void workload_plan(struct workload *load, const struct knob_values *knobs) {
     }
 }
 
-static void run_kiln(struct workload *load) {
-    const struct plan *plan = &load->plans[load->turn++ % load->copies];
-    struct queue_progress progress;
-    struct error error;
-    uint64_t ticket = 0;
-    for (size_t i = 0; i < plan->launch_count; i++)
-        require(load->queue->ops->launch(load->queue, plan->launches[i], (uintptr_t)load->cursors, false,
-                                         &ticket, &error),
-                &error);
-    require(queue_wait(load->queue, ticket, TIME_LIMIT_SECONDS, &progress, &error), &error);
+static void run_kiln(void *context) {
+    struct workload *load = context;
+    run_plan(load->queue, &load->plans[load->turn++ % load->copies], load->cursors);
 }
 
-static void run_peer(struct workload *load) {
+static void run_peer(void *context) {
+    struct workload *load = context;
     const struct cell *c = load->cell;
     openblas_multiply(load->blas, c->m, c->n, c->k, load->peer_a, load->peer_b[load->turn++ % load->copies],
                       c->transposed, load->peer_out);
 }
 
-static double seconds_on(clockid_t clock) {
-    struct timespec now;
-    clock_gettime(clock, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
-/* Both sides' workers spin for a while after a run, which would take cores from the other side. */
-static void wait_until_idle(void) {
-    const struct timespec nap = {.tv_nsec = 12000000}; /* over a scheduler tick, so that time is booked */
-    for (int naps = 0; naps < 100; naps++) {
-        double before = seconds_on(CLOCK_PROCESS_CPUTIME_ID);
-        nanosleep(&nap, NULL);
-        if (seconds_on(CLOCK_PROCESS_CPUTIME_ID) - before < 1e-3)
-            return;
-    }
-    fprintf(stderr, "cpu_gemm_bench: idle threads keep spinning, which spoils the figures\n");
-}
-
-static double time_burst(struct workload *load, void (*run)(struct workload *)) {
-    wait_until_idle();
-    double times[MAX_BURST_RUNS], start = seconds_on(CLOCK_MONOTONIC);
-    do
-        run(load);
-    while (seconds_on(CLOCK_MONOTONIC) - start < WARM_UP_SECONDS);
-    int count = 0;
-    double total = 0;
-    while (count < MAX_BURST_RUNS && total < BURST_SECONDS) {
-        start = seconds_on(CLOCK_MONOTONIC);
-        run(load);
-        times[count] = seconds_on(CLOCK_MONOTONIC) - start;
-        total += times[count++];
-    }
-    return median(times, count);
-}
-
 double workload_time_kiln(struct workload *load) {
-    return time_burst(load, run_kiln);
+    return time_burst(run_kiln, load);
 }
 
 double workload_time_peer(struct workload *load) {
-    return time_burst(load, run_peer);
+    return time_burst(run_peer, load);
 }
 
 void workload_check(struct workload *load) {
@@ -199,14 +138,4 @@ void workload_check(struct workload *load) {
                          load->out[i], load->peer_out[i]),
                 &error);
     memset(load->out, 0xff, count * sizeof(float));
-}
-
-static int compare_doubles(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-double median(double *values, int count) {
-    qsort(values, (size_t)count, sizeof *values, compare_doubles);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }

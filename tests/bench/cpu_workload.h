@@ -4,10 +4,7 @@
 
 #include "kernels/table/engine.h"
 #include "tests/bench/cpu_openblas.h"
-
-enum {
-    WORKLOAD_MAX_COPIES = 16
-};
+#include "tests/bench/cpu_timing.h"
 
 struct cell {
     kiln_dtype dtype; /* kiln's operands; OpenBLAS gets the same values in f32, and both write f32 */
@@ -26,12 +23,10 @@ struct workload {
 
     /* With few rows, runs take turns among copies of b, so that none is found in a cache. */
     int copies, turn;
-    void *a, *b[WORKLOAD_MAX_COPIES], *cursors, *scratch;
-    float *peer_a, *peer_b[WORKLOAD_MAX_COPIES], *out, *peer_out;
-    struct plan plans[WORKLOAD_MAX_COPIES];
+    void *a, *b[BENCH_MAX_COPIES], *cursors, *scratch;
+    float *peer_a, *peer_b[BENCH_MAX_COPIES], *out, *peer_out;
+    struct plan plans[BENCH_MAX_COPIES];
 };
-
-void require(bool ok, const struct error *error);
 
 void workload_create(struct workload *load, const struct cell *cell, struct engine *engine,
                      const struct openblas *blas);
@@ -40,14 +35,11 @@ void workload_destroy(struct workload *load);
 /* Plans with the table's choice when `knobs` is NULL, else with these values for the same variant. */
 void workload_plan(struct workload *load, const struct knob_values *knobs);
 
-/* The median seconds of a short burst of back-to-back runs, which starts once all threads are at rest. */
+/* Each is one time_burst. */
 double workload_time_kiln(struct workload *load);
 double workload_time_peer(struct workload *load);
 
 /* Compares every element of the two sides' latest outputs, then spoils kiln's. */
 void workload_check(struct workload *load);
-
-/* Sorts the values. */
-double median(double *values, int count);
 
 #endif

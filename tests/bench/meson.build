@@ -5,8 +5,9 @@ if cuda_toolkit_dep.found() and cublas_dep.found()
 else
   message('cuBLASLt was not found: the GPU benchmark is left out')
 endif
+cpu_timing = static_library('cpu_timing', 'cpu_timing.c', dependencies: kernels_dep)
 cpu_gemm_bench = executable('cpu_gemm_bench', 'cpu_gemm_bench.c', 'cpu_openblas.c', 'cpu_workload.c',
-  dependencies: kernels_dep)
+  link_with: cpu_timing, dependencies: kernels_dep)
 
 # A static Jansson cannot go into a shared object, so this always loads the system's.
 bench_bridge = shared_module('bench_bridge', 'bridge/bridge.c',
