@@ -9,6 +9,7 @@
 #include "kernels/cpu/gemm/variants.h"
 #include "kernels/cpu/host.h"
 #include "kernels/cpu/memory.h"
+#include "kernels/cpu/quant/variants.h"
 #include "kernels/cpu/queue.h"
 
 static const struct {
@@ -110,6 +111,8 @@ static void describe(struct cpu_device *cpu, int widest, int threads) {
         for (int i = 0; i < CPU_GEMM_VARIANTS_PER_ISA; i++)
             cpu->variants[device->variant_count++] = &CPU_GEMM_VARIANTS[isa][i];
         cpu->variants[device->variant_count++] = &CPU_ATTENTION_VARIANTS[isa];
+        for (int i = 0; i < CPU_QUANT_VARIANTS_PER_ISA; i++)
+            cpu->variants[device->variant_count++] = &CPU_QUANT_VARIANTS[isa][i];
     }
     cpu->l1_size = host_cache_size(1);
     cpu->l2_size = host_cache_size(2);

@@ -9,6 +9,12 @@ kernels_sources += files('attention/divide.c', 'attention/indices.c', 'attention
 cpu_isa_sources += files(
   'attention/finish.c', 'attention/isa.c', 'attention/load.c', 'attention/narrow.c', 'attention/wide.c')
 
+kernels_sources += files(
+  'quant/convert.c', 'quant/packed.c', 'quant/product.c', 'quant/quantize.c', 'quant/routing.c', 'quant/stream.c',
+  'quant/stretch.c', 'quant/variants.c')
+cpu_isa_sources += files(
+  'quant/encode.c', 'quant/expand.c', 'quant/experts.c', 'quant/isa.c', 'quant/row.c', 'quant/split.c')
+
 cpu_isa_flags = {'generic': []}
 if host_machine.cpu_family() == 'x86_64'
   cpu_isa_flags += {

@@ -76,4 +76,39 @@ INLINE quad vec_sums(vec a, vec b, vec c, vec d) {
     return _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1);
 }
 
+/* Products of bytes. AVX-512 goes without: its table look-up widens 4-bit codes as cheaply. */
+#define HAS_BYTE_PRODUCTS
+
+/* Each 16-bit lane gets the sum of two products of an unsigned byte and a signed one. */
+INLINE vec_bits vec_dot_bytes(vec_bits unsigned_bytes, vec_bits signed_bytes) {
+    return (vec_bits)_mm256_maddubs_epi16((__m256i)unsigned_bytes, (__m256i)signed_bytes);
+}
+
+/* Volatile, or a compiler would put off the additions and spill their terms. */
+INLINE vec_bits vec_add_halves(vec_bits sum, vec_bits more) {
+    __asm__ volatile("vpaddw %1, %0, %0" : "+x"(sum) : "x"(more));
+    return sum;
+}
+
+/* Each lane gets the sum of its two signed halves, times `factor`. */
+INLINE vec_mask vec_sum_halves(vec_bits halves, int16_t factor) {
+    return (vec_mask)_mm256_madd_epi16((__m256i)halves, _mm256_set1_epi16(factor));
+}
+
+INLINE vec_bits vec_look_up_bytes(const uint8_t table[16], vec_bits indices) {
+    return (vec_bits)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)),
+                                         (__m256i)indices);
+}
+
+/* Each lane gets one of the four 32-bit elements at `from`. */
+INLINE vec_bits vec_look_up_quad(const void *from, vec_bits indices) {
+    return (vec_bits)_mm256_permutevar_ps(_mm256_broadcast_ps(from), (__m256i)indices);
+}
+
+/* The even or the odd lanes of both vectors, in an order that is the same for both. */
+INLINE vec_bits vec_deal(vec_bits a, vec_bits b, int odd) {
+    return (vec_bits)(odd ? _mm256_shuffle_ps((vec)a, (vec)b, _MM_SHUFFLE(3, 1, 3, 1))
+                          : _mm256_shuffle_ps((vec)a, (vec)b, _MM_SHUFFLE(2, 0, 2, 0)));
+}
+
 #endif

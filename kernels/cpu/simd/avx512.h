@@ -88,4 +88,24 @@ INLINE quad vec_sums(vec a, vec b, vec c, vec d) {
     return _mm512_castps512_ps128(add_neighbours(twos, twos));
 }
 
+/* One instruction looks up LANES 4-bit codes, which are cheapest to load in an order of their own. */
+#define HAS_NIBBLE_TABLE
+
+/* Lane i gets the entry for code i / 2 + i % 2 * 8. */
+INLINE vec vec_look_up_nibbles(vec table, const void *from) {
+    const vec_bits shifts = {0, 0, 4, 4, 8, 8, 12, 12, 16, 16, 20, 20, 24, 24, 28, 28};
+    vec_bits words = (vec_bits)_mm512_broadcastq_epi64(_mm_loadu_si64(from));
+    return _mm512_permutexvar_ps((__m512i)(words >> shifts), table);
+}
+
+INLINE vec vec_to_nibble_order(vec value) {
+    const vec_bits lanes = {0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15};
+    return _mm512_permutexvar_ps((__m512i)lanes, value);
+}
+
+INLINE vec vec_from_nibble_order(vec value) {
+    const vec_bits lanes = {0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15};
+    return _mm512_permutexvar_ps((__m512i)lanes, value);
+}
+
 #endif

@@ -1,4 +1,5 @@
-/* Exact widening of the 8-bit dtypes to f32. No step makes a subnormal f32, which is slow on some processors. */
+/* Exact widening of the 8-bit dtypes to f32. No step makes a subnormal f32, which is slow on some processors.
+ */
 #ifndef KILN_KERNELS_CPU_SIMD_BYTES_H
 #define KILN_KERNELS_CPU_SIMD_BYTES_H
 

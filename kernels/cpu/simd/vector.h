@@ -7,7 +7,8 @@
  *   vec_load_i8, vec_load_u8    LANES bytes extended to 32 bits; vec_load_i8_halves, to 16
  *   vec_from_f16, vec_to_f16    the latter to nearest even
  *   vec_transpose               LANES vectors, in place
- *   vec_sums                    the sums of four vectors' lanes, each added in the same order */
+ *   vec_sums                    the sums of four vectors' lanes, each added in the same order
+ * It may offer more under a HAS_ macro. */
 #ifndef KILN_KERNELS_CPU_SIMD_VECTOR_H
 #define KILN_KERNELS_CPU_SIMD_VECTOR_H
 

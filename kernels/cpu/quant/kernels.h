@@ -1,0 +1,80 @@
+/* The kernels of one instruction set for quantized operands. They work on pieces of rows that fit in cache.
+ * Arrays of floats that they read or write have room for a whole last vector: ROW_PADDING more is enough. */
+#ifndef KILN_KERNELS_CPU_QUANT_KERNELS_H
+#define KILN_KERNELS_CPU_QUANT_KERNELS_H
+
+#include <stddef.h>
+
+#include "kernels/cpu/gemm/kernels.h"
+
+enum {
+    ROW_PADDING = 32,
+    QUAD = 4,  /* rows of b that meet a together */
+    RUN = 128, /* a multiple of every line, and what one term of a split row covers */
+};
+
+/* Element i is element offset + i * stride of `data`, as in element.h. */
+struct strip {
+    void *data;
+    int64_t offset, stride;
+    kiln_dtype dtype;
+};
+
+/* Element i is (values[i] - zeros[j]) * scales[j], where j is (i + phase) / block. */
+struct coded_row {
+    struct strip values;
+    float *scales, *zeros;
+    int32_t *whole_zeros; /* for multiply_split */
+    int32_t block, phase;
+};
+
+/* Up to DOT_CHUNK elements of a row in f32, as lines that start `step` floats apart. */
+struct lines {
+    float *data;
+    int64_t step;
+};
+
+/* Adds the products of one row of a with elements `first` up to first + depth of four rows of b, which are
+ * contiguous and start on whole bytes. Both numbers are multiples of RUN, and depth is at most DOT_CHUNK. */
+struct quad_product {
+    const struct coded_row *b;
+    int64_t first, depth;
+    uintptr_t ahead; /* bytes from each row to what is worth prefetching */
+};
+
+struct quant_kernels {
+    const struct gemm_kernels *gemm;
+
+    /* Any dtype that is not complex. A strip without one reads as `absent`. */
+    void (*read)(float *to, const struct strip *from, int64_t count, float absent);
+    /* Dequantizes, and fills the last line with zeros. */
+    void (*expand)(struct lines to, const struct coded_row *row, int64_t first, int64_t count);
+    /* The bits of expand and then METHOD_DOT, for 4 or 8 bits in blocks of whole lines. */
+    void (*multiply_row)(float sums[QUAD], struct lines a, const struct quad_product *product);
+
+    /* The integer method of split.c, or 0 and NULL: 4-bit codes in blocks of 32, 64 or whole runs. */
+    size_t split_size;
+    /* Splits a chunk of a row of a, for any row of b with this one's blocks. */
+    void (*split)(void *to, struct lines a, const struct quad_product *product);
+    /* Fills in whole_zeros for these blocks; false when the method cannot take one of them. */
+    bool (*take_zeros)(const struct coded_row *row, int64_t first_block, int64_t blocks);
+    /* False, with nothing added, when the chunk could not be split. */
+    bool (*multiply_split)(float sums[QUAD], const void *a, const struct quad_product *product);
+
+    /* gates = silu(gates) * ups */
+    void (*gate)(float *gates, const float *ups, int64_t count);
+    /* sums += weight * from, which needs no padding */
+    void (*add_weighted)(float *sums, const float *from, float weight, int64_t count);
+
+    /* Widens each column's range to hold its value. One that is not finite makes `highs` infinite. */
+    void (*widen_ranges)(float *lows, float *highs, const float *values, int64_t count);
+    /* Leaves the union of the ranges, and of 0, in range[0] and range[1]. */
+    void (*join_ranges)(float range[2], const float *lows, const float *highs, int64_t count);
+    /* A byte for each code, by the rule in convert_problem.h, with a scale and a zero for each column. */
+    void (*encode)(uint8_t *codes, kiln_dtype dtype, const float *values, const float *scales,
+                   const float *zeros, int64_t count);
+};
+
+extern const struct quant_kernels quant_kernels_generic, quant_kernels_avx2, quant_kernels_avx512;
+
+#endif

@@ -1,0 +1,46 @@
+#include "kernels/cpu/quant/variants.h"
+
+#include "kernels/cpu/quant/piece.h"
+#include "kernels/cpu/quant/plans.h"
+#include "kernels/ops/convert_problem.h"
+#include "kernels/ops/routing_problem.h"
+
+static bool always_fits(const struct variant *variant, const void *problem, const int *knobs,
+                        struct error *why) {
+    (void)variant;
+    (void)problem;
+    (void)knobs;
+    (void)why;
+    return true;
+}
+
+#define VARIANTS(isa, title)                                                                                 \
+    {                                                                                                        \
+        {.name = "quant_" #isa,                                                                              \
+         .family = &quant_gemm_family,                                                                       \
+         .summary = title ": streams the weights for few rows, and packs them for many",                     \
+         .knobs = {{"mc", 0, 0, PACKED_MAX_SIDE}, {"nc", 0, 0, QUANT_MAX_BLOCK_COLS}},                       \
+         .detail = &quant_kernels_##isa,                                                                     \
+         .fits = always_fits,                                                                                \
+         .plan = plan_quant_product},                                                                        \
+            {.name = "routing_" #isa,                                                                        \
+             .family = &routing_family,                                                                      \
+             .summary = title ": bounds offsets, chooses experts and adds their results",                    \
+             .detail = &quant_kernels_##isa,                                                                 \
+             .fits = always_fits,                                                                            \
+             .plan = plan_routing},                                                                          \
+            {.name = "convert_" #isa,                                                                        \
+             .family = &convert_family,                                                                      \
+             .summary = title ": quantizes, dequantizes and copies",                                         \
+             .detail = &quant_kernels_##isa,                                                                 \
+             .fits = always_fits,                                                                            \
+             .plan = plan_convert},                                                                          \
+    }
+
+const struct variant CPU_QUANT_VARIANTS[ISA_COUNT][CPU_QUANT_VARIANTS_PER_ISA] = {
+    [ISA_GENERIC] = VARIANTS(generic, "Portable C"),
+#if defined(__x86_64__)
+    [ISA_AVX2] = VARIANTS(avx2, "AVX2"),
+    [ISA_AVX512] = VARIANTS(avx512, "AVX-512"),
+#endif
+};
