@@ -7,7 +7,7 @@ cpu_isa_sources = files('gemm/axpy.c', 'gemm/dot.c', 'gemm/finish.c', 'gemm/isa.
 
 kernels_sources += files('attention/divide.c', 'attention/indices.c', 'attention/tile.c', 'attention/variants.c')
 cpu_isa_sources += files(
-  'attention/finish.c', 'attention/isa.c', 'attention/load.c', 'attention/narrow.c', 'attention/wide.c')
+  'attention/bunch.c', 'attention/finish.c', 'attention/isa.c', 'attention/load.c', 'attention/narrow.c', 'attention/wide.c')
 
 kernels_sources += files(
   'quant/convert.c', 'quant/packed.c', 'quant/product.c', 'quant/quantize.c', 'quant/routing.c', 'quant/stream.c',

@@ -8,6 +8,7 @@
 enum {
     LINE = 2 * LANES,
     CACHE_LINE = 64,
+    ROWS_AHEAD = 8,
     PANEL_VECTORS = 3,
     PANEL_ROWS = PANEL_VECTORS * LANES,
 };
@@ -35,11 +36,6 @@ INLINE char *query_row(const struct attention_task *task, const struct attention
     return view_row(view, task->sequence, row.token, row.head);
 }
 
-INLINE void prefetch_row(const char *row, int64_t size) {
-    for (int64_t byte = 0; byte < size; byte += CACHE_LINE)
-        prefetch_to_l2((uintptr_t)row + (uintptr_t)byte);
-}
-
 /* Takes a piece from the front of a workspace, aligned to a cache line. */
 INLINE void *carve(char **workspace, int64_t size) {
     void *piece = *workspace;
@@ -56,6 +52,16 @@ struct key_block {
 INLINE const char *cache_row(const struct attention_view *view, const struct key_block *block, int64_t index,
                              int64_t kv_head) {
     return view_row(view, block->pages[index], block->tokens[index], kv_head);
+}
+
+/* Fetches a later row, since a cache's rows lie too far apart for the processor to see them coming. */
+INLINE void prefetch_ahead(const struct attention_view *view, int64_t size, const struct key_block *block,
+                           int64_t index, int64_t kv_head) {
+    if (index + ROWS_AHEAD >= block->count)
+        return;
+    const uintptr_t row = (uintptr_t)cache_row(view, block, index + ROWS_AHEAD, kv_head);
+    for (int64_t byte = 0; byte < size * element_size(view->dtype); byte += CACHE_LINE)
+        prefetch_to_l2(row + (uintptr_t)byte);
 }
 
 /* The block from `step` up to the next multiple of `length` or the walk's end; empty at the end. */

@@ -3,10 +3,6 @@
 #include "kernels/cpu/simd/bytes.h"
 #include "protocol/element.h"
 
-enum {
-    ROWS_AHEAD = 8 /* a cache's rows lie too far apart for the processor to see them coming */
-};
-
 void ISA_SYMBOL(attention_locate)(struct key_block *block, const struct attention_task *task, int64_t step,
                                   int64_t length) {
     const struct key_walk *walk = &task->walk;
@@ -43,65 +39,76 @@ INLINE void load_floats(kiln_dtype dtype, float *to, const char *from, int64_t s
         vec_store(KILN_F32, to + column, vec_gather(dtype, from + column * step, step, size - column));
 }
 
-INLINE void load_bytes(kiln_dtype dtype, float *to, const char *from, int64_t size) {
-    for (int64_t column = 0; column < size; column += LANES)
-        vec_store(KILN_F32, to + column, vec_load_bytes(dtype, from + column));
-}
-
-static void load_byte_row(kiln_dtype dtype, float *to, const char *from, int64_t step, int64_t size) {
-    char gathered[ATTENTION_MAX_SIZE + LANES];
-    if (step != 1 || size % LANES) {
-        for (int64_t column = 0; column < size; column++)
-            gathered[column] = from[column * step];
-        memset(gathered + size, 0, LANES);
-        from = gathered;
-    }
-    WITH_BYTE_DTYPE(dtype, load_bytes, to, from, size);
+INLINE void pad_row(float *row, int64_t size) {
+    if (round_up(size, LANES) % LINE)
+        vec_store(KILN_F32, row + round_up(size, LANES), vec_splat(0));
 }
 
 void ISA_SYMBOL(attention_load_row)(float *to, const struct attention_view *view, const char *from,
                                     int64_t size) {
-    if (element_size(view->dtype) == 1)
-        load_byte_row(view->dtype, to, from, view_step(view), size);
-    else
-        WITH_DTYPE(view->dtype, load_floats, to, from, view_step(view), size);
-    if (round_up(size, LANES) % LINE)
-        vec_store(KILN_F32, to + round_up(size, LANES), vec_splat(0));
+    WITH_DTYPE(view->dtype, load_floats, to, from, view_step(view), size);
+    pad_row(to, size);
 }
 
-static float block_factor(const struct attention_view *view, const struct key_block *block, int64_t index,
-                          int64_t head, int64_t column, float absent) {
+/* One row of a cache's scales or zeros. */
+struct factors {
+    kiln_dtype dtype;
+    const char *row;
+    int64_t step;
+};
+
+INLINE struct factors factors_of(const struct attention_view *view, const struct key_block *block,
+                                 int64_t index, int64_t head) {
     if (!view->dtype)
-        return absent;
-    return ISA_SYMBOL(attention_load_one)(view->dtype,
-                                          cache_row(view, block, index, head) + column * view_step(view));
+        return (struct factors){0};
+    return (struct factors){view->dtype, cache_row(view, block, index, head), view_step(view)};
 }
 
-static void dequantize_row(float *row, const struct attention_cache *cache, int64_t size,
-                           const struct key_block *block, int64_t index, int64_t scale_head) {
-    for (int64_t column = 0, part = 0; column < size; part++) {
-        float scale = block_factor(&cache->scale, block, index, scale_head, part, 1);
-        float zero = block_factor(&cache->zero, block, index, scale_head, part, 0);
-        int64_t end = smaller(column + cache->block_columns, size);
-        for (; column + LANES <= end; column += LANES)
-            vec_store(KILN_F32, row + column, (vec_load(KILN_F32, row + column) - zero) * scale);
-        for (; column < end; column++)
-            row[column] = (row[column] - zero) * scale;
+INLINE float factor_at(struct factors factors, int64_t part, float absent) {
+    return factors.dtype ? ISA_SYMBOL(attention_load_one)(factors.dtype, factors.row + part * factors.step)
+                         : absent;
+}
+
+/* Takes whole vectors, so each part of `length` columns may overwrite the start of the next. */
+INLINE void dequantize(kiln_dtype dtype, float *to, const char *from, int64_t size, int64_t length,
+                       struct factors scales, struct factors zeros) {
+    for (int64_t start = 0, part = 0; start < size; start += length, part++) {
+        const float scale = factor_at(scales, part, 1), zero = factor_at(zeros, part, 0);
+        for (int64_t column = start; column < smaller(start + length, size); column += LANES)
+            vec_store(KILN_F32, to + column, (vec_load_bytes(dtype, from + column) - zero) * scale);
     }
+}
+
+static void load_byte_row(float *to, const struct attention_cache *cache, const char *from, int64_t size,
+                          struct factors scales, struct factors zeros) {
+    const int64_t step = view_step(&cache->values), length = cache->block_columns;
+    const bool is_ragged = step != 1 || size % LANES || length % LANES;
+    char gathered[ATTENTION_MAX_SIZE + LANES];
+    float converted[ATTENTION_MAX_SIZE + LANES];
+    if (is_ragged) {
+        for (int64_t column = 0; column < size; column++)
+            gathered[column] = from[column * step];
+        memset(gathered + size, 0, LANES);
+    }
+    WITH_BYTE_DTYPE(cache->values.dtype, dequantize, is_ragged ? converted : to, is_ragged ? gathered : from,
+                    size, length, scales, zeros);
+    if (is_ragged)
+        load_floats(KILN_F32, to, (const char *)converted, sizeof(float), size);
+    pad_row(to, size);
 }
 
 void ISA_SYMBOL(attention_load_cache)(float *to, int64_t stride, const struct attention_cache *cache,
                                       int64_t size, const struct key_block *block, int64_t kv_head) {
     const struct attention_view *view = &cache->values;
-    const bool is_scaled = cache->scale.dtype || cache->zero.dtype;
-    const int64_t bytes = size * element_size(view->dtype);
-    const int64_t scale_head = is_scaled ? kv_head / cache->block_heads : 0;
+    const int64_t scale_head = kv_head / larger(cache->block_heads, 1);
     for (int64_t i = 0; i < block->count && size; i++, to += stride) {
-        if (i + ROWS_AHEAD < block->count)
-            prefetch_row(cache_row(view, block, i + ROWS_AHEAD, kv_head), bytes);
-        ISA_SYMBOL(attention_load_row)(to, view, cache_row(view, block, i, kv_head), size);
-        if (is_scaled)
-            dequantize_row(to, cache, size, block, i, scale_head);
+        prefetch_ahead(view, size, block, i, kv_head);
+        const char *from = cache_row(view, block, i, kv_head);
+        if (element_size(view->dtype) == 1)
+            load_byte_row(to, cache, from, size, factors_of(&cache->scale, block, i, scale_head),
+                          factors_of(&cache->zero, block, i, scale_head));
+        else
+            ISA_SYMBOL(attention_load_row)(to, view, from, size);
     }
 }
 
