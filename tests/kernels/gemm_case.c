@@ -3,13 +3,16 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "kernels/core/arithmetic.h"
 #include "kernels/core/random.h"
+#include "protocol/dtype.h"
 
 const kiln_dtype GEMM_DTYPES[3] = {KILN_BF16, KILN_F16, KILN_F32};
 const char *const GEMM_LAYOUTS[4] = {"nt", "nn", "tn", "tt"};
 
 enum {
-    PITCH_GRAIN = 8 /* elements: 16 bytes or more */
+    PITCH_GRAIN = 8, /* elements, and at least this many bits: */
+    PITCH_BITS = 128,
 };
 
 struct tensor matrix_view(kiln_dtype dtype, int64_t rows, int64_t columns) {
@@ -28,14 +31,15 @@ static int axis_at(int rank, int place, enum spacing spacing) {
 }
 
 struct tensor place_spaced(struct sample *sample, struct tensor view, enum spacing spacing, enum role role) {
-    int64_t stride = spacing == GAPPED ? 3 : 1;
+    int64_t stride = spacing == GAPPED ? 3 : 1,
+            grain = larger(PITCH_GRAIN, PITCH_BITS / dtype_bits(view.dtype));
     for (int place = 0; place < view.rank; place++) {
         int axis = axis_at(view.rank, place, spacing);
         bool backwards = spacing == REVERSED || (spacing == UPSIDE_DOWN && place > 0);
         view.strides[axis] = spacing == REPEATED && place == 1 ? 0 : backwards ? -stride : stride;
         stride *= view.shape[axis];
         if (place == 0 && spacing != DENSE && spacing != MISALIGNED)
-            stride = (stride / PITCH_GRAIN + 1) * PITCH_GRAIN;
+            stride = (stride / grain + 1) * grain;
     }
     return sample_place(sample, view, role, spacing == MISALIGNED || spacing == SHIFTED);
 }

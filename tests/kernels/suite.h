@@ -18,6 +18,14 @@ void check_attention_field_cases(struct rig *rig);
 void check_attention_indices(struct rig *rig);
 void check_attention_yields(struct rig *rig);
 void check_attention_invariance(struct rig *rig);
+void check_quant_cases(struct rig *rig);
+void check_routing_cases(struct rig *rig);
+void check_convert_cases(struct rig *rig);
+void check_quant_field_cases(struct rig *rig);
+void check_quant_live_rows(struct rig *rig);
+void check_quant_chains(struct rig *rig);
+void check_quant_yields(struct rig *rig);
+void check_quant_invariance(struct rig *rig);
 void check_harness_itself(struct rig *rig);
 
 #endif
