@@ -4,6 +4,7 @@
 
 venv=$root/.venv
 hip=$root/.hip
+torch=$root/.torch
 
 # Debian's name for each package, then the command, header or Python module that shows it is there.
 BUILD_PACKAGES=(gcc:cc libc6-dev:stdio.h meson:meson ninja-build:ninja pkg-config:pkg-config libuv1-dev:uv.h
@@ -59,6 +60,15 @@ want_hip() {
         echo "Fetching the HIP runtime (about 110 MB)"
         micromamba create -qy -p "$hip/runtime" -c conda-forge hip-runtime-amd=6.3 ||
             echo "Going on without the HIP runtime" >&2
+    fi
+}
+
+# The second reference for attention. PyPI's torch brings gigabytes of CUDA with it, and this build does not.
+want_torch() {
+    if [[ ! -x $torch/bin/python ]] && is_present micromamba; then
+        echo "Fetching torch for the CPU (about 180 MB)"
+        micromamba create -qy -p "$torch" -c conda-forge 'pytorch>=2.5=cpu_generic*' numpy ||
+            echo "Going on without torch" >&2
     fi
 }
 

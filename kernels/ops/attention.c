@@ -124,8 +124,10 @@ struct op_cost attention_cost(const struct call *call) {
     struct attention a = attention_read(call);
     double rows = (double)a.queries * (double)a.heads * (tensor_present(a.q_offsets) ? 1 : (double)a.batch);
     double width = (double)(a.qk_size + a.v_size), latent = (double)a.latent_size;
-    struct op_cost cost = {.flops = 2 * rows * keys_seen(&a) *
-                                    ((double)a.rope_size + (attention_is_latent(&a) ? 2 * latent : width))};
+    /* A score costs something even with no columns, or job_flops would not bound a call. */
+    double per_score =
+        fmax((double)a.rope_size + (attention_is_latent(&a) ? 2 * latent : width), ATTENTION_SIZE_GRAIN);
+    struct op_cost cost = {.flops = 2 * rows * keys_seen(&a) * per_score};
     cost.flops += 2 * rows * width * latent;
     if (tensor_present(a.w_dkv))
         cost.flops += 2 * (double)tensor_elements(a.k.values) * latent;

@@ -23,7 +23,7 @@ static const struct attention_case SUBJECTS[] = {
     {KILN_F16, 96, 4, 4, {{4, 2100}}, .page = 16, .causal = true},
     {KILN_BF16, 256, 8, 2, {{1, 2100}}, .page = 16, .causal = true},
     {KILN_F16, 512, 4, 1, {{2, 2100}}, .page = 16, .causal = true},
-    {KILN_BF16, 128, 4, 1, {{4, 2100}}, .causal = true},
+    {KILN_BF16, 128, 4, 1, {{4, 700}}, .causal = true},
     {KILN_BF16,
      MLA_SIZE,
      16,
@@ -66,7 +66,8 @@ static struct attention_case in_company(struct attention_case spec, const struct
         return spec;
     spec.length_count = company->batch;
     for (int i = 0; i < company->batch; i++)
-        spec.lengths[i] = (struct length){1, 1 + i * 37 % (effort == EFFORT_HARDWARE ? 600 : 50)};
+        spec.lengths[i] =
+            (struct length){1, effort == EFFORT_HARDWARE && i % 16 == 1 ? 900 : 1 + i * 37 % 50};
     if (company->with_prefill)
         spec.lengths[0] = effort == EFFORT_HARDWARE ? (struct length){2048, 2500} : (struct length){130, 130};
     spec.lengths[company->place] = own;

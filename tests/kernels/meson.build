@@ -2,7 +2,7 @@ harness_lib = static_library('harness',
   'cases.c', 'contenders.c', 'memory.c', 'proxy.c', 'rig.c', 'sample.c', 'selftest.c', 'sequences.c', 'suite.c',
   'gemm_case.c', 'gemm_cases.c', 'gemm_field.c', 'gemm_invariance.c', 'gemm_live_rows.c', 'gemm_sequences.c',
   'attention_case.c', 'attention_cases.c', 'attention_data.c', 'attention_field.c', 'attention_indices.c',
-  'attention_invariance.c', 'attention_yields.c',
+  'attention_bounds.c', 'attention_invariance.c', 'attention_scratch.c', 'attention_yields.c',
   'convert_cases.c', 'quant_case.c', 'quant_cases.c', 'quant_data.c', 'quant_field.c', 'quant_invariance.c',
   'quant_live_rows.c', 'quant_sequences.c', 'routing_cases.c',
   dependencies: kernels_dep)

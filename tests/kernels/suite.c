@@ -40,6 +40,8 @@ static const struct section {
     {"attention_indices", check_attention_indices, false},
     {"attention_yields", check_attention_yields, false},
     {"attention_invariance", check_attention_invariance, true},
+    {"attention_scratch", check_attention_scratch, false},
+    {"attention_bounds", check_attention_bounds, true},
     {"quant_cases", check_quant_cases, false},
     {"quant_routing", check_routing_cases, false},
     {"quant_convert", check_convert_cases, false},
