@@ -71,7 +71,7 @@ struct attention_problem {
     struct attention_view lse; /* f32, with no column */
 
     /* The index operands are i32 or i64, and untrusted: see index_fault.h. A bad one leaves out and lse
-     * untouched. */
+     * untouched. Its report gives the position in the operand's own order of axes. */
 
     /* [batch + 1] along AXIS_SEQUENCE, from 0 to `queries` and never decreasing: sequence s has the tokens
      * from its entry up to the next. The views of queries then have no sequence axis, and count tokens over

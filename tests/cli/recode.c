@@ -16,7 +16,8 @@ static bool recode(kiln_client *client, const struct arguments *arguments, struc
     size_t count = 0;
     bool ok = true;
     for (; ok && count < MAX_OPERANDS && count < (size_t)arguments->word_count; count++)
-        ok = operand_open(&operands[count], NAMES[count], arguments->words[count], count > 0, error);
+        ok = operand_open(&operands[count], NAMES[count], arguments->words[count], count == 0, count > 0,
+                          error);
     ok = ok && operands_check_outputs(operands, count, error) && operand_load(&operands[0], client, error);
     for (size_t i = 1; i < count; i++) {
         operands[i].tensor = operands[0].tensor;

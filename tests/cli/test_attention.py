@@ -22,7 +22,9 @@ each_dtype = pytest.mark.parametrize("dtype", DTYPES)
 def sdpa():
     python = Path(sys.executable) if find_spec("torch") else ROOT / ".torch/bin/python"
     if not python.exists():
-        pytest.skip("torch is neither in this Python nor in .torch, which ./run test fills if it has micromamba")
+        pytest.skip(
+            "torch is neither in this Python nor in .torch, which ./run test fills if it has micromamba"
+        )
     command = [python, Path(__file__).with_name("torch_attention.py")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as worker:
 
@@ -64,7 +66,9 @@ def check(run, sdpa):
         assert np.abs(expected["out"]).max() > 10 * tolerance
         for actual, name in [(out, "out"), (np.load("lse.npy"), "lse")]:
             assert actual.shape == expected[name].shape
-            assert_allclose(actual, expected[name], rtol=tolerance * (name == "out"), atol=tolerance, equal_nan=False)
+            assert_allclose(
+                actual, expected[name], rtol=tolerance * (name == "out"), atol=tolerance, equal_nan=False
+            )
 
     return check_op
 
@@ -89,7 +93,9 @@ def pages(random):
         counts = [-(-length // page) for length in lengths]
         order = iter(np.random.default_rng(2).permutation(sum(counts) + 1))
         table = np.full((len(lengths), max(counts) + 1), -1, np.int32)
-        caches = {name: np.full((sum(counts) + 1, page, *shape), np.nan, np.float32) for name, shape in rows.items()}
+        caches = {
+            name: np.full((sum(counts) + 1, page, *shape), np.nan, np.float32) for name, shape in rows.items()
+        }
         for sequence, length in enumerate(lengths):
             table[sequence, : counts[sequence]] = [next(order) for _ in range(counts[sequence])]
             tokens = np.arange(length)
@@ -104,7 +110,14 @@ def pages(random):
 @pytest.mark.parametrize("causal", [0, 1])
 @pytest.mark.parametrize(
     "shape",
-    [(150, 150), (1, 700, 8, 1, 128), (37, 90, 7, 7, 96), (20, 9, 2, 1, 256), (5, 70, 2, 2, 576, 512), (9, 33, 3, 1, 8, 24)],
+    [
+        (150, 150),
+        (1, 700, 8, 1, 128),
+        (37, 90, 7, 7, 96),
+        (20, 9, 2, 1, 256),
+        (5, 70, 2, 2, 576, 512),
+        (9, 33, 3, 1, 8, 24),
+    ],
 )
 def test_attention(check, qkv, dtype, causal, shape):
     check("attention", dtype, **qkv(*shape), causal=causal)
@@ -154,8 +167,17 @@ def test_paged_mixed_batch(check, pages, random, dtype, page, window):
 
 
 def test_paged_features(check, pages, random):
-    call = pages([40, 21], 16, k_cache=(2, 64), v_cache=(2, 32), k_rope=(2, 16)) | features(random, 9, 64)["all"]
-    check("paged_attention", "f16", q=2 * random(9, 4, 64), q_rope=random(9, 4, 16), q_offsets=np.array([0, 6, 9]), **call)
+    call = (
+        pages([40, 21], 16, k_cache=(2, 64), v_cache=(2, 32), k_rope=(2, 16)) | features(random, 9, 64)["all"]
+    )
+    check(
+        "paged_attention",
+        "f16",
+        q=2 * random(9, 4, 64),
+        q_rope=random(9, 4, 16),
+        q_offsets=np.array([0, 6, 9]),
+        **call,
+    )
 
 
 @each_dtype
@@ -167,7 +189,9 @@ def test_fp8_cache(check, pages, random, dtype, scales):
         scale = (0.02 + 0.01 * np.abs(random(*shape))).astype(np.float32)
         call |= {name: (call[name] / scale).astype(ml_dtypes.float8_e4m3fn), f"{name}_scale": scale}
         call[f"{name}_block"] = "0,0" if scales == "tensor" else "1,0"
-    check("paged_attention", dtype, roundings=2, q=2 * random(3, 4, 64), q_offsets=np.array([0, 1, 3]), **call)
+    check(
+        "paged_attention", dtype, roundings=2, q=2 * random(3, 4, 64), q_offsets=np.array([0, 1, 3]), **call
+    )
 
 
 @each_dtype
@@ -191,7 +215,11 @@ def test_mla(check, pages, random, dtype, source, heads, latent, rope):
     call = {"q": random(2, 2, heads, 32), "causal": 1}
     call |= {name: random(latent, heads * size) / latent**0.5 for name, size in [("w_uk", 32), ("w_uv", 48)]}
     rows = {"c": (latent,)} | ({"k_rope": (rope,)} if rope else {})
-    call |= pages([130, 7], 16, **rows) if source == "paged" else {name: random(2, 70, *rows[name]) for name in rows}
+    call |= (
+        pages([130, 7], 16, **rows)
+        if source == "paged"
+        else {name: random(2, 70, *rows[name]) for name in rows}
+    )
     if source == "fused":
         del call["c"]
         call |= {"x": random(2, 70, 100), "w_dkv": random(100, latent) / 10}
@@ -220,7 +248,10 @@ def test_empty_axes(run, batch, queries, keys):
         ({"block_table": np.array([[0, 3]])}, "block_table[0, 1] is 3 but must be from 0 to 2"),
         ({"kv_lens": np.array([33])}, "kv_lens[0] is 33 but must be from 0 to 32"),
         ({"q_offsets": np.array([0, 3])}, "q_offsets[1] is 3 but must be 2"),
-        ({"q_offsets": np.array([2])}, "q_offsets is [1] but block_table is [1, 2]: it needs B + 1 = 2 entries"),
+        (
+            {"q_offsets": np.array([2])},
+            "q_offsets is [1] but block_table is [1, 2]: it needs B + 1 = 2 entries",
+        ),
         ({"kv_lens": np.array([20], np.float16)}, "kv_lens is f16 but must be i32 or i64"),
         ({"q": np.ones((2, 3, 8), np.float32)}, "3 heads do not divide among 2 KV heads"),
         ({"q": np.ones((1, 2, 2, 8), np.float32)}, "q is [1, 2, 2, 8] but must have 3 axes: [T, H, D]"),

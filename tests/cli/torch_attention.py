@@ -43,7 +43,9 @@ def attend(call: Call, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Cal
         k, v = (torch.nn.functional.pad(tensor, (0, 0, 0, 1)) for tensor in (k, v))
         scores = torch.nn.functional.pad(scores, (0, 1))
         bias = torch.cat([bias, call["sinks"][:, None, None].expand(*bias.shape[:3], 1)], dim=3)
-    out = scaled_dot_product_attention(q, k, v, bias, scale=call.get("scale"), enable_gqa=True).transpose(1, 2)
+    out = scaled_dot_product_attention(q, k, v, bias, scale=call.get("scale"), enable_gqa=True).transpose(
+        1, 2
+    )
     if "gate" in call:
         out = out * torch.sigmoid(call["gate"])
     return {"out": out, "lse": torch.logsumexp(scores + bias, dim=3)}
@@ -83,7 +85,9 @@ def paged(call: Call) -> Call:
     parts = [dense({"causal": ragged} | one_sequence(call, index)) for index in range(len(call["kv_lens"]))]
     if not ragged:
         return {name: torch.cat([part[name] for part in parts]) for name in ("out", "lse")}
-    return {name: torch.cat([part[name][0] for part in parts], axis) for axis, name in enumerate(("out", "lse"))}
+    return {
+        name: torch.cat([part[name][0] for part in parts], axis) for axis, name in enumerate(("out", "lse"))
+    }
 
 
 def main() -> None:
