@@ -7,6 +7,15 @@
 
 #include "kernels/core/name_list.h"
 
+bool variant_fits_all(const struct variant *variant, const void *problem, const int *knobs,
+                      struct error *why) {
+    (void)variant;
+    (void)problem;
+    (void)knobs;
+    (void)why;
+    return true;
+}
+
 int variant_knob_count(const struct variant *variant) {
     int count = 0;
     while (count < VARIANT_MAX_KNOBS && variant->knobs[count].name)

@@ -33,6 +33,10 @@ struct variant {
                  struct plan *plan, struct error *error);
 };
 
+/* The `fits` of a variant that takes every problem. */
+bool variant_fits_all(const struct variant *variant, const void *problem, const int *knobs,
+                      struct error *why);
+
 /* Values for a variant's knobs, in their order; the rest are 0. */
 struct knob_values {
     int values[VARIANT_MAX_KNOBS];

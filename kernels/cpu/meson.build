@@ -15,6 +15,9 @@ kernels_sources += files(
 cpu_isa_sources += files(
   'quant/encode.c', 'quant/expand.c', 'quant/experts.c', 'quant/isa.c', 'quant/row.c', 'quant/split.c')
 
+kernels_sources += files('append/variants.c', 'delta/variants.c')
+cpu_isa_sources += files('append/token.c', 'delta/tile.c')
+
 cpu_isa_flags = {'generic': []}
 if host_machine.cpu_family() == 'x86_64'
   cpu_isa_flags += {

@@ -4,6 +4,7 @@ kernels_sources += files(
   'hopper/gemm_variants.c', 'hopper/grid.c', 'hopper/operands.c', 'portable/gemm_variants.c')
 
 kernels_sources += files('attention/steps.c', 'hopper/attention_variants.c', 'portable/attention_variants.c')
+kernels_sources += files('append/variants.c', 'delta/variants.c')
 
 # Code objects are named OBJECT.TARGET.cubin or .hsaco, and the daemon loads them at run time.
 objects_install_dir = get_option('libdir') / 'kiln' / 'objects'
@@ -15,6 +16,11 @@ foreach name : ['block_lists', 'combine', 'prepare']
   portable_objects += {'attention_' + name: 'attention' / name + '.cu'}
 endforeach
 portable_objects += {'attention_flash': 'portable/attention_flash.cu'}
+portable_objects += {
+  'kv_append': 'append/append.cu',
+  'delta_chunked': 'delta/chunked.cu',
+  'delta_recurrent': 'delta/recurrent.cu',
+}
 hopper_objects = {
   'hopper_attention': 'hopper/attention.cu',
   'hopper_gemm_skinny': 'hopper/gemm_skinny.cu',

@@ -3,16 +3,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/gpu/append/args.h"
 #include "kernels/gpu/attention/steps.h"
+#include "kernels/gpu/delta/args.h"
 #include "kernels/gpu/gemm_variants.h"
 
-static const struct variant *const PORTABLE_LISTS[] = {PORTABLE_GEMM_VARIANTS, PORTABLE_ATTENTION_VARIANTS,
-                                                       NULL};
+static const struct variant *const PORTABLE_LISTS[] = {PORTABLE_GEMM_VARIANTS, APPEND_VARIANTS,
+                                                       DELTA_VARIANTS, PORTABLE_ATTENTION_VARIANTS, NULL};
 static const struct variant *const HOPPER_LISTS[] = {HOPPER_GEMM_VARIANTS, HOPPER_ATTENTION_VARIANTS, NULL};
 static const struct variant *const AMD_LISTS[] = {PORTABLE_LARGE_GEMM_VARIANTS, NULL};
 
-const char *const SHARED_KERNELS[] = {"gemm_finish", "attention_block_lists", "attention_combine",
-                                      "attention_prepare", NULL};
+const char *const SHARED_KERNELS[] = {"gemm_finish",       "delta_prepare",     "attention_block_lists",
+                                      "attention_combine", "attention_prepare", NULL};
 
 static bool add_lists(struct variant_list *variants, const struct variant *const *lists,
                       struct error *error) {

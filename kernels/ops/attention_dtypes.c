@@ -3,20 +3,12 @@
 
 #include <inttypes.h>
 
-enum {
-    DTYPES_BYTE = DTYPES_FP8 | DTYPES_INT8,
-    DTYPES_CACHE_SCALE = DTYPES_PLAIN | DTYPE_BIT(KILN_E8M0),
-    DTYPES_CACHE_ZERO = DTYPES_PLAIN | DTYPES_INT8 | DTYPE_BIT(KILN_I32),
-};
+#include "kernels/ops/attention_view.h"
 
 static bool check_cache(const struct attention *a, const struct scaled *cache, struct error *error) {
     if (!tensor_present(cache->scale) && !tensor_present(cache->zero))
         return true;
-    if (!dtype_in(cache->values->dtype, DTYPES_BYTE))
-        return fail(error, KILN_BAD_DTYPE, "%s is %s, but only fp8, i8 and u8 take %s%s", cache->name,
-                    dtype_name(cache->values->dtype), cache->prefix,
-                    tensor_present(cache->scale) ? "scale" : "zero");
-    if (!scaled_check(cache, DTYPES_CACHE_SCALE, DTYPES_CACHE_ZERO, error))
+    if (!cache_check_scales(cache, error))
         return false;
     int64_t tokens = scaled_block_rows(cache);
     return !attention_is_latent(a) || tokens == 1 || tokens == cache->values->shape[1] ||

@@ -2,32 +2,11 @@
 #include "kernels/ops/attention.h"
 
 #include "kernels/core/arithmetic.h"
+#include "kernels/ops/attention_view.h"
 #include "kernels/ops/family.h"
 
-/* For each of a view's axes, how many places from the end of its tensor it lies; 0 where it has none. */
-typedef int axis_order[ATTENTION_AXES];
-
-static const axis_order TOKENS = {4, 3, 2, 1}, SCORES = {4, 2, 3, 1}, ROW_SUMS = {3, 1, 2, 0},
-                        HEADS = {0, 0, 1, 0}, SEQUENCES = {1, 0, 0, 0}, PAGES = {2, 1, 0, 0};
-
-static struct attention_view view_of(const struct tensor *tensor, const axis_order order) {
-    struct attention_view view = {tensor->address, .dtype = tensor->dtype, .is_weights = tensor->is_weights};
-    if (!tensor_present(tensor) || tensor_elements(tensor) == 0)
-        return view;
-    for (int axis = 0; axis < ATTENTION_AXES; axis++)
-        view.strides[axis] = order[axis] ? tensor_broadcast_stride(tensor, order[axis], 0) : 0;
-    return view;
-}
-
-static struct attention_cache cache_of(const struct scaled *cache) {
-    return (struct attention_cache){
-        .values = view_of(cache->values, TOKENS),
-        .scale = view_of(cache->scale, TOKENS),
-        .zero = view_of(cache->zero, TOKENS),
-        .block_heads = (int32_t)scaled_block_rows(cache),
-        .block_columns = (int32_t)scaled_block_columns(cache),
-    };
-}
+static const axis_order SCORES = {4, 2, 3, 1}, ROW_SUMS = {3, 1, 2, 0}, HEADS = {0, 0, 1, 0},
+                        SEQUENCES = {1, 0, 0, 0}, PAGES = {2, 1, 0, 0};
 
 static void add_indices(const struct attention *a, struct attention_problem *problem) {
     problem->q_offsets = view_of(a->q_offsets, SEQUENCES);

@@ -42,6 +42,15 @@ bool call_set_operand(struct call *call, const char *name, const struct tensor *
     return true;
 }
 
+bool call_set_dense(struct call *call, const char *name, kiln_dtype dtype, int rank, const int64_t *shape,
+                    struct error *error) {
+    struct tensor tensor = {.dtype = dtype, .rank = rank};
+    for (int axis = 0; axis < rank; axis++)
+        tensor.shape[axis] = shape[axis];
+    tensor_make_dense(&tensor);
+    return call_set_operand(call, name, &tensor, error);
+}
+
 static bool given_twice(const kiln_param *param, struct error *error) {
     return fail(error, KILN_BAD_PARAMETER, "parameter %s is given twice", param->name);
 }

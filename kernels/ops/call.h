@@ -35,12 +35,19 @@ struct call {
 /* Messages of all these begin with the op's name. */
 bool call_init(struct call *call, const char *op_name, struct error *error);
 bool call_set_operand(struct call *call, const char *name, const struct tensor *tensor, struct error *error);
+/* call_set_operand with a dense view that has no address yet. */
+bool call_set_dense(struct call *call, const char *name, kiln_dtype dtype, int rank, const int64_t *shape,
+                    struct error *error);
 bool call_set_param(struct call *call, const kiln_param *param, struct error *error);
 /* call_set_param with a text value. */
 bool call_set_text(struct call *call, const char *name, const char *text, struct error *error);
 
 /* The dense view that an output needs. Reads no address, and outputs that are not in place may be absent. */
 bool call_infer(const struct call *call, const char *output_name, struct tensor *output, struct error *error);
+
+/* For a shape rule. `axes` has a capital letter for each axis of an operand, or NULL to leave that one out.
+ * Checks the ranks of those present, and that axes with one letter have one size. */
+bool call_check_axes(const struct call *call, const char *const *axes, struct error *error);
 
 /* Everything that must hold before a call runs: operands, shapes, dtypes, no write to weights, and overlap.
  * Overlap is judged by address, so operands in different address spaces must not be given equal addresses. */

@@ -1,6 +1,7 @@
 /* The checks that every op shares, round its own shape rule. */
 #include "kernels/ops/call.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "kernels/core/name_list.h"
@@ -12,6 +13,33 @@ static bool check_present(const struct call *call, bool outputs, struct error *e
         const struct operand_spec *spec = &call->op->operands[i];
         if (operand_is_read(spec) != outputs && !spec->optional && !tensor_present(&call->operands[i]))
             return fail(error, KILN_BAD_OPERAND, "operand %s is missing", spec->name);
+    }
+    return true;
+}
+
+bool call_check_axes(const struct call *call, const char *const *axes, struct error *error) {
+    struct first_use {
+        const struct tensor *tensor;
+        int64_t size;
+    } letters['Z' - 'A' + 1] = {0};
+    const struct operand_spec *specs = call->op->operands;
+    for (int i = 0; i < call->op->operand_count; i++) {
+        const struct tensor *tensor = &call->operands[i];
+        if (!axes[i] || !tensor_present(tensor))
+            continue;
+        if ((size_t)tensor->rank != strlen(axes[i]))
+            return fail(error, KILN_BAD_SHAPE, "%s is %s but must be %s", specs[i].name,
+                        shape_text(tensor).text, specs[i].shape);
+        for (int axis = 0; axis < tensor->rank; axis++) {
+            struct first_use *first = &letters[axes[i][axis] - 'A'];
+            if (!first->tensor)
+                *first = (struct first_use){tensor, tensor->shape[axis]};
+            if (first->size != tensor->shape[axis])
+                return fail(error, KILN_BAD_SHAPE,
+                            "%s is %s but %s is %s: as %s, its axis %d must have size %" PRId64,
+                            specs[first->tensor - call->operands].name, shape_text(first->tensor).text,
+                            specs[i].name, shape_text(tensor).text, specs[i].shape, axis, first->size);
+        }
     }
     return true;
 }

@@ -1,9 +1,12 @@
 #include "kernels/ops/family.h"
 
+#include "kernels/ops/append_problem.h"
 #include "kernels/ops/attention_problem.h"
 #include "kernels/ops/convert_problem.h"
+#include "kernels/ops/delta_problem.h"
 #include "kernels/ops/gemm_problem.h"
 #include "kernels/ops/routing_problem.h"
 
-const struct family *const FAMILIES[] = {&gemm_family,    &quant_gemm_family, &routing_family,
-                                         &convert_family, &attention_family,  NULL};
+const struct family *const FAMILIES[] = {
+    &gemm_family,      &quant_gemm_family, &routing_family, &convert_family,
+    &attention_family, &append_family,     &delta_family,   NULL};

@@ -5,6 +5,8 @@ kernels_sources += files(
   'attention.c', 'attention_check.c', 'attention_dtypes.c', 'attention_family.c', 'attention_keys.c',
   'attention_lower.c', 'attention_ops.c', 'attention_probes.c', 'attention_reference.c', 'mla_lower.c',
   'softmax_reference.c')
+kernels_sources += files(
+  'append_family.c', 'attention_view.c', 'delta_family.c', 'delta_reference.c', 'delta_rule.c', 'kv_append.c')
 
 kernels_sources += files(
   'convert_family.c', 'convert_lower.c', 'dequantize.c', 'estimate.c', 'gemm_quant.c', 'grouped_gemm.c', 'moe.c',

@@ -17,6 +17,8 @@ const struct op *const OPS[] = {&gemm_op,
                                 &block_sparse_attention_op,
                                 &mla_decode_op,
                                 &mla_decode_fused_op,
+                                &kv_append_op,
+                                &delta_rule_op,
                                 NULL};
 
 bool op_find(const char *name, const struct op **op, struct error *error) {

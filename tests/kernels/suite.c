@@ -50,6 +50,8 @@ static const struct section {
     {"quant_chains", check_quant_chains, false},
     {"quant_yields", check_quant_yields, false},
     {"quant_invariance", check_quant_invariance, true},
+    {"append", check_append_cases, false},
+    {"delta", check_delta_cases, false},
     {"cases", check_cases, false},
     {"field", check_gemm_field_cases, false},
     {"live_rows", check_gemm_live_rows, false},

@@ -28,6 +28,8 @@ void check_quant_live_rows(struct rig *rig);
 void check_quant_chains(struct rig *rig);
 void check_quant_yields(struct rig *rig);
 void check_quant_invariance(struct rig *rig);
+void check_append_cases(struct rig *rig);
+void check_delta_cases(struct rig *rig);
 void check_harness_itself(struct rig *rig);
 
 #endif
