@@ -1,7 +1,6 @@
 /* The launches around a GPU GEMM's main kernel. */
 #include <stdlib.h>
 
-#include "kernels/gpu/code.h"
 #include "kernels/gpu/gemm_variants.h"
 #include "kernels/gpu/portable/gemm_args.h"
 #include "protocol/dtype.h"
@@ -37,10 +36,8 @@ bool gemm_add_portable(struct gpu *gpu, const char *source, const char *name,
                        const struct gemm_problem *problem, int64_t tiles, struct plan *plan,
                        struct error *error) {
     struct gpu_geometry geometry = {.threads = PORTABLE_THREADS, .cluster = 1};
-    int resident;
-    if (!code_find(gpu, source, name, &geometry, &resident, error))
+    if (!gpu_find_workers(gpu, source, name, tiles, &geometry, error))
         return false;
-    geometry.blocks = gpu_balance_workers(tiles, resident);
     struct portable_gemm_args args = {
         .problem = *problem,
         .workers = geometry.blocks,
@@ -51,9 +48,8 @@ bool gemm_add_portable(struct gpu *gpu, const char *source, const char *name,
     return gpu_add_launch(plan, &geometry, &args, sizeof args, error);
 }
 
-/* out = act(alpha * (the sum of split_k matrices from a on) + beta * c + bias) */
-static bool add_finish(struct gpu *gpu, const struct gemm_problem *problem, struct plan *plan,
-                       struct error *error) {
+bool gemm_add_finish(struct gpu *gpu, const struct gemm_problem *problem, struct plan *plan,
+                     struct error *error) {
     int64_t tiles = divide_up(problem->batch * problem->m * divide_up(problem->n, 4), FINISH_TILE_QUADS);
     return gemm_add_portable(gpu, "gemm_finish", "gemm_finish", problem, tiles, plan, error);
 }
@@ -89,7 +85,7 @@ static bool add_copy(struct gpu *gpu, const struct gemm_problem *problem, struct
     copy.live_rows = matrix == &problem->a ? problem->live_rows : 0;
     claim_matrix(plan, &copy, problem->b.dtype, 1, &copy.out);
     *matrix = copy.out;
-    return problem->k == 0 || add_finish(gpu, &copy, plan, error);
+    return problem->k == 0 || gemm_add_finish(gpu, &copy, plan, error);
 }
 
 static void transpose(struct gemm_matrix *matrix) {
@@ -116,6 +112,17 @@ static int32_t choose_splits(const struct gemm_problem *problem, int from_table)
     return (int32_t)clamp(splits, from_table, GEMM_MAX_SPLITS);
 }
 
+struct gemm_problem gemm_divert_to_partials(struct gemm_problem *product, struct plan *plan) {
+    struct gemm_problem sum = *product;
+    sum.split_stride = product->split_stride = claim_matrix(plan, &sum, KILN_F32, sum.split_k, &sum.a);
+    product->out = sum.a;
+    product->c = product->bias = (struct gemm_matrix){0};
+    product->alpha = 1;
+    product->act = ACT_NONE;
+    product->skip_reduce = true;
+    return sum;
+}
+
 bool gemm_plan_steps(const struct variant *variant, struct device *device, const struct gemm_problem *problem,
                      const int *knobs, bool copy_a, gemm_main_step *main_step, struct plan *plan,
                      struct error *error) {
@@ -128,12 +135,6 @@ bool gemm_plan_steps(const struct variant *variant, struct device *device, const
     if (product.split_k == 1 || product.skip_reduce)
         return main_step(variant, gpu, &product, knobs, plan, error);
 
-    struct gemm_problem sum = product;
-    sum.split_stride = product.split_stride = claim_matrix(plan, &sum, KILN_F32, sum.split_k, &sum.a);
-    product.out = sum.a;
-    product.c = product.bias = (struct gemm_matrix){0};
-    product.alpha = 1;
-    product.act = ACT_NONE;
-    product.skip_reduce = true;
-    return main_step(variant, gpu, &product, knobs, plan, error) && add_finish(gpu, &sum, plan, error);
+    struct gemm_problem sum = gemm_divert_to_partials(&product, plan);
+    return main_step(variant, gpu, &product, knobs, plan, error) && gemm_add_finish(gpu, &sum, plan, error);
 }

@@ -44,6 +44,14 @@ bool gemm_plan_steps(const struct variant *variant, struct device *device, const
                      const int *knobs, bool copy_a, gemm_main_step *main_step, struct plan *plan,
                      struct error *error);
 
+/* Makes a product write the plain sums of its split_k parts to scratch. Returns the problem for
+ * gemm_add_finish, which then does what the product no longer does. */
+struct gemm_problem gemm_divert_to_partials(struct gemm_problem *product, struct plan *plan);
+
+/* out = act(alpha * (the sum of split_k matrices from a on) + beta * c + bias) */
+bool gemm_add_finish(struct gpu *gpu, const struct gemm_problem *problem, struct plan *plan,
+                     struct error *error);
+
 /* Replaces the problem's b by a copy in scratch, in aligned lines along K or along N. */
 bool gemm_add_copy_of_b(struct gpu *gpu, struct gemm_problem *problem, bool along_k, struct plan *plan,
                         struct error *error);

@@ -40,6 +40,11 @@ bool gpu_add_launch(struct plan *plan, const struct gpu_geometry *geometry, cons
 /* The fewest workers that do `tiles` in as few rounds as `available` would. */
 uint32_t gpu_balance_workers(int64_t tiles, int64_t available);
 
+/* Sets the function and the blocks of a geometry without clusters, for a kernel that works through `tiles`.
+ */
+bool gpu_find_workers(struct gpu *gpu, const char *source, const char *name, int64_t tiles,
+                      struct gpu_geometry *geometry, struct error *error);
+
 bool gpu_create_queue(struct device *device, struct queue **queue, struct error *error);
 
 /* For capturing a queue's launches in a graph. */

@@ -5,6 +5,7 @@ kernels_sources += files(
 
 kernels_sources += files('attention/steps.c', 'hopper/attention_variants.c', 'portable/attention_variants.c')
 kernels_sources += files('append/variants.c', 'delta/variants.c')
+kernels_sources += files('portable/convert_variants.c', 'portable/quant_variants.c', 'portable/routing_variants.c')
 
 # Code objects are named OBJECT.TARGET.cubin or .hsaco, and the daemon loads them at run time.
 objects_install_dir = get_option('libdir') / 'kiln' / 'objects'
@@ -21,6 +22,9 @@ portable_objects += {
   'delta_chunked': 'delta/chunked.cu',
   'delta_recurrent': 'delta/recurrent.cu',
 }
+foreach name : ['convert', 'quant_fma', 'quant_matrix', 'routing']
+  portable_objects += {name: 'portable' / name + '.cu'}
+endforeach
 hopper_objects = {
   'hopper_attention': 'hopper/attention.cu',
   'hopper_gemm_skinny': 'hopper/gemm_skinny.cu',

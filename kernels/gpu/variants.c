@@ -7,9 +7,16 @@
 #include "kernels/gpu/attention/steps.h"
 #include "kernels/gpu/delta/args.h"
 #include "kernels/gpu/gemm_variants.h"
+#include "kernels/gpu/quant_variants.h"
 
-static const struct variant *const PORTABLE_LISTS[] = {PORTABLE_GEMM_VARIANTS, APPEND_VARIANTS,
-                                                       DELTA_VARIANTS, PORTABLE_ATTENTION_VARIANTS, NULL};
+static const struct variant *const PORTABLE_LISTS[] = {PORTABLE_GEMM_VARIANTS,
+                                                       APPEND_VARIANTS,
+                                                       DELTA_VARIANTS,
+                                                       PORTABLE_ATTENTION_VARIANTS,
+                                                       PORTABLE_QUANT_VARIANTS,
+                                                       PORTABLE_ROUTING_VARIANTS,
+                                                       PORTABLE_CONVERT_VARIANTS,
+                                                       NULL};
 static const struct variant *const HOPPER_LISTS[] = {HOPPER_GEMM_VARIANTS, HOPPER_ATTENTION_VARIANTS, NULL};
 static const struct variant *const AMD_LISTS[] = {PORTABLE_LARGE_GEMM_VARIANTS, NULL};
 
@@ -32,7 +39,9 @@ static bool add_lists(struct variant_list *variants, const struct variant *const
 }
 
 bool variants_possible(const struct gpu_facts *facts, struct variant_list *variants, struct error *error) {
-    return add_lists(variants, PORTABLE_LISTS, error) &&
+    const struct variant *native[] = {PORTABLE_NATIVE_VARIANTS[facts->amd ? facts->amd->fp8 : FP8_NONE],
+                                      NULL};
+    return add_lists(variants, PORTABLE_LISTS, error) && add_lists(variants, native, error) &&
            (!facts->has_wgmma || add_lists(variants, HOPPER_LISTS, error)) &&
            (!facts->amd || add_lists(variants, AMD_LISTS, error));
 }

@@ -39,7 +39,7 @@ struct quant_factor {
 struct row_span {
     int32_t group;
     int32_t first_row, rows; /* 1 to SPAN_MAX_ROWS rows */
-    int32_t n, k;            /* the problem's, unless it is `ragged` */
+    int32_t n, k;            /* only for a problem that is `ragged` */
     int32_t padding[3];
 };
 

@@ -7,7 +7,7 @@ endif
 # Sanitizers cannot follow the fibers' stacks, and the simulator runs only where it was built.
 sim_options = ['b_sanitize=none', 'b_coverage=false', 'optimization=3']
 sim_runtime = static_library('sim_runtime',
-  'runtime/banks.c', 'runtime/block.c', 'runtime/fiber.c', 'runtime/grid.c', 'runtime/matrix.c',
+  'runtime/banks.c', 'runtime/block.c', 'runtime/bytes.c', 'runtime/fiber.c', 'runtime/grid.c', 'runtime/matrix.c',
   c_args: ['-march=native', '-ffp-contract=fast', '-fcf-protection=none'],
   include_directories: root_include,
   gnu_symbol_visibility: 'hidden',

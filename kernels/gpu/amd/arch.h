@@ -25,11 +25,20 @@ struct amd_isa {
     struct opcode_range matrix_opcodes[3];
 };
 
+/* The fp8 that matrix instructions take: the tile headers say the same. */
+enum fp8_kind {
+    FP8_NONE,
+    FP8_FNUZ,
+    FP8_OCP,
+    FP8_KINDS
+};
+
 struct amd_arch {
     const char *name;
     const struct amd_isa *isa;
     const char *family;      /* its table */
     int vgprs, vgpr_granule; /* in a lane of a SIMD, for all its waves together */
+    enum fp8_kind fp8;
 };
 
 /* Ends with one that has no name. */

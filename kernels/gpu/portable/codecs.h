@@ -8,6 +8,14 @@ DEVICE constexpr bool is_4_bit(kiln_dtype dtype) {
     return dtype >= KILN_I4;
 }
 
+DEVICE constexpr int bits_of(kiln_dtype dtype) {
+    return dtype == KILN_F32 || dtype == KILN_I32    ? 32
+           : dtype == KILN_F16 || dtype == KILN_BF16 ? 16
+           : dtype == KILN_F64 || dtype == KILN_I64  ? 64
+           : is_4_bit(dtype)                         ? 4
+                                                     : 8;
+}
+
 DEVICE constexpr bool is_fnuz(kiln_dtype dtype) {
     return dtype == KILN_E4M3FNUZ || dtype == KILN_E5M2FNUZ;
 }
@@ -58,41 +66,66 @@ DEVICE float decode(kiln_dtype dtype, uint32_t code) {
     return tile::as<float>(tile::as<uint32_t>(value) | sign << 31);
 }
 
-// Element `index`, which may be negative, from `base`, in any real dtype.
-DEVICE float load_number(kiln_dtype dtype, uint64_t base, int64_t index) {
-    using namespace tile;
-    if (dtype == KILN_F32)
-        return load<float>(base + index * 4);
-    if (dtype == KILN_BF16)
-        return widen<KILN_BF16>(load<uint16_t>(base + index * 2));
-    if (dtype == KILN_F16)
-        return widen<KILN_F16>(load<uint16_t>(base + index * 2));
-    if (dtype == KILN_I32)
-        return float(load<int32_t>(base + index * 4));
-    if (dtype == KILN_I64)
-        return float(load<int64_t>(base + index * 8));
-    if (dtype == KILN_F64)
-        return float(load<double>(base + index * 8));
-    const uint32_t byte = load<uint8_t>(base + (is_4_bit(dtype) ? index >> 1 : index));
-    return decode(dtype, is_4_bit(dtype) ? byte >> (index & 1) * 4 & 15 : byte);
+// Of f32, or of f16 or bf16 in the low half.
+DEVICE float float_from_bits(kiln_dtype dtype, uint32_t bits) {
+    return dtype == KILN_F16 ? tile::widen<KILN_F16>(uint16_t(bits))
+                             : tile::as<float>(bits << (dtype == KILN_F32 ? 0 : 16));
 }
 
-// Infinity saturates too. NaN gives the dtype's NaN, or 0 where it has none. Not for e8m0.
-DEVICE uint32_t encode(kiln_dtype dtype, float value) {
+// Element `index`, which may be negative, among those of `width` bits, at most 32, from `base` on.
+DEVICE uint32_t load_bits(int width, uint64_t base, int64_t index) {
+    if (width == 32)
+        return tile::load<uint32_t>(base + index * 4);
+    if (width == 16)
+        return tile::load<uint16_t>(base + index * 2);
+    if (width == 8)
+        return tile::load<uint8_t>(base + index);
+    return tile::load<uint8_t>(base + (index >> 1)) >> (index & 1) * 4 & 15;
+}
+
+// The same as a number, in any real dtype.
+DEVICE float load_number(kiln_dtype dtype, uint64_t base, int64_t index) {
+    if (dtype == KILN_I64)
+        return float(tile::load<int64_t>(base + index * 8));
+    if (dtype == KILN_F64)
+        return float(tile::load<double>(base + index * 8));
+    const uint32_t bits = load_bits(bits_of(dtype), base, index);
+    return dtype == KILN_I32    ? float(int(bits))
+           : bits_of(dtype) > 8 ? float_from_bits(dtype, bits)
+                                : decode(dtype, bits);
+}
+
+DEVICE float saturate(const CodeFormat &format, float value) {
+    return __builtin_fmaxf(__builtin_fminf(value, format.most), format.least);
+}
+
+// Neither of these two takes NaN. In both, adding a float whose last place is the code's does the rounding.
+DEVICE uint32_t encode_integer(const CodeFormat &format, float value) {
+    return tile::as<uint32_t>(saturate(format, value) + 0x1.8p23F) & ((1U << format.bits) - 1);
+}
+
+DEVICE uint32_t encode_float(const CodeFormat &format, bool is_fnuz, float value) {
     using tile::as;
-    const CodeFormat format = format_of(dtype);
-    const float bounded = __builtin_fmaxf(__builtin_fminf(value, format.most), format.least);
-    if (is_small_integer(dtype))
-        return value != value ? 0 : as<uint32_t>(bounded + 0x1.8p23F) & ((1U << format.bits) - 1);
-    // Adding a float whose last place is the code's does the rounding.
-    const float magnitude = __builtin_fabsf(bounded), least_normal = power_of_two(1 - format.bias);
+    const float magnitude = __builtin_fminf(__builtin_fabsf(value), format.most);
+    const float least_normal = power_of_two(1 - format.bias);
     const uint32_t binade = as<uint32_t>(__builtin_fmaxf(magnitude, least_normal)) & 0x7f800000;
     const uint32_t rounder = binade + ((23 - format.mantissa) << 23);
-    uint32_t code = as<uint32_t>(magnitude + as<float>(rounder)) - rounder +
-                    ((binade - as<uint32_t>(least_normal)) >> (23 - format.mantissa));
-    if (code != 0 || !is_fnuz(dtype))
-        code |= as<uint32_t>(value) >> 31 << (format.bits - 1);
-    return value == value ? code : is_fnuz(dtype) ? 0x80 : is_4_bit(dtype) ? 0 : 0x7f;
+    const uint32_t code = as<uint32_t>(magnitude + as<float>(rounder)) - rounder +
+                          ((binade - as<uint32_t>(least_normal)) >> (23 - format.mantissa));
+    return code == 0 && is_fnuz ? 0 : code | as<uint32_t>(value) >> 31 << (format.bits - 1);
+}
+
+// 0 for a dtype that has no NaN.
+DEVICE constexpr uint32_t nan_code(kiln_dtype dtype) {
+    return is_fnuz(dtype) ? 0x80 : dtype == KILN_E4M3 || dtype == KILN_E5M2 ? 0x7f : 0;
+}
+
+// Infinity saturates too. Not for e8m0.
+DEVICE uint32_t encode(kiln_dtype dtype, float value) {
+    const CodeFormat format = format_of(dtype);
+    const uint32_t code =
+        is_small_integer(dtype) ? encode_integer(format, value) : encode_float(format, is_fnuz(dtype), value);
+    return value == value ? code : nan_code(dtype);
 }
 
 // Four codes side by side, the first lowest: a word of 8-bit ones, or half a word of 4-bit ones.
@@ -116,6 +149,11 @@ DEVICE constexpr uint32_t twice(uint32_t half) {
 // Of floats that bf16 holds exactly.
 DEVICE uint32_t exact_bf16_pair(float low, float high) {
     return tile::pick_bytes(tile::as<uint32_t>(low), tile::as<uint32_t>(high), 0x7632);
+}
+
+DEVICE uint32_t exact_bf16_pair(uint32_t f16_pair) {
+    return exact_bf16_pair(tile::widen<KILN_F16>(uint16_t(f16_pair)),
+                           tile::widen<KILN_F16>(uint16_t(f16_pair >> 16)));
 }
 
 // Bytes 2 * HALF and 2 * HALF + 1 of an 8-bit dtype, as a pair of f16.
@@ -189,9 +227,7 @@ template <kiln_dtype Q, kiln_dtype D> DEVICE tile::Vector widen_nibbles(uint32_t
             const uint32_t codes = pick_bytes(word, word >> 4, 0x0400 + 0x0101 * i);
             const uint32_t pair =
                 multiply_f16((codes << 9 & twice(0x0e00)) | (codes << 12 & twice(0x8000)), twice(0x7400));
-            vector.words[i] = D == KILN_F16 ? pair
-                                            : exact_bf16_pair(widen<KILN_F16>(uint16_t(pair)),
-                                                              widen<KILN_F16>(uint16_t(pair >> 16)));
+            vector.words[i] = D == KILN_F16 ? pair : exact_bf16_pair(pair);
         } else {
             vector.words[i] = add2<D>(vector.words[i], twice(0x8000 + NIBBLE_BASE_BITS<D> + OFFSET));
         }
@@ -240,4 +276,13 @@ template <kiln_dtype D> DEVICE tile::Vector widen_eight_bytes(kiln_dtype dtype, 
         high = widen_bytes<decltype(q)::IS, D>(codes.words[1]);
     });
     return {{low.words[0], low.words[1], high.words[0], high.words[1]}};
+}
+
+// Eight codes of an 8-bit dtype, or of a 4-bit one in the first word.
+DEVICE tile::Vector widen_to_f16(kiln_dtype dtype, tile::HalfVector codes) {
+    if (!is_4_bit(dtype))
+        return widen_eight_bytes<KILN_F16>(dtype, codes);
+    tile::Vector halves;
+    with_4_bit(dtype, [&](auto q) { halves = widen_nibbles<decltype(q)::IS, KILN_F16>(codes.words[0]); });
+    return halves;
 }

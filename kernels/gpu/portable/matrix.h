@@ -8,8 +8,13 @@ DEVICE int element_size(const gemm_matrix &matrix) {
     return matrix.dtype == KILN_F32 ? 4 : 2;
 }
 
+// `count` is 0, or the address of a smaller number of rows.
+DEVICE int live_rows(uint64_t count, int rows) {
+    return count ? tile::min(rows, tile::load<int32_t>(count)) : rows;
+}
+
 DEVICE int live_rows(const gemm_problem &problem) {
-    return problem.live_rows ? tile::min(problem.m, tile::load<int32_t>(problem.live_rows)) : problem.m;
+    return live_rows(problem.live_rows, problem.m);
 }
 
 // Splits `index` into its remainder, returned, and its quotient, left in place. 64-bit division is slow.

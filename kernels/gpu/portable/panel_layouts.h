@@ -12,6 +12,15 @@ struct Spot {
     int line, k;
 };
 
+// Where a 16-bit element lies among rows of SLAB_K.
+// Bits 1 to 3 of the row permute its four vectors, which spreads the lanes that read a slab together.
+// Bits 3 and 4 also part the rows, eight apart, that a transposing store writes together. It is linear in
+// xor.
+DEVICE int slab_offset(Spot at) {
+    const int row = at.line, turn = (row >> 1 & 3) ^ (row >> 3 & 1) * 3 ^ (row >> 3 & 2);
+    return (row ^ (row >> 3 & 1)) * tile::SLAB_K + (at.k ^ turn * 8);
+}
+
 // 16-bit operands of matrix instructions. A row of shared memory holds SLAB_K of one line; a deeper step has
 // all its lines once for each slab.
 template <int LINE_COUNT, int SLABS> struct SlabLayout {
@@ -27,19 +36,19 @@ template <int LINE_COUNT, int SLABS> struct SlabLayout {
 
     DEVICE void stash(const tile::Vector *held, bool along_k) {
         if (along_k) {
-            const int first = offset(spot_in_rows(tile::opaque(tile::thread()), 0, true));
+            const int first = slab_offset(spot_in_rows(tile::opaque(tile::thread()), 0, true));
 #pragma unroll
             for (int i = 0; i < VECTORS; i++)
                 tile::store_shared(elements + first + i * 64 * tile::SLAB_K, held[i]);
             return;
         }
-        const int first = offset(spot_in_rows(tile::opaque(tile::thread()), 0, false));
+        const int first = slab_offset(spot_in_rows(tile::opaque(tile::thread()), 0, false));
 #pragma unroll
         for (int i = 0; i < VECTORS; i += 2) {
 #pragma unroll
             for (int e = 0; e < 8; e++) {
                 uint32_t low = held[i].words[e / 2], high = held[i + 1].words[e / 2];
-                tile::store_shared(elements + (first ^ offset({e, 0})) + i * 64 * tile::SLAB_K,
+                tile::store_shared(elements + (first ^ slab_offset({e, 0})) + i * 64 * tile::SLAB_K,
                                    e % 2 ? low >> 16 | (high & 0xffff0000) : (low & 0xffff) | high << 16);
             }
         }
@@ -47,7 +56,7 @@ template <int LINE_COUNT, int SLABS> struct SlabLayout {
 
     // Where this lane's share of the 16 lines from `line` on begins.
     static DEVICE int corner(int line) {
-        return tile::opaque(offset({line + tile::slab_row(0), tile::slab_k(0)}));
+        return tile::opaque(slab_offset({line + tile::slab_row(0), tile::slab_k(0)}));
     }
 
     // Slab `index` of the lines `further` past a corner's: a multiple of 32, after which the layout repeats.
@@ -55,7 +64,8 @@ template <int LINE_COUNT, int SLABS> struct SlabLayout {
         tile::Slab slab;
 #pragma unroll
         for (int i = 0; i < tile::SLAB_VECTORS; i++) {
-            int turn = offset({tile::slab_row(i) - tile::slab_row(0), tile::slab_k(i) - tile::slab_k(0)});
+            int turn =
+                slab_offset({tile::slab_row(i) - tile::slab_row(0), tile::slab_k(i) - tile::slab_k(0)});
             slab.vectors[i] = tile::load_shared<tile::Vector>(elements + (corner ^ turn) +
                                                               (index * LINES + further) * tile::SLAB_K);
         }
@@ -68,14 +78,6 @@ template <int LINE_COUNT, int SLABS> struct SlabLayout {
         if (along_k)
             return {vector * 64 + thread / 4, thread % 4 * 8};
         return {vector / 2 * 128 + thread / 64 * 32 + thread % 4 * 8, thread / 4 % 16 * 2 + vector % 2};
-    }
-
-    // Bits 1 to 3 of the row permute its four vectors, which spreads the lanes that read a slab together.
-    // Bits 3 and 4 also part the rows, eight apart, that a transposing store writes together. It is linear in
-    // xor.
-    static DEVICE int offset(Spot at) {
-        const int row = at.line, turn = (row >> 1 & 3) ^ (row >> 3 & 1) * 3 ^ (row >> 3 & 2);
-        return (row ^ (row >> 3 & 1)) * tile::SLAB_K + (at.k ^ turn * 8);
     }
 
     alignas(16) uint16_t elements[ROWS * tile::SLAB_K];

@@ -48,7 +48,15 @@ DEVICE void barrier() {
 }
 
 DEVICE float shuffle_xor(float value, int lanes) {
-    return as<float>(__builtin_amdgcn_ds_bpermute(((opaque(thread()) & (WAVE - 1)) ^ lanes) * 4, as<int>(value)));
+    return as<float>(
+        __builtin_amdgcn_ds_bpermute(((opaque(thread()) & (WAVE - 1)) ^ lanes) * 4, as<int>(value)));
+}
+
+DEVICE uint32_t wave_max(uint32_t value) {
+#pragma unroll
+    for (int lanes = 1; lanes < WAVE; lanes *= 2)
+        value = __builtin_elementwise_max(value, as<uint32_t>(shuffle_xor(as<float>(value), lanes)));
+    return value;
 }
 
 template <class T> DEVICE T load(uint64_t address) {
@@ -73,6 +81,10 @@ DEVICE int opaque_uniform(int value) {
     return __builtin_amdgcn_readfirstlane(opaque(value));
 }
 
+template <class Args> DEVICE const Args &read_again(const Args &args) {
+    return (&args)[opaque_uniform(0)];
+}
+
 // The compiler would rather save registers by moving each load down to its use.
 DEVICE void issue_loads() {
     __builtin_amdgcn_sched_barrier(0);
@@ -93,6 +105,10 @@ DEVICE uint32_t atomic_add(uint64_t address, uint32_t value) {
                                      __MEMORY_SCOPE_DEVICE);
 }
 
+DEVICE void atomic_or_shared(uint32_t *place, uint32_t bits) {
+    __scoped_atomic_fetch_or(in_shared_memory(place), bits, __ATOMIC_RELAXED, __MEMORY_SCOPE_WRKGRP);
+}
+
 // A stream's kernels never overlap here.
 DEVICE void prefetch(uint64_t) {
 }
@@ -101,6 +117,10 @@ DEVICE void wait_for_inputs() {
 }
 
 DEVICE void start_next_kernel() {
+}
+
+DEVICE int count_bits(uint32_t word) {
+    return __builtin_popcount(word);
 }
 
 DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t digits) {
@@ -182,5 +202,12 @@ template <class Operand, class Slab> DEVICE Operand operand(const Slab &slab, in
     };
     return as<Operands>(slab).all[index];
 }
+
+// The instruction that is named PREFIX, then its operands' formats, then SUFFIX.
+#define FP8_BUILTIN(PREFIX, SUFFIX, ...)                                                                     \
+    (A == NATIVE_E4M3                                                                                        \
+         ? B == NATIVE_E4M3 ? PREFIX##fp8_fp8##SUFFIX(__VA_ARGS__) : PREFIX##fp8_bf8##SUFFIX(__VA_ARGS__)    \
+     : B == NATIVE_E4M3 ? PREFIX##bf8_fp8##SUFFIX(__VA_ARGS__)                                               \
+                        : PREFIX##bf8_bf8##SUFFIX(__VA_ARGS__))
 
 } // namespace tile

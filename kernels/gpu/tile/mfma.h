@@ -58,4 +58,40 @@ template <kiln_dtype D> DEVICE void multiply(Sums &sums, const Slab &a, const Sl
 
 #endif
 
+#if defined(__gfx90a__)
+constexpr kiln_dtype NATIVE_E4M3 = KILN_DTYPE_NONE, NATIVE_E5M2 = KILN_DTYPE_NONE;
+#elif defined(__gfx942__)
+constexpr kiln_dtype NATIVE_E4M3 = KILN_E4M3FNUZ, NATIVE_E5M2 = KILN_E5M2FNUZ;
+#else
+constexpr kiln_dtype NATIVE_E4M3 = KILN_E4M3, NATIVE_E5M2 = KILN_E5M2;
+#endif
+
+DEVICE Packed<int, SUMS> multiply_i8(Packed<int, SUMS> sums, const Slab &a, const Slab &b) {
+#if defined(__gfx90a__)
+#pragma unroll
+    for (int step = 0; step < 4; step++)
+        sums =
+            __builtin_amdgcn_mfma_i32_16x16x16i8(operand<int>(a, step), operand<int>(b, step), sums, 0, 0, 0);
+#elif defined(__gfx942__)
+#pragma unroll
+    for (int step = 0; step < 2; step++)
+        sums = __builtin_amdgcn_mfma_i32_16x16x32_i8(operand<long>(a, step), operand<long>(b, step), sums, 0,
+                                                     0, 0);
+#else
+    sums = __builtin_amdgcn_mfma_i32_16x16x64_i8(as<Packed<int, 4>>(a), as<Packed<int, 4>>(b), sums, 0, 0, 0);
+#endif
+    return sums;
+}
+
+template <kiln_dtype A, kiln_dtype B> DEVICE void multiply_bytes(Sums &sums, const Slab &a, const Slab &b) {
+    if constexpr (A == KILN_I8) {
+        sums = as<Sums>(multiply_i8(as<Packed<int, SUMS>>(sums), a, b));
+    } else {
+#pragma unroll
+        for (int step = 0; step < 2; step++)
+            sums.values = FP8_BUILTIN(__builtin_amdgcn_mfma_f32_16x16x32_, , operand<long>(a, step),
+                                      operand<long>(b, step), sums.values, 0, 0, 0);
+    }
+}
+
 } // namespace tile

@@ -38,6 +38,10 @@ DEVICE float shuffle_xor(float value, int lanes) {
     return __shfl_xor_sync(~0u, value, lanes);
 }
 
+DEVICE uint32_t wave_max(uint32_t value) {
+    return __reduce_max_sync(~0u, value);
+}
+
 // Converting `address` itself hangs nvcc's optimiser in some loops, and a plain cast gives generic accesses.
 template <class T> DEVICE T *in_device_memory(uint64_t address) {
     return reinterpret_cast<T *>(static_cast<char *>(__cvta_global_to_generic(0)) + address);
@@ -68,6 +72,10 @@ DEVICE int opaque_uniform(int value) {
     return opaque(value);
 }
 
+template <class Args> DEVICE const Args &read_again(const Args &args) {
+    return args;
+}
+
 DEVICE void issue_loads() {
 }
 
@@ -88,6 +96,10 @@ DEVICE uint32_t atomic_add(uint64_t address, uint32_t value) {
                  : "l"(address), "r"(value)
                  : "memory");
     return old;
+}
+
+DEVICE void atomic_or_shared(uint32_t *place, uint32_t bits) {
+    atomicOr(place, bits);
 }
 
 // The L2 is coherent, so this is safe even while the kernel ahead still writes there.
@@ -126,6 +138,10 @@ template <kiln_dtype D> DEVICE uint32_t narrow(float low, float high) {
 template <kiln_dtype D> DEVICE float dot2(float sum, uint32_t a, uint32_t b) {
     sum = __builtin_fmaf(widen<D>(uint16_t(a)), widen<D>(uint16_t(b)), sum);
     return __builtin_fmaf(widen<D>(uint16_t(a >> 16)), widen<D>(uint16_t(b >> 16)), sum);
+}
+
+DEVICE int count_bits(uint32_t word) {
+    return __popc(word);
 }
 
 DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t digits) {
@@ -234,5 +250,28 @@ template <kiln_dtype D> DEVICE void multiply(Sums &sums, const Slab &a, const Sl
 }
 
 #undef KILN_MMA
+
+// sm_80 has no fp8 instruction, and Hopper's is wgmma.
+constexpr kiln_dtype NATIVE_E4M3 = KILN_DTYPE_NONE, NATIVE_E5M2 = KILN_DTYPE_NONE;
+
+template <kiln_dtype, kiln_dtype> DEVICE void multiply_bytes(Sums &sums, const Slab &a, const Slab &b) {
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        const int step = i / 2, half = i % 2;
+        const uint32_t *top = a.vectors[0].words + 2 * step, *bottom = a.vectors[1].words + 2 * step;
+        const uint32_t *cols = b.vectors[half].words + 2 * step;
+        uint32_t d[4];
+#pragma unroll
+        for (int s = 0; s < 4; s++)
+            d[s] = as<uint32_t>(sums.values[4 * half + s]);
+        asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+            "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+            : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])
+            : "r"(top[0]), "r"(bottom[0]), "r"(top[1]), "r"(bottom[1]), "r"(cols[0]), "r"(cols[1]));
+#pragma unroll
+        for (int s = 0; s < 4; s++)
+            sums.values[4 * half + s] = as<float>(d[s]);
+    }
+}
 
 } // namespace tile

@@ -43,4 +43,16 @@ template <kiln_dtype D> DEVICE void multiply(Sums &sums, const Slab &a, const Sl
     }
 }
 
+constexpr kiln_dtype NATIVE_E4M3 = KILN_DTYPE_NONE, NATIVE_E5M2 = KILN_DTYPE_NONE;
+
+// The other arguments say that the operands are signed, and that sums wrap.
+template <kiln_dtype, kiln_dtype> DEVICE void multiply_bytes(Sums &sums, const Slab &a, const Slab &b) {
+    using Bytes = Packed<int, 4>;
+#pragma unroll
+    for (int step = 0; step < 4; step++)
+        sums = as<Sums>(__builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(true, operand<Bytes>(a, step), true,
+                                                                   operand<Bytes>(b, step),
+                                                                   as<Packed<int, SUMS>>(sums), false));
+}
+
 } // namespace tile

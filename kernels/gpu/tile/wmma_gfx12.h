@@ -43,4 +43,20 @@ template <kiln_dtype D> DEVICE void multiply(Sums &sums, const Slab &a, const Sl
     }
 }
 
+constexpr kiln_dtype NATIVE_E4M3 = KILN_E4M3, NATIVE_E5M2 = KILN_E5M2;
+
+// The other arguments say that integers are signed, and that their sums wrap.
+template <kiln_dtype A, kiln_dtype B> DEVICE void multiply_bytes(Sums &sums, const Slab &a, const Slab &b) {
+#pragma unroll
+    for (int step = 0; step < 4; step++) {
+        const auto rows = operand<Packed<int, 2>>(a, step), cols = operand<Packed<int, 2>>(b, step);
+        if constexpr (A == KILN_I8)
+            sums = as<Sums>(__builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12(
+                true, rows, true, cols, as<Packed<int, SUMS>>(sums), false));
+        else
+            sums.values =
+                FP8_BUILTIN(__builtin_amdgcn_wmma_f32_16x16x16_, _w32_gfx12, rows, cols, sums.values);
+    }
+}
+
 } // namespace tile

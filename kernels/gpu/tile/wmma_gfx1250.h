@@ -40,4 +40,17 @@ template <kiln_dtype D> DEVICE void multiply(Sums &sums, const Slab &a, const Sl
                                                               sums.values, false, false);
 }
 
+constexpr kiln_dtype NATIVE_E4M3 = KILN_E4M3, NATIVE_E5M2 = KILN_E5M2;
+
+// Likewise; `true` says that an integer operand is signed.
+template <kiln_dtype A, kiln_dtype B> DEVICE void multiply_bytes(Sums &sums, const Slab &a, const Slab &b) {
+    const auto rows = as<Packed<int, 8>>(a), cols = as<Packed<int, 8>>(b);
+    if constexpr (A == KILN_I8)
+        sums = as<Sums>(__builtin_amdgcn_wmma_i32_16x16x64_iu8(true, rows, true, cols,
+                                                               as<Packed<int, SUMS>>(sums), false, false));
+    else
+        sums.values =
+            FP8_BUILTIN(__builtin_amdgcn_wmma_f32_16x16x64_, , rows, cols, 0, sums.values, false, false);
+}
+
 } // namespace tile

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tests/sim/device/builtins.h"
+#include "tests/sim/device/byte_builtins.h"
 
 #define DEVICE __attribute__((always_inline)) inline
 #define SHARED static thread_local

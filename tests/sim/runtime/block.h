@@ -10,7 +10,7 @@
 enum {
     MAX_THREADS = 1024,
     MAX_WAVE = 64,
-    MAX_OPERAND = 16, /* elements in a lane */
+    MAX_OPERAND = 1024, /* elements in all of a wave's lanes */
     MATRIX_SIZE = 16,
 };
 
@@ -35,8 +35,7 @@ struct block {
     struct fiber home, fibers[MAX_THREADS];
 
     /* Lanes fill the inputs on their way to a meeting, and read its results on their way out. */
-    _Alignas(64) float a[MAX_WAVE * MAX_OPERAND], b[MAX_WAVE * MAX_OPERAND],
-        product[MATRIX_SIZE][MATRIX_SIZE];
+    _Alignas(64) float a[MAX_OPERAND], b[MAX_OPERAND], product[MATRIX_SIZE][MATRIX_SIZE];
     uint32_t given[MAX_WAVE], exchanged[MAX_WAVE];
     struct block *next_spare;
 };

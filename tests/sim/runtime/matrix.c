@@ -13,9 +13,13 @@ struct layout {
 
 static const struct layout MFMA_16 = {.wave = 64, .depth = 16, .elements = 4, .k_run = 4, .row_run = 4};
 static const struct layout MFMA_32 = {.wave = 64, .depth = 32, .elements = 8, .k_run = 8, .row_run = 4};
+static const struct layout MFMA_64 = {.wave = 64, .depth = 64, .elements = 16, .k_run = 16, .row_run = 4};
 static const struct layout GFX11 = {
     .wave = 32, .depth = 16, .elements = 16, .k_run = 16, .row_run = 1, .halves_repeat = true};
 static const struct layout GFX12 = {.wave = 32, .depth = 16, .elements = 8, .k_run = 4, .row_run = 8};
+static const struct layout GFX12_BYTES = {.wave = 32, .depth = 16, .elements = 8, .k_run = 8, .row_run = 8};
+static const struct layout GFX1250_BYTES = {
+    .wave = 32, .depth = 64, .elements = 32, .k_run = 8, .row_run = 8};
 static const struct layout GFX1250 = {.wave = 32, .depth = 32, .elements = 16, .k_run = 8, .row_run = 8};
 
 /* With the layout a constant, each instruction's loops become straight vector code. */
@@ -39,7 +43,7 @@ SPECIALISED void check_halves(const struct layout *layout, const void *operand) 
 SPECIALISED void multiply(const struct layout *layout, struct block *block) {
     enum {
         BAND = 4,
-        MAX_DEPTH = 32
+        MAX_DEPTH = 64
     };
     if (block->kernel->wave != layout->wave)
         sim_fault("the matrix instruction is for another wave size");
@@ -91,6 +95,9 @@ SPECIALISED void execute(const struct layout *layout, const struct meeting *meet
 
 INSTRUCTION(mfma_16, MFMA_16)
 INSTRUCTION(mfma_32, MFMA_32)
+INSTRUCTION(mfma_64, MFMA_64)
 INSTRUCTION(wmma_gfx11, GFX11)
 INSTRUCTION(wmma_gfx12, GFX12)
+INSTRUCTION(wmma_gfx12_bytes, GFX12_BYTES)
 INSTRUCTION(wmma_gfx1250, GFX1250)
+INSTRUCTION(wmma_gfx1250_bytes, GFX1250_BYTES)

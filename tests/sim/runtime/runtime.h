@@ -37,6 +37,18 @@ uint32_t sim_exchange(uint32_t value, uint32_t source);
 /* Adds the lane's share of a * b to `sums`. The arrays have the lengths of the instruction's operands. */
 typedef void sim_matrix_instruction(const float *a, const float *b, float *sums);
 sim_matrix_instruction sim_mfma_16, sim_mfma_32, sim_wmma_gfx11, sim_wmma_gfx12, sim_wmma_gfx1250;
+sim_matrix_instruction sim_mfma_64, sim_wmma_gfx12_bytes, sim_wmma_gfx1250_bytes;
+
+/* How an 8-bit instruction reads an operand. */
+enum sim_byte_format {
+    SIM_I8,
+    SIM_E4M3,
+    SIM_E5M2,
+    SIM_E4M3FNUZ,
+    SIM_E5M2FNUZ,
+    SIM_BYTE_FORMATS
+};
+void sim_widen_bytes(enum sim_byte_format format, const void *codes, size_t count, float *values);
 
 /* Above 0 while any launch counts bank conflicts: accesses to shared memory must then be noted. */
 extern int sim_bank_counters;

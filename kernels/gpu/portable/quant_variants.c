@@ -1,0 +1,241 @@
+/* The host side of the portable kernels for quantized and grouped products. */
+#include "kernels/gpu/quant_variants.h"
+
+#include "kernels/gpu/gemm_variants.h"
+#include "kernels/gpu/portable/quant_args.h"
+#include "protocol/dtype.h"
+
+enum {
+    BLOCKS_A_UNIT = 4,          /* that splitting K aims for */
+    SHORTEST_SPLIT = 512,       /* or the partial sums cost more than they gain */
+    LONGEST_I8_GRAIN = 1 << 16, /* whose sum cannot overflow */
+    DTYPES_E5M2 = DTYPE_BIT(KILN_E5M2) | DTYPE_BIT(KILN_E5M2FNUZ),
+    DTYPES_SCALE = DTYPE_BIT(KILN_DTYPE_NONE) | DTYPES_PLAIN | DTYPE_BIT(KILN_E8M0),
+    DTYPES_ZERO = DTYPES_SCALE | DTYPES_INT8 | DTYPE_BIT(KILN_I32),
+};
+
+struct quant_kernel {
+    int tile_rows, tile_cols;
+    unsigned native; /* the dtypes that it multiplies as they are */
+    bool widens;
+};
+
+static bool uses_matrix_cores(const struct quant_kernel *kernel) {
+    return kernel->native || kernel->widens;
+}
+
+/* The 16-bit dtype that both operands are multiplied in. e5m2 has codes that are subnormal in f16. */
+static kiln_dtype widened_dtype(const struct quant_gemm_problem *problem) {
+    kiln_dtype a = problem->a.values.dtype, b = problem->b.values.dtype;
+    if (dtype_in(a, DTYPES_HALF) || dtype_in(b, DTYPES_HALF))
+        return dtype_in(a, DTYPES_HALF) ? a : b;
+    return dtype_in(a, DTYPES_E5M2) || dtype_in(b, DTYPES_E5M2) ? KILN_BF16 : KILN_F16;
+}
+
+/* Whether `dtype` holds every difference of a code and a zero. */
+static bool subtracts_exactly(const struct quant_factor *factor, kiln_dtype dtype) {
+    kiln_dtype codes = factor->values.dtype, zero = factor->zero.dtype;
+    double limit = 1 << dtype_digits(dtype);
+    return zero && dtype_is_integer(codes) && dtype_is_integer(zero) &&
+           dtype_most(codes) - dtype_least(zero) <= limit && dtype_most(zero) - dtype_least(codes) <= limit;
+}
+
+static bool has_lines_aligned_to(const struct quant_gemm_problem *problem, int bytes) {
+    const struct quant_view *b = &problem->b.values;
+    int unit = bytes * 8 / dtype_bits(b->dtype);
+    return (b->col_stride == 1 || problem->k <= 1) && b->address % (uint64_t)bytes == 0 &&
+           b->row_stride % unit == 0 && b->group_stride % unit == 0;
+}
+
+static bool scales_fit(const struct quant_factor *factor, int32_t k, struct error *why) {
+    if (!dtype_in(factor->scale.dtype, DTYPES_SCALE))
+        return fail(why, KILN_BAD_VARIANT, "it does not take scales in %s", dtype_name(factor->scale.dtype));
+    if (!dtype_in(factor->zero.dtype, DTYPES_ZERO))
+        return fail(why, KILN_BAD_VARIANT, "it does not take zeros in %s", dtype_name(factor->zero.dtype));
+    return factor->block_k >= k || factor->block_k % QUANT_PART == 0 ||
+           fail(why, KILN_BAD_VARIANT, "it needs blocks a multiple of %d long, not %d", QUANT_PART,
+                factor->block_k);
+}
+
+static bool dtypes_fit(const struct quant_kernel *kernel, const struct quant_gemm_problem *problem,
+                       struct error *why) {
+    kiln_dtype a = problem->a.values.dtype, b = problem->b.values.dtype;
+    if (kernel->widens ? b == KILN_F32 || problem->out.dtype == KILN_I32
+                       : !dtype_in(a, kernel->native) || !dtype_in(b, kernel->native) ||
+                             (a == KILN_I8) != (b == KILN_I8))
+        return fail(why, KILN_BAD_VARIANT, "it does not take %s times %s to %s", dtype_name(a), dtype_name(b),
+                    dtype_name(problem->out.dtype));
+    if (!kernel->widens)
+        return !(problem->a.zero.dtype || problem->b.zero.dtype) ||
+               fail(why, KILN_BAD_VARIANT, "it takes no zeros");
+    return !problem->a.zero.dtype || subtracts_exactly(&problem->a, widened_dtype(problem)) ||
+           fail(why, KILN_BAD_VARIANT, "it cannot subtract %s zeros from %s activations exactly",
+                dtype_name(problem->a.zero.dtype), dtype_name(a));
+}
+
+static bool fits(const struct variant *variant, const void *any_problem, const int *knobs,
+                 struct error *why) {
+    (void)knobs;
+    const struct quant_gemm_problem *problem = any_problem;
+    if (!uses_matrix_cores(variant->detail))
+        return true;
+    return dtypes_fit(variant->detail, problem, why) && scales_fit(&problem->a, problem->k, why) &&
+           scales_fit(&problem->b, problem->k, why) &&
+           (has_lines_aligned_to(problem, sizeof(uint32_t)) ||
+            fail(why, KILN_BAD_VARIANT, "it needs b contiguous along K, in lines on 4-byte boundaries"));
+}
+
+static struct convert_view convert_view_of(const struct quant_view *view) {
+    return (struct convert_view){view->address, view->row_stride, view->col_stride, .dtype = view->dtype};
+}
+
+/* Replaces a's codes by 16-bit floats in scratch, with the zero subtracted, once for all tiles. */
+static bool add_widening_of_a(struct gpu *gpu, struct quant_gemm_problem *problem, struct plan *plan,
+                              struct error *error) {
+    struct quant_factor *a = &problem->a;
+    struct convert_problem widening = {.step = CONVERT_DEQUANTIZE,
+                                       .rows = problem->a_rows ? problem->call_rows : problem->m,
+                                       .columns = problem->k,
+                                       .block_rows = a->block_rows,
+                                       .block_columns = a->block_k,
+                                       .batch = 1,
+                                       .codes = convert_view_of(&a->values),
+                                       .zero = convert_view_of(&a->zero)};
+    int64_t pitch = round_up(problem->k, QUANT_GEMM_A_ALIGNMENT / sizeof(uint16_t));
+    a->values = (struct quant_view){
+        .address = plan_claim_scratch(plan, (uint64_t)(widening.rows * pitch) * sizeof(uint16_t)),
+        .row_stride = pitch,
+        .col_stride = 1,
+        .dtype = widened_dtype(problem)};
+    a->zero = (struct quant_view){0};
+    widening.plain = convert_view_of(&a->values);
+    return problem->k == 0 || gpu_add_dequantize(gpu, &widening, plan, error);
+}
+
+/* 0 stands for the longest k. */
+static struct part_count part_count_of(int32_t length) {
+    int32_t parts = (length ? length : QUANT_GEMM_MAX_K) / QUANT_PART;
+    return (struct part_count){parts, (uint32_t)divide_up((int64_t)1 << 31, parts)};
+}
+
+static int32_t common_divisor(int32_t a, int32_t b) {
+    while (b) {
+        int32_t remainder = a % b;
+        a = b;
+        b = remainder;
+    }
+    return a;
+}
+
+static void describe_steps(const struct quant_kernel *kernel, struct quant_gemm_args *args) {
+    const struct quant_gemm_problem *problem = &args->problem;
+    int32_t a_block = problem->a.block_k < problem->k ? problem->a.block_k : 0;
+    int32_t b_block = problem->b.block_k < problem->k ? problem->b.block_k : 0;
+    int32_t grain = common_divisor(a_block, b_block);
+    if (!kernel->widens && problem->out.dtype != KILN_I32 && (!grain || grain > LONGEST_I8_GRAIN))
+        grain = common_divisor(grain, LONGEST_I8_GRAIN);
+    args->a_block = part_count_of(a_block);
+    args->b_block = part_count_of(b_block);
+    args->grain = part_count_of(grain);
+    args->has_short_grains = grain % (QUANT_STEP_BYTES * 8 / dtype_bits(problem->b.values.dtype)) != 0;
+    args->has_aligned_vectors = has_lines_aligned_to(problem, QUANT_GEMM_A_ALIGNMENT);
+    if (problem->b.zero.dtype)
+        args->zero_use =
+            subtracts_exactly(&problem->b, problem->a.values.dtype) ? ZERO_FROM_CODES : ZERO_FROM_SUMS;
+}
+
+/* The same for any number of rows up to GEMM_INVARIANT_ROWS, and for any height of tile. */
+static int32_t choose_splits(const struct quant_gemm_problem *problem, int tile_cols, int units,
+                             int from_table) {
+    if (problem->spans || problem->out.dtype == KILN_I32)
+        return 1;
+    int64_t tiles = divide_up(problem->m, GEMM_INVARIANT_ROWS) * divide_up(problem->n, tile_cols);
+    int64_t useful = smaller((int64_t)units * BLOCKS_A_UNIT / tiles, problem->k / SHORTEST_SPLIT);
+    return from_table ? from_table : (int32_t)clamp(useful, 1, GEMM_MAX_SPLITS);
+}
+
+static struct gemm_matrix gemm_matrix_of(const struct quant_view *view) {
+    return (struct gemm_matrix){view->address, view->row_stride, view->col_stride,
+                                .dtype = view->dtype == KILN_I32 ? KILN_F32 : view->dtype};
+}
+
+static bool add_main(const struct variant *variant, struct gpu *gpu, struct quant_gemm_args *args,
+                     struct plan *plan, struct error *error) {
+    const struct quant_kernel *kernel = variant->detail;
+    const struct quant_gemm_problem *problem = &args->problem;
+    int64_t down = problem->spans ? larger(problem->most_spans, 1) : divide_up(problem->m, kernel->tile_rows);
+    int64_t across = divide_up(problem->n, problem->swiglu ? kernel->tile_cols / 2 : kernel->tile_cols);
+    struct gpu_geometry geometry = {.threads = PORTABLE_THREADS, .cluster = 1};
+    if (!gpu_find_workers(gpu, uses_matrix_cores(kernel) ? "quant_matrix" : "quant_fma", variant->name,
+                          down * across * args->splits, &geometry, error))
+        return false;
+    args->workers = geometry.blocks;
+    return gpu_add_launch(plan, &geometry, args, sizeof *args, error);
+}
+
+static bool plan_product(const struct variant *variant, struct device *device, const void *any_problem,
+                         const int *knobs, struct plan *plan, struct error *error) {
+    const struct quant_kernel *kernel = variant->detail;
+    struct gpu *gpu = gpu_of(device);
+    struct quant_gemm_args args = {.problem = *(const struct quant_gemm_problem *)any_problem};
+    struct quant_gemm_problem *problem = &args.problem;
+    if (kernel->widens && !dtype_in(problem->a.values.dtype, DTYPES_HALF) &&
+        !add_widening_of_a(gpu, problem, plan, error))
+        return false;
+    if (uses_matrix_cores(kernel))
+        describe_steps(kernel, &args);
+    args.splits = choose_splits(problem, kernel->tile_cols, device->info.units, knobs[KNOB_SPLITS]);
+    args.split_length = (int32_t)round_up(divide_up(problem->k, args.splits), QUANT_LONGEST_STEP);
+
+    struct gemm_problem epilogue = {.m = problem->m,
+                                    .n = problem->n,
+                                    .batch = 1,
+                                    .act = problem->act,
+                                    .alpha = 1,
+                                    .split_k = args.splits,
+                                    .live_rows = problem->live_rows,
+                                    .bias = gemm_matrix_of(&problem->bias),
+                                    .out = gemm_matrix_of(&problem->out)};
+    struct gemm_problem sum = args.splits > 1 ? gemm_divert_to_partials(&epilogue, plan) : epilogue;
+    problem->act = epilogue.act;
+    args.bias = epilogue.bias;
+    args.out = epilogue.out;
+    args.split_stride = epilogue.split_stride;
+    return add_main(variant, gpu, &args, plan, error) &&
+           (args.splits == 1 || gemm_add_finish(gpu, &sum, plan, error));
+}
+
+/* 0 splits are as many as fill the device. */
+#define QUANT(name_, summary_, ...)                                                                          \
+    {                                                                                                        \
+        .name = (name_), .family = &quant_gemm_family, .summary = (summary_),                                \
+        .knobs = {{"splits", 0, 0, GEMM_MAX_SPLITS}}, .detail = &(const struct quant_kernel){__VA_ARGS__},   \
+        .fits = fits, .plan = plan_product                                                                   \
+    }
+#define WIDENED(rows)                                                                                        \
+    QUANT("widened_" #rows "x128", "matrix cores, on weights widened in registers", rows, QUANT_TILE_COLS,   \
+          .widens = true)
+#define NATIVE(rows, fp8, summary)                                                                           \
+    QUANT("native_" #rows "x128", summary, rows, QUANT_TILE_COLS, .native = DTYPE_BIT(KILN_I8) | (fp8))
+#define NATIVE_LIST(fp8, summary)                                                                            \
+    {                                                                                                        \
+        NATIVE(16, fp8, summary), NATIVE(64, fp8, summary), {                                                \
+            0                                                                                                \
+        }                                                                                                    \
+    }
+
+const struct variant PORTABLE_QUANT_VARIANTS[] = {
+    WIDENED(16),
+    WIDENED(64),
+    QUANT("dequantized_64x64", "f32, any scheme and strides", QUANT_FMA_TILE, QUANT_FMA_TILE,
+          .widens = false),
+    {0},
+};
+
+const struct variant PORTABLE_NATIVE_VARIANTS[FP8_KINDS][3] = {
+    [FP8_NONE] = NATIVE_LIST(0, "8-bit matrix cores, on i8"),
+    [FP8_FNUZ] = NATIVE_LIST(DTYPE_BIT(KILN_E4M3FNUZ) | DTYPE_BIT(KILN_E5M2FNUZ),
+                             "8-bit matrix cores, on i8 or FNUZ fp8"),
+    [FP8_OCP] =
+        NATIVE_LIST(DTYPE_BIT(KILN_E4M3) | DTYPE_BIT(KILN_E5M2), "8-bit matrix cores, on i8 or OCP fp8"),
+};

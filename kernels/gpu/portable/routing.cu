@@ -1,0 +1,67 @@
+// The steps round a grouped product.
+#include "kernels/gpu/portable/epilogue.h"
+#include "kernels/gpu/portable/route_bound.h"
+#include "kernels/gpu/portable/route_choose.h"
+
+using namespace tile;
+
+DEVICE void bound(const gate &gate, const routing_args &args) {
+    SHARED Bounder bounder;
+    for_each_tile(gate, 1, 1, &bounder, [&](int64_t) { bounder.run(gate, args.problem); });
+}
+
+DEVICE void choose(const gate &gate, const routing_args &args) {
+    SHARED Chooser chooser;
+    const int tokens = live_rows(args.problem.live_rows, args.problem.rows);
+    const bool writes_spans = args.stage == ROUTE_ALL || args.stage == ROUTE_SORT || args.stage == ROUTE_SCAN;
+    for_each_tile(gate, args.workers, writes_spans ? 1 : divide_up(tokens, Chooser::tile_tokens(args.stage)),
+                  &chooser, [&](int64_t index) { chooser.run(args, tokens, int(index)); });
+}
+
+// Rows of the results end on whole quads.
+DEVICE Quad weighted_sum(const routing_problem &problem, int token, int col) {
+    constexpr int IN_FLIGHT = 8;
+    Quad sums = {};
+#pragma unroll 1
+    for (int first = 0; first < problem.top_k; first += IN_FLIGHT) {
+        expert_choice choices[IN_FLIGHT];
+        Quad results[IN_FLIGHT];
+#pragma unroll
+        for (int j = 0; j < IN_FLIGHT; j++) {
+            const int pair = token * problem.top_k + tile::min(first + j, problem.top_k - 1);
+            choices[j] = as<expert_choice>(load<HalfVector>(problem.choices + pair * sizeof(expert_choice)));
+        }
+#pragma unroll
+        for (int j = 0; j < IN_FLIGHT; j++)
+            results[j] = load<Quad>(problem.results.address +
+                                    (choices[j].row * problem.results.row_stride + col) * sizeof(float));
+        issue_loads();
+#pragma unroll
+        for (int j = 0; j < IN_FLIGHT; j++) {
+            const bool counts = first + j < problem.top_k;
+            add_scaled(sums, counts ? choices[j].weight : 0, counts ? results[j] : Quad{});
+        }
+    }
+    return sums;
+}
+
+DEVICE void sum(const gate &gate, const routing_args &args) {
+    SHARED uint32_t spare;
+    const routing_problem &problem = args.problem;
+    const int quads_across = int(divide_up<uint32_t>(problem.n, 4));
+    const int64_t quads = int64_t{live_rows(problem.live_rows, problem.rows)} * quads_across;
+    for_each_tile(gate, args.workers, divide_up<int64_t>(quads, PORTABLE_THREADS), &spare,
+                  [&](int64_t index) {
+                      index = index * PORTABLE_THREADS + thread();
+                      if (index >= quads)
+                          return;
+                      const int col = peel(index, quads_across) * 4, token = int(index);
+                      const quant_view &out = problem.out;
+                      store_quad({out.address, out.row_stride, out.col_stride, {}, out.dtype, 0}, out.address,
+                                 token, col, problem.n - col, weighted_sum(problem, token, col));
+                  });
+}
+
+KERNEL(route_bound, PORTABLE_THREADS, 1, routing_args, bound)
+KERNEL(route_choose, PORTABLE_THREADS, 2, routing_args, choose)
+KERNEL(route_sum, PORTABLE_THREADS, 2, routing_args, sum)
