@@ -55,7 +55,7 @@ template <class Shape> class Flash {
             move(step, is_values, ends_step);
             if (step >= 0 && !is_values)
                 score(step);
-            if (step >= 0 && ends_step && has_rows())
+            if (step >= 0 && ends_step && has_rows)
                 add_values();
             step += ends_step;
             is_values = !ends_step;
@@ -66,10 +66,6 @@ template <class Shape> class Flash {
 
   private:
     using Memory = FlashMemory<Shape>;
-
-    DEVICE bool has_rows() const {
-        return Shape::first_row() < item.tokens * item.heads;
-    }
 
     static DEVICE int first_key() {
         return Shape::key_group() * Shape::WAVE_KEYS;
@@ -99,13 +95,13 @@ template <class Shape> class Flash {
         Memory &memory = shared.steps;
         Scores<Shape> scores = {};
         const uint16_t *keys = memory.tile_of(false) + line_offset<Shape::COLS>(first_key());
-        if (has_rows())
+        if (has_rows)
             with_16_bit(problem.q.dtype, [&](auto d) {
                 queries.template multiply<decltype(d)::IS>(scores, keys, problem.qk_size + problem.rope_size);
             });
         if constexpr (Shape::SLICES > 1)
-            memory.exchange.add_up(scores, has_rows());
-        if (has_rows()) {
+            memory.exchange.add_up(scores, has_rows);
+        if (has_rows) {
             scorer.apply(scores, memory.keys_of(step).keys + first_key());
             rows.weigh(scores);
         }
@@ -125,6 +121,7 @@ template <class Shape> class Flash {
     const attention_problem &problem;
     const Item &item;
     FlashShared<Shape> &shared;
+    const bool has_rows = uniform(Shape::first_row()) < item.tokens * item.heads; // this wave
     KeyFinder<Shape> finder;
     CacheMover<Shape> mover;
     Queries<Shape> queries;
@@ -133,15 +130,23 @@ template <class Shape> class Flash {
     typename RunningRows<Shape>::Weights weights = {};
 };
 
-// The compiler cannot tell that a search by lanes gives all of them one answer.
-DEVICE Item in_scalar_registers(const Item &item) {
-    struct Words {
-        int all[sizeof(Item) / sizeof(int)];
-    } words = as<Words>(item);
+// Every lane has the same item, and no registers to spare for it.
+DEVICE const Item &keep_cheaply(Item &item) {
+    if constexpr (HAS_SCALAR_REGISTERS) {
+        struct Words {
+            int all[sizeof(Item) / sizeof(int)];
+        } words = as<Words>(item);
 #pragma unroll
-    for (int &word : words.all)
-        word = opaque_uniform(word);
-    return as<Item>(words);
+        for (int &word : words.all)
+            word = uniform(word);
+        return item = as<Item>(words);
+    } else {
+        SHARED Item kept;
+        if (thread() == 0)
+            kept = item;
+        barrier();
+        return kept;
+    }
 }
 
 template <class Shape> DEVICE void flash(const gate &gate, const flash_args &args) {
@@ -149,9 +154,10 @@ template <class Shape> DEVICE void flash(const gate &gate, const flash_args &arg
     wait_for_inputs();
     if (is_behind_a_stop(gate))
         return;
-    const uint32_t items = opaque_uniform(count_items(args.common, args.list));
+    const uint32_t items = uniform(count_items(args.common, args.list));
     for_each_tile(gate, args.common.workers, items, &shared, [&](int64_t index) {
-        const Item item = in_scalar_registers(find_item(afresh(args.common), args.list, uint32_t(index)));
+        Item found = find_item(afresh(args.common), args.list, uint32_t(index));
+        const Item &item = keep_cheaply(found);
         if (item.tokens)
             Flash<Shape>(afresh(args), item, shared).run();
     });

@@ -25,7 +25,7 @@ template <class Shape> class KeyFinder {
     DEVICE KeyFinder(const attention_problem &problem, const Item &item)
         : problem(problem), item(item), begin(item.key_begin), end(item.key_end) {
         if (problem.block_indices.dtype && begin < end) {
-            const int blocks = tile::opaque_uniform(tile::load<int32_t>(item.indices));
+            const int blocks = tile::uniform(tile::load<int32_t>(item.indices));
             begin = 0;
             end = int(tile::min<int64_t>(int64_t{blocks} * problem.block_size, item.key_end));
         }

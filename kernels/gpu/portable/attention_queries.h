@@ -9,28 +9,13 @@ template <class Shape> using Scores = tile::Sums[Shape::DOWN * Shape::ACROSS];
 template <class Shape> class Queries {
   public:
     DEVICE void load(const flash_args &args, const Item &item) {
-        const attention_problem &problem = args.common.problem;
-        if (!args.has_whole_queries) {
-            gather(problem, item);
-            return;
-        }
-        const int first_col = Shape::band_col(0) + tile::opaque(tile::share_k(0));
+        if (args.has_whole_queries)
+            load_whole(args.common.problem, item);
+        else
+            gather(args.common.problem, item);
 #pragma unroll
-        for (int n = 0; n < Shape::DOWN * tile::SHARE_VECTORS; n++) {
-            const int down = n / tile::SHARE_VECTORS, vector = n % tile::SHARE_VECTORS;
-            const Row row = row_at(item, down, vector);
-            const uint64_t plain = problem.q.address + offset_of(problem.q, row) * 2;
-            const uint64_t rope =
-                problem.q_rope.address + (offset_of(problem.q_rope, row) - problem.qk_size) * 2;
-#pragma unroll
-            for (int band = 0; band < Shape::BANDS; band++) {
-                const int col =
-                    first_col + Shape::band_col(band, 0) + (tile::share_k(vector) - tile::share_k(0));
-                tile::Vector &to = vectors[index_of(down, band, vector)] = {};
-                if (col < problem.qk_size + problem.rope_size)
-                    to = tile::load<tile::Vector>((col < problem.qk_size ? plain : rope) + col * 2);
-            }
-        }
+        for (tile::Vector &vector : vectors)
+            tile::settle(vector);
     }
 
     // Over this wave's slice of the columns. `keys` is its first.
@@ -53,7 +38,7 @@ template <class Shape> class Queries {
                 for (int down = 0; down < Shape::DOWN; down++)
                     tile::multiply_own<D>(scores[down * Shape::ACROSS + across], own[down], other);
                 if (across % 2)
-                    tile::issue_loads();
+                    tile::pace();
             }
         }
     }
@@ -88,6 +73,26 @@ template <class Shape> class Queries {
         for (int i = 0; i < tile::SHARE_VECTORS; i++)
             share.vectors[i] = vectors[index_of(down, band, i)];
         return tile::spread(share);
+    }
+
+    DEVICE void load_whole(const attention_problem &problem, const Item &item) {
+        const int first_col = Shape::band_col(0) + tile::opaque(tile::share_k(0));
+#pragma unroll
+        for (int n = 0; n < Shape::DOWN * tile::SHARE_VECTORS; n++) {
+            const int down = n / tile::SHARE_VECTORS, vector = n % tile::SHARE_VECTORS;
+            const Row row = row_at(item, down, vector);
+            const uint64_t plain = problem.q.address + offset_of(problem.q, row) * 2;
+            const uint64_t rope =
+                problem.q_rope.address + (offset_of(problem.q_rope, row) - problem.qk_size) * 2;
+#pragma unroll
+            for (int band = 0; band < Shape::BANDS; band++) {
+                const int col =
+                    first_col + Shape::band_col(band, 0) + (tile::share_k(vector) - tile::share_k(0));
+                tile::Vector &to = vectors[index_of(down, band, vector)] = {};
+                if (col < problem.qk_size + problem.rope_size)
+                    to = tile::load<tile::Vector>((col < problem.qk_size ? plain : rope) + col * 2);
+            }
+        }
     }
 
     DEVICE void gather(const attention_problem &problem, const Item &item) {

@@ -145,7 +145,7 @@ template <class Shape> class RunningRows {
                 for (int n = 0; n < 2 * Shape::DOWN; n++)
                     tile::multiply_own<D>(results[band][n], own[n / 2 * Shape::ACROSS / 2 + slab],
                                           others[n % 2]);
-                tile::issue_loads();
+                tile::pace();
             }
         }
     }

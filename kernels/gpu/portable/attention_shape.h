@@ -38,10 +38,10 @@ struct FlashShape {
         return (band * SLICES + slice) * tile::SLAB_K;
     }
 
-    // Only the last band is ever skipped: the columns of the others are zeros past the head's end. Take it
-    // first, or the compiler moves the others' products behind its branch and away from their loads.
+    // Only the last bands are ever skipped: the others hold zeros past the head's end. Take them first, or
+    // the compiler moves the others' products behind the branch and away from their loads.
     static DEVICE bool needs_band(int band, int columns) {
-        return band < BANDS - 1 || band_col(band) < columns;
+        return band < BANDS - (IS_WIDEST ? 2 : 1) || band_col(band) < columns;
     }
 };
 

@@ -6,11 +6,16 @@
 //   line_max(), line_sum()               over the lanes that hold a line, for each of them
 //   Share, SHARE_VECTORS,                a Slab without the parts that other lanes repeat
 //   share_row(), share_k(), spread()
+//   settle()                             readies a loaded vector of a Share for use in many products
 //   to_share<D>(low, high)               32 places of sums as an own operand; a NaN may be lost
 //   line_offset<COLS>()                  where a line of 16-bit elements starts in shared memory, to suit
 //                                        the banks; it repeats after 16 lines
 //   load_turned<COLS>(), turned_col()    32 x 32 of those elements as two other operands, whose k is the
 //                                        line in to_share's order; which column a place of each stands for
+//   HAS_SCALAR_REGISTERS                 whether a value that a wave agrees on costs its lanes no register
+//   uniform()                            tells the compiler that all lanes, which call it together, agree
+//   pace()                               keeps later loads from shared memory behind the products before it,
+//                                        where the compiler would run out of registers for them
 //   afresh()                             a kernel's arguments, to be read again where they are used, and not
 //                                        held in registers from before
 //   BLOCK_SHARED                         the bytes of shared memory that a block should keep within

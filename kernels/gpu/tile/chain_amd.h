@@ -4,12 +4,23 @@
 namespace tile {
 
 constexpr int OWN_LINES = 1, LINE_LANES_FROM = 16, LINE_LANES_TO = WAVE;
+constexpr bool HAS_SCALAR_REGISTERS = true;
 
 #if defined(__gfx90a__) || defined(__gfx942__)
 constexpr int BLOCK_SHARED = 32 << 10; // half of a unit's
 #else
 constexpr int BLOCK_SHARED = 64 << 10;
 #endif
+
+DEVICE int uniform(int value) {
+    return __builtin_amdgcn_readfirstlane(value);
+}
+
+DEVICE void pace() {
+#ifdef __GFX11__
+    issue_loads();
+#endif
+}
 
 template <class Args> DEVICE const Args &afresh(const Args &args) {
     return *reinterpret_cast<const Args *>(reinterpret_cast<const char *>(&args) +
@@ -83,6 +94,9 @@ DEVICE int first_place() {
 }
 
 #endif
+
+DEVICE void settle(Vector &) {
+}
 
 // Most of these targets cannot convert to bf16, and rounding ties away from zero takes a third of the steps.
 template <kiln_dtype D> DEVICE uint32_t narrow_quickly(float low, float high) {

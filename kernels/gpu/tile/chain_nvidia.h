@@ -4,7 +4,15 @@
 namespace tile {
 
 constexpr int OWN_LINES = 2, LINE_LANES_FROM = 1, LINE_LANES_TO = 4;
+constexpr bool HAS_SCALAR_REGISTERS = false;
 constexpr int BLOCK_SHARED = 48 << 10; // the most that can be declared
+
+DEVICE int uniform(int value) {
+    return __shfl_sync(~0u, value, 0);
+}
+
+DEVICE void pace() {
+}
 
 template <class Args> DEVICE const Args &afresh(const Args &args) {
     return args;
@@ -36,6 +44,14 @@ DEVICE int share_k(int vector) {
 
 DEVICE Slab spread(const Share &share) {
     return {{share.vectors[0], share.vectors[1]}};
+}
+
+// A load and a product want the words in different orders of registers. Unless some instruction comes
+// between them, they are moved before every product. blockIdx.y is 0.
+DEVICE void settle(Vector &vector) {
+#pragma unroll
+    for (uint32_t &word : vector.words)
+        word ^= blockIdx.y;
 }
 
 template <kiln_dtype D> DEVICE Share to_share(const Sums &low, const Sums &high) {
