@@ -2,107 +2,103 @@
 // while the one before is multiplied. Missing keys and columns become zeros.
 #pragma once
 
-#include "kernels/gpu/portable/attention_keys.h"
+#include "kernels/gpu/portable/attention_codes.h"
 
 template <class Shape> struct CacheTile {
     alignas(16) uint16_t elements[tile::line_offset<Shape::COLS>(Shape::KEYS)];
 };
 
-DEVICE int64_t offset_of(const attention_view &view, KeyPlace place, int head, int column = 0) {
-    return offset_of(view, Row{place.page, place.token, head}, column);
-}
+// Where an item's lines of one operand start. It lies in shared memory, since the main loop has neither the
+// registers to hold it nor the time to work it out.
+struct alignas(16) LineSource {
+    uint64_t base;
+    uint32_t page_bytes, token_bytes;
 
-// A scale or a zero, in any of their dtypes.
-DEVICE float load_factor(const attention_view &view, int64_t offset, float if_absent) {
-    if (!view.dtype)
-        return if_absent;
-    if (view.dtype == KILN_I32)
-        return float(tile::load<int32_t>(view.address + offset * 4));
-    if (view.dtype == KILN_F32 || view.dtype == KILN_F16 || view.dtype == KILN_BF16)
-        return load_float(view, offset);
-    const uint8_t code = tile::load<uint8_t>(view.address + offset);
-    return view.dtype == KILN_E8M0 ? decode_e8m0(code) : float(view.dtype == KILN_I8 ? int8_t(code) : code);
-}
+    DEVICE uint64_t line(KeyPlace place, uint32_t further) const {
+        return base + further + uint64_t{page_bytes} * uint32_t(place.page) +
+               uint64_t{token_bytes} * uint32_t(place.token);
+    }
+};
 
-// What a cache's scale leaves to the scores or to the result.
-DEVICE float scale_of_head(const cache_reading &reading, int kv_head) {
-    const attention_view &scale = reading.cache.scale;
-    if (!scale.dtype || reading.scaling != SCALED_BY_HEAD)
-        return 1;
-    const uint32_t block = uint32_t(kv_head) / tile::opaque_uniform(reading.cache.block_heads);
-    return load_factor(scale, block * scale.strides[AXIS_HEAD], 1);
-}
+struct CacheSources {
+    LineSource lines[3]; // of keys, values and k_rope, whose columns count on from the keys'
+    cache_fetch fetches[2];
+
+    // By one thread.
+    DEVICE void describe(const flash_args &args, const Item &item) {
+        const attention_problem &problem = args.common.problem;
+#pragma unroll
+        for (int i = 0; i < 3; i++) {
+            const attention_view &view = i < 2 ? args.readings[i].cache.values : problem.k_rope;
+            const int size = i < 2 ? args.readings[i].element_size : 2;
+            const bool is_paged = problem.block_table.dtype;
+            const int64_t first = offset_of(view, Row{is_paged ? 0 : item.sequence, 0, item.kv_head});
+            tile::store_shared(lines + i,
+                               LineSource{view.address + (first - (i < 2 ? 0 : problem.qk_size)) * size,
+                                          is_paged ? uint32_t(view.strides[AXIS_SEQUENCE] * size) : 0,
+                                          uint32_t(view.strides[AXIS_TOKEN] * size)});
+            if (i < 2)
+                tile::store_shared(fetches + i, args.readings[i].fetch);
+        }
+    }
+};
 
 // Eight neighbouring threads move 64 columns of a key at a time.
 template <class Shape> class CacheMover {
   public:
-    DEVICE CacheMover(const attention_problem &problem, int kv_head) : problem(problem), kv_head(kv_head) {
+    DEVICE CacheMover(const flash_args &args, const Item &item) : args(args), item(item) {
     }
 
-    // Starts the loads that need no second one. An 8-bit vector fills two words, and its scale the third.
-    DEVICE void fetch(const cache_reading &reading, const KeyPlace *places) {
+    // Stores what was fetched as it is. The registers are then free for the next fetch.
+    DEVICE void stash(uint16_t *elements) const {
+        tile::await_loads();
+        for_each_vector([&](int i, int j) {
+            tile::store_shared(elements + first_offset + offset({i * LINE_GAP, j * COL_GAP}), held[i][j]);
+        });
+    }
+
+    // Starts the loads that need no second one, and returns whether the tile will need `complete`. An 8-bit
+    // vector fills two words, and its scale the third.
+    DEVICE bool fetch(const CacheSources &sources, int is_values, const KeyPlace *places) {
         const Spot first = first_spot();
-        const attention_view &values = reading.cache.values;
-        const int columns = reading.has_whole_vectors ? reading.columns : 0;
+        const auto source = tile::load_shared<LineSource>(sources.lines + is_values);
+        const auto how = tile::load_shared<cache_fetch>(sources.fetches + is_values);
         KeyPlace own[LINES];
         uint64_t lines[LINES];
 #pragma unroll
         for (int i = 0; i < LINES; i++) {
             own[i] = tile::load_shared<KeyPlace>(places + first.line + i * LINE_GAP);
-            lines[i] = values.address +
-                       ((offset_of(values, own[i], kv_head) + first.col) << reading.element_size / 2);
+            lines[i] = source.line(own[i], first.col * (how.byte_columns ? 1 : 2));
         }
         for_each_vector([&](int i, int j) { held[i][j] = {}; });
-        if (reading.element_size == 2) {
-            const int rope_end = columns + (reading.fetches_rope ? reading.rope_columns : 0);
-            for_each_vector([&](int i, int j) {
-                const int col = first.col + j * COL_GAP;
-                uint64_t line = lines[i];
-                if (Shape::IS_WIDEST && col >= columns)
-                    line = problem.k_rope.address +
-                           (offset_of(problem.k_rope, own[i], kv_head) + first.col - columns) * 2;
-                if (own[i].page >= 0 && col < (Shape::IS_WIDEST ? rope_end : columns))
-                    held[i][j] = tile::load<tile::Vector>(line + j * COL_GAP * 2);
-            });
+        if (tile::opaque_uniform(how.byte_columns)) {
+            fetch_bytes(lines, own, first.col, how.byte_columns);
+            if (tile::opaque_uniform(how.work) & FETCHES_SCALES)
+                fetch_scales(args.readings[tile::opaque_uniform(is_values)], own, first.col);
         }
-        if (tile::opaque_uniform(reading.element_size) == 2) // as in with_16_bit
-            return;
-        for_each_vector([&](int i, int j) {
-            if (own[i].page < 0 || first.col + j * COL_GAP >= columns)
-                return;
-            const auto codes = tile::load<tile::HalfVector>(lines[i] + j * COL_GAP);
-            held[i][j].words[0] = codes.words[0];
-            held[i][j].words[1] = codes.words[1];
-        });
-        if (reading.scaling == SCALED_BY_VECTOR)
-            fetch_scales(reading, own, first.col);
-    }
-
-    // Stores what was fetched as it is. The registers are then free for the next fetch.
-    DEVICE void stash(uint16_t *elements) const {
-        uint16_t *first = elements + offset(first_spot());
-        for_each_vector([&](int i, int j) {
-            tile::store_shared(first + offset({i * LINE_GAP, j * COL_GAP}), held[i][j]);
-        });
+        if (tile::opaque_uniform(how.half_columns))
+            fetch_halves(lines, sources.lines + 2, own, first.col, how);
+        return tile::opaque_uniform(how.work);
     }
 
     // Gathers and decodes what needs it among this thread's own vectors, so no barrier comes before.
-    DEVICE void complete(const cache_reading &reading, const KeyPlace *places, uint16_t *elements) const {
-        const bool gathers_rope = reading.rope_columns && !(Shape::IS_WIDEST && reading.fetches_rope);
-        if (!reading.has_whole_vectors || gathers_rope)
+    DEVICE void complete(int is_values, const KeyPlace *places, uint16_t *elements) const {
+        const cache_reading &reading = args.readings[tile::opaque_uniform(is_values)];
+        if (reading.fetch.work & GATHERS)
             gather(reading, places, elements);
         if (reading.element_size == 2)
             return;
-        const Spot first = first_spot();
-#pragma unroll 1
-        for (int col = first.col; col < reading.columns; col += COL_GAP) {
-#pragma unroll 1
-            for (int line = first.line; line < Shape::KEYS; line += LINE_GAP) {
-                uint16_t *place = elements + offset({line, col});
-                const auto codes = tile::load_shared<tile::Vector>(place);
-                tile::store_shared(place, decode_vector(reading, places + line, col, codes));
-            }
-        }
+        const kiln_dtype dtype = args.common.problem.q.dtype;
+        if (reading.scaling == SCALED_BY_HEAD)
+            with_8_bit(reading.cache.values.dtype, [&](auto q) {
+                replace_each(elements, reading.columns, [&](Spot, tile::Vector codes) {
+                    return expand_exactly<decltype(q)::IS>(dtype, codes);
+                });
+            });
+        else
+            replace_each(elements, reading.columns, [&](Spot at, tile::Vector codes) {
+                return expand_scaled(reading, dtype, codes, places + at.line, item.kv_head, at.col);
+            });
     }
 
   private:
@@ -129,9 +125,52 @@ template <class Shape> class CacheMover {
             work(n / PASSES, n % PASSES);
     }
 
+    // Of this thread's vectors in a tile. Each is read while the one before is worked on.
+    template <class Function>
+    static DEVICE void replace_each(uint16_t *elements, int columns, Function function) {
+        const Spot first = first_spot();
+        const uint32_t count = tile::divide_up(columns - first.col, COL_GAP) * LINES;
+        auto further = [](uint32_t n) { return Spot{int(n % LINES) * LINE_GAP, int(n / LINES) * COL_GAP}; };
+        uint16_t *const corner = elements + offset(first), *place = corner;
+        auto vector = tile::load_shared<tile::Vector>(place);
+#pragma unroll 1
+        for (uint32_t n = 0; n < count; n++) {
+            uint16_t *next_place = corner + offset(further(tile::min<uint32_t>(n + 1, LINES * PASSES - 1)));
+            const auto next = tile::load_shared<tile::Vector>(next_place);
+            tile::store_shared(place,
+                               function({first.line + further(n).line, first.col + further(n).col}, vector));
+            place = next_place;
+            vector = next;
+        }
+    }
+
+    DEVICE void fetch_halves(const uint64_t *lines, const LineSource *rope, const KeyPlace *own,
+                             int first_col, const cache_fetch &how) {
+        tile::await_loads(); // there are none, but the compiler cannot tell that fetch_bytes did not run
+        const LineSource rope_source = Shape::IS_WIDEST ? tile::load_shared<LineSource>(rope) : LineSource{};
+        for_each_vector([&](int i, int j) {
+            const int col = first_col + j * COL_GAP;
+            const uint64_t rope_line = rope_source.line(own[i], first_col * 2);
+            const uint64_t address =
+                (Shape::IS_WIDEST && col >= how.rope_from ? rope_line : lines[i]) + j * COL_GAP * 2;
+            if (own[i].page >= 0 && col < how.half_columns)
+                held[i][j] = tile::load<tile::Vector>(address);
+        });
+    }
+
+    DEVICE void fetch_bytes(const uint64_t *lines, const KeyPlace *own, int first_col, int columns) {
+        for_each_vector([&](int i, int j) {
+            if (own[i].page < 0 || first_col + j * COL_GAP >= columns)
+                return;
+            const auto codes = tile::load<tile::HalfVector>(lines[i] + j * COL_GAP);
+            held[i][j].words[0] = codes.words[0];
+            held[i][j].words[1] = codes.words[1];
+        });
+    }
+
     DEVICE void fetch_scales(const cache_reading &reading, const KeyPlace *own, int first_col) {
         const attention_view &scale = reading.cache.scale;
-        const int head = uint32_t(kv_head) / tile::opaque_uniform(reading.cache.block_heads);
+        const int head = uint32_t(item.kv_head) / tile::opaque_uniform(reading.cache.block_heads);
         for_each_vector([&](int i, int j) {
             const int col = first_col + j * COL_GAP;
             if (own[i].page >= 0 && col < reading.columns)
@@ -151,15 +190,16 @@ template <class Shape> class CacheMover {
                 if (place.page >= 0 && col >= begin)
                     tile::store_shared(elements + offset({line, col}), gather_vector(reading, place, col));
         }
+        tile::await_loads();
     }
 
     DEVICE tile::Vector gather_vector(const cache_reading &reading, KeyPlace place, int col) const {
-        const attention_view &values = reading.cache.values, &rope = tile::afresh(problem.k_rope);
+        const attention_view &values = reading.cache.values, &rope = tile::afresh(args.common.problem.k_rope);
         const bool is_rope = col >= reading.columns;
         const int64_t stride = is_rope ? rope.strides[AXIS_COLUMN] : values.strides[AXIS_COLUMN];
         uint64_t address =
-            is_rope ? rope.address + offset_of(rope, place, kv_head, col - reading.columns) * 2
-                    : values.address + offset_of(values, place, kv_head, col) * reading.element_size;
+            is_rope ? rope.address + offset_of(rope, place, item.kv_head, col - reading.columns) * 2
+                    : values.address + offset_of(values, place, item.kv_head, col) * reading.element_size;
         if (is_rope || reading.element_size == 2)
             return gather_halves(address, 2 * stride);
         uint64_t codes = 0;
@@ -169,53 +209,8 @@ template <class Shape> class CacheMover {
         return {{uint32_t(codes), uint32_t(codes >> 32)}};
     }
 
-    // f16 and bf16 hold every code exactly. Only a scale that differs within a head rounds them.
-    DEVICE tile::Vector decode_vector(const cache_reading &reading, const KeyPlace *place, int col,
-                                      tile::Vector codes) const {
-        tile::Vector vector =
-            widen_eight_bytes<KILN_F16>(reading.cache.values.dtype, {{codes.words[0], codes.words[1]}});
-        if (reading.scaling == SCALED_BY_HEAD && problem.q.dtype == KILN_F16)
-            return vector;
-        float values[8];
-#pragma unroll
-        for (int e = 0; e < 8; e++)
-            values[e] = tile::widen<KILN_F16>(uint16_t(vector.words[e / 2] >> e % 2 * 16));
-        if (reading.scaling == SCALED_BY_HEAD) {
-#pragma unroll
-            for (int i = 0; i < 4; i++)
-                vector.words[i] = exact_bf16_pair(values[2 * i], values[2 * i + 1]);
-            return vector;
-        }
-        if (reading.scaling == SCALED_BY_VECTOR)
-            transform<8>(values, [&](float value) { return value * tile::as<float>(codes.words[2]); });
-        else
-            scale_elements(reading.cache, tile::load_shared<KeyPlace>(place), col, values);
-#pragma unroll
-        for (int i = 0; i < 4; i++)
-            vector.words[i] = narrow_as(problem.q.dtype, values[2 * i], values[2 * i + 1]);
-        return vector;
-    }
-
-    DEVICE void scale_elements(const attention_cache &cache, KeyPlace place, int col,
-                               float (&values)[8]) const {
-        if (place.page < 0)
-            return;
-        const int head = uint32_t(kv_head) / tile::opaque_uniform(cache.block_heads);
-        const uint32_t width = tile::opaque_uniform(cache.block_columns);
-        int block = col / width, left = 0;
-        float zero = 0, scale = 1;
-#pragma unroll 1
-        for (int e = 0; e < 8; e++, left--) {
-            if (left == 0) {
-                zero = load_factor(cache.zero, offset_of(cache.zero, place, head, block), 0);
-                scale = load_factor(cache.scale, offset_of(cache.scale, place, head, block), 1);
-                left = ++block * width - (col + e);
-            }
-            push_back(values, (values[0] - zero) * scale);
-        }
-    }
-
-    const attention_problem &problem;
-    int kv_head;
-    tile::Vector held[LINES][PASSES];
+    const flash_args &args;
+    const Item &item;
+    const int first_offset = offset(first_spot());
+    tile::Vector held[LINES][PASSES] = {};
 };

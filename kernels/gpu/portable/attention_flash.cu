@@ -9,22 +9,18 @@ using namespace tile;
 
 // Where there is room, keys and values get a tile each, which halves the barriers.
 template <class Shape> struct FlashMemory {
-    static constexpr int STEPS = 3; // whose keys are known at once: slow waves may still read the last one's
     static constexpr int TILE = sizeof(CacheTile<Shape>);
-    static constexpr int ROOM =
-        BLOCK_SHARED - int(STEPS * sizeof(StepKeys<Shape::KEYS>) + sizeof(ScoreExchange<Shape, 1>));
+    static constexpr int ROOM = BLOCK_SHARED - int(sizeof(Item) + sizeof(KeyRing) + sizeof(CacheSources) +
+                                                   sizeof(ScoreExchange<Shape, 1>));
     static constexpr int TILES = 2 * TILE <= ROOM && !Shape::IS_WIDEST ? 2 : 1;
 
     CacheTile<Shape> tiles[TILES];
-    StepKeys<Shape::KEYS> keys[STEPS];
+    KeyRing ring;
+    CacheSources sources;
     ScoreExchange<Shape, TILE <= ROOM ? 1 : 2> exchange;
 
-    DEVICE uint16_t *tile_of(bool is_values) {
-        return tiles[TILES > 1 && is_values].elements;
-    }
-
-    DEVICE StepKeys<Shape::KEYS> &keys_of(int step) {
-        return keys[uint32_t(step) % STEPS];
+    DEVICE uint16_t *tile_of(int is_values) {
+        return tiles[TILES > 1 ? is_values : 0].elements;
     }
 };
 
@@ -33,31 +29,32 @@ template <class Shape> union FlashShared {
     ResultBands<Shape> bands;
 };
 
-// One item, by one block.
+// One item, by one block. A unit has too few waves to hide a chain of decisions, so the main loop makes few,
+// and on values that are already in registers.
 template <class Shape> class Flash {
   public:
     DEVICE Flash(const flash_args &args, const Item &item, FlashShared<Shape> &shared)
         : args(args), problem(args.common.problem), item(item), shared(shared), finder(problem, item),
-          mover(problem, item.kv_head), scorer(problem, item, scale_of_head(args.readings[0], item.kv_head)),
+          mover(args, item), scorer(problem, item, scale_of_head(args.readings[0], item.kv_head)),
           rows(problem.q.dtype, scorer.unit) {
     }
 
-    // Step -1 only starts the first loads. With one loop for both stages, the moving code is there only once.
+    // With one loop for both stages, the moving code is there only once. Its first turn, for the values of a
+    // step before the first, only starts loads.
     DEVICE void run() {
-        finder.look_up(0);
-        queries.load(args, item);
-        const int steps = finder.steps();
-        const bool has_one_stage = Shape::IS_WIDEST && args.values_are_keys;
-        int step = -1, is_values = false;
+        start();
+        const int count = finder.count();
+        const bool has_one_stage = Shape::IS_WIDEST && uniform(args.values_are_keys);
+        int first = -Shape::KEYS, is_values = true;
 #pragma unroll 1
-        while (step < steps) {
-            const bool ends_step = is_values || has_one_stage || step < 0;
-            move(step, is_values, ends_step);
-            if (step >= 0 && !is_values)
-                score(step);
-            if (step >= 0 && ends_step && has_rows)
+        while (first < count) {
+            const int ends_step = is_values | has_one_stage;
+            move(first, is_values, ends_step);
+            if (!is_values)
+                score(first);
+            if (ends_step && first >= 0)
                 add_values();
-            step += ends_step;
+            first += ends_step * Shape::KEYS;
             is_values = !ends_step;
         }
         const flash_args &again = afresh(args);
@@ -71,57 +68,87 @@ template <class Shape> class Flash {
         return Shape::key_group() * Shape::WAVE_KEYS;
     }
 
-    // Puts this stage's tile in shared memory, and starts the loads of the next one's. A step past the last
-    // has no keys.
-    DEVICE void move(int step, int is_values, bool ends_step) {
-        Memory &memory = shared.steps;
-        if (!is_values) {
-            finder.publish(step + 1, memory.keys_of(step + 1));
-            finder.look_up(step + 2);
-        }
-        if (Memory::TILES == 1 || step < 0)
+    static DEVICE int in_ring(int first) {
+        return first & (KeyRing::SIZE - 1);
+    }
+
+    DEVICE void start() {
+        finder.look_up(0);
+        queries.load(args, item);
+        if (thread() == 0)
+            shared.steps.sources.describe(args, item);
+        finder.publish(0, shared.steps.ring);
+        finder.look_up(KeyRing::ROUND);
+        if (Memory::TILES > 1)
             barrier();
-        if (step >= 0)
-            mover.stash(memory.tile_of(is_values));
-        mover.fetch(args.readings[opaque_uniform(!ends_step)], memory.keys_of(step + ends_step).places);
-        if (step < 0)
-            return;
-        mover.complete(args.readings[opaque_uniform(is_values)], memory.keys_of(step).places,
-                       memory.tile_of(is_values));
+    }
+
+    // Puts the tile of the step that begins `first` keys into the item in shared memory, and starts the loads
+    // of the next stage's. A step past the last has no keys. Just after `stash` no load is on its way, so
+    // that is where waiting for a page costs nothing.
+    DEVICE void move(int first, int is_values, int ends_step) {
+        Memory &memory = shared.steps;
+        const bool starts_round = ((first & (KeyRing::ROUND - 1)) | is_values) == 0,
+                   completes = is_incomplete;
+        if (Memory::TILES == 1)
+            barrier();
+        mover.stash(memory.tile_of(is_values));
+        if (starts_round)
+            finder.publish(first + KeyRing::ROUND, memory.ring);
+        is_incomplete = mover.fetch(memory.sources, !ends_step,
+                                    memory.ring.places + in_ring(first + ends_step * Shape::KEYS));
+        if (starts_round)
+            finder.look_up(first + 2 * KeyRing::ROUND);
+        if (completes)
+            mover.complete(is_values, memory.ring.places + in_ring(first), memory.tile_of(is_values));
         barrier();
     }
 
-    DEVICE void score(int step) {
+    // Calls `work(Dtype<q's>())` if this wave has rows. One kernel serves both dtypes, since only its
+    // products differ. With an `else`, AMD's compiler would hold all that the work changes twice over.
+    template <class Work> DEVICE void with_dtype(Work work) const {
+        if (has_f16_rows)
+            work(Dtype<KILN_F16>());
+        if (has_bf16_rows)
+            work(Dtype<KILN_BF16>());
+    }
+
+    DEVICE void score(int first) {
         Memory &memory = shared.steps;
+        const uint16_t *elements = memory.tile_of(false) + line_offset<Shape::COLS>(first_key());
+        const int *keys = memory.ring.keys + in_ring(first) + first_key();
+        const bool sees_all = scorer.sees_all(keys), has_rows = has_f16_rows | has_bf16_rows;
         Scores<Shape> scores = {};
-        const uint16_t *keys = memory.tile_of(false) + line_offset<Shape::COLS>(first_key());
-        if (has_rows)
-            with_16_bit(problem.q.dtype, [&](auto d) {
-                queries.template multiply<decltype(d)::IS>(scores, keys, problem.qk_size + problem.rope_size);
-            });
+        with_dtype([&](auto d) { queries.template multiply<decltype(d)::IS>(scores, elements, key_bands); });
         if constexpr (Shape::SLICES > 1)
             memory.exchange.add_up(scores, has_rows);
         if (has_rows) {
-            scorer.apply(scores, memory.keys_of(step).keys + first_key());
+            scorer.apply(scores, keys, sees_all);
             rows.weigh(scores);
         }
-        if (problem.q.dtype == KILN_F16)
+        if (has_f16_rows)
             rows.template round<KILN_F16>(weights, scores);
         else
             rows.template round<KILN_BF16>(weights, scores);
     }
 
     DEVICE void add_values() {
-        const uint16_t *values = shared.steps.tile_of(true) + line_offset<Shape::COLS>(first_key());
-        with_16_bit(problem.q.dtype,
-                    [&](auto d) { rows.template add<decltype(d)::IS>(weights, values, problem.v_size); });
+        const uint16_t *elements = shared.steps.tile_of(true) + line_offset<Shape::COLS>(first_key());
+        with_dtype([&](auto d) { rows.template add<decltype(d)::IS>(weights, elements, value_bands); });
+    }
+
+    DEVICE bool has_rows_of(kiln_dtype dtype) const {
+        return uniform(problem.q.dtype == dtype && Shape::first_row() < item.tokens * item.heads);
     }
 
     const flash_args &args;
     const attention_problem &problem;
     const Item &item;
     FlashShared<Shape> &shared;
-    const bool has_rows = uniform(Shape::first_row()) < item.tokens * item.heads; // this wave
+    const bool has_f16_rows = has_rows_of(KILN_F16), has_bf16_rows = has_rows_of(KILN_BF16);
+    const int key_bands = Shape::bands_for(problem.qk_size + problem.rope_size);
+    const int value_bands = Shape::bands_for(problem.v_size);
+    bool is_incomplete = false; // the tile that is on its way
     KeyFinder<Shape> finder;
     CacheMover<Shape> mover;
     Queries<Shape> queries;
@@ -176,7 +203,7 @@ template <class Shape> DEVICE void flash(const gate &gate, const flash_args &arg
 // not hold two blocks' tiles, or a lane its repeated operands.
 constexpr int DECODE_SLICES = BLOCK_SHARED <= 32 << 10 || SLAB_VECTORS > 2 ? 2 : 1;
 
-PREFILL_KERNEL(flash_64_prefill, WAVE / 32, 64, 64, 1)
+PREFILL_KERNEL(flash_64_prefill, WAVE / 32, 64, 128, 1)
 PREFILL_KERNEL(flash_128_prefill, WAVE / 32, 128, 64, 1)
 PREFILL_KERNEL(flash_256_prefill, WAVE / 32, 256, 32, 2)
 PREFILL_KERNEL(flash_576_prefill, 1, 576, 32, 4)

@@ -1,5 +1,5 @@
 // Which keys an item's steps take, and where they lie. Following a block table or a list of blocks here, one
-// thread a key and a step ahead, lets pages and blocks have any size.
+// thread a key and well ahead, lets pages and blocks have any size.
 #pragma once
 
 #include "kernels/gpu/portable/attention_shape.h"
@@ -11,15 +11,22 @@ struct alignas(8) KeyPlace {
     int page, token;
 };
 
-// A step's keys rise, except that any may be NO_KEY.
-template <int KEYS> struct StepKeys {
-    KeyPlace places[KEYS];
-    int keys[KEYS];
+DEVICE int64_t offset_of(const attention_view &view, KeyPlace place, int head, int column = 0) {
+    return offset_of(view, Row{place.page, place.token, head}, column);
+}
+
+// Two rounds of an item's keys, in a ring. They rise, except that any may be NO_KEY.
+struct KeyRing {
+    static constexpr int ROUND = 128, SIZE = 2 * ROUND;
+
+    KeyPlace places[SIZE];
+    int keys[SIZE];
 };
 
 template <class Shape> class KeyFinder {
   public:
-    static_assert(Shape::KEYS <= Shape::THREADS, "a thread finds one key");
+    static_assert(KeyRing::ROUND <= Shape::THREADS && KeyRing::ROUND % Shape::KEYS == 0,
+                  "a round is whole steps");
 
     // A sparse item counts through the keys of its listed blocks, and any other through the keys themselves.
     DEVICE KeyFinder(const attention_problem &problem, const Item &item)
@@ -31,17 +38,17 @@ template <class Shape> class KeyFinder {
         }
     }
 
-    DEVICE int steps() const {
-        return tile::divide_up(end - begin, Shape::KEYS);
+    DEVICE int count() const {
+        return end - begin;
     }
 
-    // Starts the load that `publish` will need for this step.
-    DEVICE void look_up(int step) {
-        const uint32_t count = begin + step * Shape::KEYS + tile::thread();
+    // Starts the load that `publish` will need for the round that begins `first` keys into the item.
+    DEVICE void look_up(int first) {
+        const uint32_t count = begin + first + tile::thread();
         const bool is_sparse = problem.block_indices.dtype;
         entry = item.sequence;
         within = int(count);
-        if (tile::thread() < Shape::KEYS && int(count) < end && (is_sparse || problem.block_table.dtype)) {
+        if (tile::thread() < KeyRing::ROUND && int(count) < end && (is_sparse || problem.block_table.dtype)) {
             const uint32_t size = tile::opaque_uniform(is_sparse ? problem.block_size : problem.page_size);
             const uint32_t index = count / size;
             within = int(count - index * size);
@@ -50,11 +57,11 @@ template <class Shape> class KeyFinder {
     }
 
     // Keys that no row of the item sees may hold anything, so they are left out.
-    DEVICE void publish(int step, StepKeys<Shape::KEYS> &to) const {
+    DEVICE void publish(int first, KeyRing &ring) const {
         const int thread = tile::opaque(tile::thread());
-        if (thread >= Shape::KEYS)
+        if (thread >= KeyRing::ROUND)
             return;
-        int key = begin + step * Shape::KEYS + thread;
+        int key = begin + first + thread;
         bool is_seen = key < end;
         KeyPlace place = {entry, within};
         if (problem.block_indices.dtype && is_seen) {
@@ -62,8 +69,9 @@ template <class Shape> class KeyFinder {
             place = {item.sequence, key};
         }
         is_seen = is_seen && key >= attention_first_key(&problem, item.position) && key < item.key_end;
-        tile::store_shared(to.places + thread, is_seen ? place : KeyPlace{-1, 0});
-        tile::store_shared(to.keys + thread, is_seen ? key : NO_KEY);
+        tile::store_shared(ring.places + (first & KeyRing::ROUND) + thread,
+                           is_seen ? place : KeyPlace{-1, 0});
+        tile::store_shared(ring.keys + (first & KeyRing::ROUND) + thread, is_seen ? key : NO_KEY);
     }
 
   private:

@@ -20,11 +20,11 @@ template <class Shape> class Queries {
 
     // Over this wave's slice of the columns. `keys` is its first.
     template <kiln_dtype D>
-    DEVICE void multiply(Scores<Shape> &scores, const uint16_t *keys, int columns) const {
+    DEVICE void multiply(Scores<Shape> &scores, const uint16_t *keys, int bands) const {
         const uint16_t *corner = keys + tile::opaque(offset_in_slab(0) + Shape::band_col(0));
 #pragma unroll
         for (int band = Shape::BANDS - 1; band >= 0; band--) {
-            if (!Shape::needs_band(band, columns))
+            if (band >= Shape::FIXED_BANDS && band >= bands)
                 continue;
             tile::Slab own[Shape::DOWN];
 #pragma unroll

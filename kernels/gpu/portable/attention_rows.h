@@ -101,21 +101,25 @@ template <class Shape> class RunningRows {
 
     // Turns scores into weights, in place, and brings what came before to the same peak.
     DEVICE void weigh(Scores<Shape> &scores) {
+        float raised[Shape::DOWN][tile::OWN_LINES];
+        bool has_risen = false;
         for_each_line([&](int down, int line) {
-            tile::Sums *own = scores + down * Shape::ACROSS;
-            float peak = peaks[down][line], sum = 0;
-            for_each_sum<Shape::ACROSS>(line,
-                                        [&](int t, int s) { peak = larger_of(peak, own[t].values[s]); });
-            peak = tile::line_max(peak);
-            const float shift = shift_for(peak);
-            if (peak != peaks[down][line])
-                rescale(down, line, tile::exp2((peaks[down][line] - shift) * unit));
+            float peak = peaks[down][line];
             for_each_sum<Shape::ACROSS>(line, [&](int t, int s) {
-                own[t].values[s] = tile::exp2(__builtin_fmaf(own[t].values[s] - shift, unit, lift));
-                sum += own[t].values[s];
+                peak = larger_of(peak, scores[down * Shape::ACROSS + t].values[s]);
             });
-            peaks[down][line] = peak;
-            sums[down][line] += sum;
+            raised[down][line] = tile::line_max(peak);
+            has_risen |= raised[down][line] != peaks[down][line];
+        });
+        if (has_risen)
+            for_each_line([&](int down, int line) { raise(down, line, raised[down][line]); });
+        for_each_line([&](int down, int line) {
+            const float shift = shift_for(peaks[down][line]);
+            for_each_sum<Shape::ACROSS>(line, [&](int t, int s) {
+                tile::Sums &own = scores[down * Shape::ACROSS + t];
+                own.values[s] = tile::exp2(__builtin_fmaf(own.values[s] - shift, unit, lift));
+                sums[down][line] += own.values[s];
+            });
         });
     }
 
@@ -126,14 +130,14 @@ template <class Shape> class RunningRows {
     }
 
     // Over this wave's slice of the columns. `values` is its first key's.
-    template <kiln_dtype D> DEVICE void add(const Weights &weights, const uint16_t *values, int columns) {
+    template <kiln_dtype D> DEVICE void add(const Weights &weights, const uint16_t *values, int bands) {
         tile::Slab own[Shape::DOWN * Shape::ACROSS / 2];
 #pragma unroll
         for (int i = 0; i < Shape::DOWN * Shape::ACROSS / 2; i++)
             own[i] = tile::spread(weights[i]);
 #pragma unroll
         for (int band = Shape::BANDS - 1; band >= 0; band--) {
-            if (!Shape::needs_band(band, columns))
+            if (band >= Shape::FIXED_BANDS && band >= bands)
                 continue;
 #pragma unroll
             for (int slab = 0; slab < Shape::ACROSS / 2; slab++) {
@@ -190,7 +194,9 @@ template <class Shape> class RunningRows {
                 work(n / tile::SUMS, n % tile::SUMS);
     }
 
-    DEVICE void rescale(int down, int line, float factor) {
+    DEVICE void raise(int down, int line, float peak) {
+        const float factor = tile::exp2((peaks[down][line] - shift_for(peak)) * unit);
+        peaks[down][line] = peak;
         sums[down][line] *= factor;
         for_each_sum<2 * Shape::BANDS>(
             line, [&](int t, int s) { results[t / 2][2 * down + t % 2].values[s] *= factor; });

@@ -28,21 +28,21 @@ template <class Shape> class Scorer {
         is_plain =
             scale > 0x1p-100F && problem.softcap == 0 && !problem.alibi_slopes.dtype && !problem.mask.dtype;
         unit = is_plain ? scale * LOG2_E : 1;
+        first_common = attention_first_key(&problem, item.position + item.tokens - 1);
+        last_common = problem.causal ? item.position : NO_KEY - 1;
     }
 
-    // `keys` are this wave's.
-    DEVICE void apply(Scores<Shape> &scores, const int *keys) const {
-        if (problem.softcap != 0) {
-            const float inner = scale * tile::reciprocal(problem.softcap);
-            transform_all(scores, [&](float x) { return fast_tanh(x * inner); });
-        }
-        if (!is_plain) {
-            const float outer = (problem.softcap != 0 ? problem.softcap : scale) * LOG2_E;
-            transform_all(scores, [&](float x) { return x * outer; });
-        }
-        if (problem.alibi_slopes.dtype || problem.mask.dtype)
-            add_biases(scores, keys);
-        if (!are_all_seen(keys))
+    // Whether every row sees all of this wave's keys. Missing keys lie only at either end of a step.
+    DEVICE bool sees_all(const int *keys) const {
+        const int first = tile::load_shared<int>(keys),
+                  last = tile::load_shared<int>(keys + Shape::WAVE_KEYS - 1);
+        return (first >= first_common) & (first <= last_common) & (last <= last_common);
+    }
+
+    DEVICE void apply(Scores<Shape> &scores, const int *keys, bool sees_all) const {
+        if (!is_plain)
+            reshape(scores, keys);
+        if (!sees_all)
             hide_unseen(scores, keys);
     }
 
@@ -61,12 +61,15 @@ template <class Shape> class Scorer {
         return {rows, Shape::first_row() + 16 * down + tile::opaque(tile::own_line(line))};
     }
 
-    // Missing keys lie only at either end of a step.
-    DEVICE bool are_all_seen(const int *keys) const {
-        const int first = tile::load_shared<int>(keys),
-                  last = tile::load_shared<int>(keys + Shape::WAVE_KEYS - 1);
-        return first != NO_KEY && first >= attention_first_key(&problem, item.position + item.tokens - 1) &&
-               last <= (problem.causal ? item.position : NO_KEY - 1);
+    DEVICE void reshape(Scores<Shape> &scores, const int *keys) const {
+        if (problem.softcap != 0) {
+            const float inner = scale * tile::reciprocal(problem.softcap);
+            transform_all(scores, [&](float x) { return fast_tanh(x * inner); });
+        }
+        const float outer = (problem.softcap != 0 ? problem.softcap : scale) * LOG2_E;
+        transform_all(scores, [&](float x) { return x * outer; });
+        if (problem.alibi_slopes.dtype || problem.mask.dtype)
+            add_biases(scores, keys);
     }
 
     // A later key wraps round to a distance past any span, and so does NO_KEY.
@@ -100,6 +103,7 @@ template <class Shape> class Scorer {
                 bias_line(sums, line, row_at(t / Shape::ACROSS, line), keys + t % Shape::ACROSS * 16);
             push_back(scores, sums);
         }
+        tile::await_loads();
     }
 
     // A missing key takes the bias of key 0, and is hidden afterwards.
@@ -140,4 +144,5 @@ template <class Shape> class Scorer {
     const Item &item;
     float scale;
     bool is_plain;
+    int first_common, last_common; // the keys that all rows see
 };

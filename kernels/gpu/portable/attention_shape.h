@@ -40,8 +40,11 @@ struct FlashShape {
 
     // Only the last bands are ever skipped: the others hold zeros past the head's end. Take them first, or
     // the compiler moves the others' products behind the branch and away from their loads.
-    static DEVICE bool needs_band(int band, int columns) {
-        return band < BANDS - (IS_WIDEST ? 2 : 1) || band_col(band) < columns;
+    static constexpr int FIXED_BANDS = BANDS > 2 ? BANDS - 2 : 1;
+
+    // How many bands this wave needs, with all its lanes together.
+    static DEVICE int bands_for(int columns) {
+        return tile::uniform(tile::divide_up(columns - band_col(0), SLICES * tile::SLAB_K));
     }
 };
 
@@ -55,15 +58,6 @@ struct ItemRow {
         head = int(kept) - token * item.heads;
     }
 };
-
-// Calls `work(Dtype<dtype>())`. One kernel serves both dtypes, since only its products differ. With an
-// `else`, AMD's compiler would hold all that the work changes twice over.
-template <class Work> DEVICE void with_16_bit(kiln_dtype dtype, Work work) {
-    if (dtype == KILN_F16)
-        work(Dtype<KILN_F16>());
-    if (tile::opaque_uniform(dtype) != KILN_F16)
-        work(Dtype<KILN_BF16>());
-}
 
 // Eight 16-bit elements, `stride` bytes apart.
 DEVICE tile::Vector gather_halves(uint64_t address, int64_t stride) {

@@ -10,7 +10,7 @@
 
 enum {
     NVIDIA_WAVE = 32,
-    KEY_TILE = 128, /* a multiple of every step */
+    KEY_TILE = 128, /* a multiple of every kernel's step */
 };
 
 struct flash_kernels {
@@ -58,12 +58,30 @@ static void choose_scaling(struct cache_reading *reading) {
     }
 }
 
-static struct cache_reading reading_of(const struct attention_cache *cache, int columns) {
+/* The main loop takes strides in bytes as uint32_t. */
+static bool can_fetch(const struct attention_problem *problem, const struct attention_view *view) {
+    int64_t page_stride = problem->block_table.dtype ? view->strides[AXIS_SEQUENCE] : 0;
+    return has_whole_vectors(view) && (uint64_t)(page_stride | view->strides[AXIS_TOKEN]) <= INT32_MAX;
+}
+
+/* Only the widest kernel fetches k_rope with the keys. */
+static struct cache_reading reading_of(const struct attention_problem *problem,
+                                       const struct attention_cache *cache, int columns, int rope_columns,
+                                       bool is_widest) {
+    bool has_bytes = cache->values.dtype != problem->q.dtype, whole = can_fetch(problem, &cache->values);
+    bool fetches_rope = is_widest && whole && !has_bytes && can_fetch(problem, &problem->k_rope);
     struct cache_reading reading = {.cache = *cache,
                                     .columns = columns,
-                                    .element_size = dtype_size(cache->values.dtype) == 1 ? 1 : 2,
-                                    .has_whole_vectors = has_whole_vectors(&cache->values)};
+                                    .element_size = has_bytes ? 1 : 2,
+                                    .has_whole_vectors = whole,
+                                    .rope_columns = rope_columns};
     choose_scaling(&reading);
+    reading.fetch = (struct cache_fetch){
+        .half_columns = whole && !has_bytes ? columns + (fetches_rope ? rope_columns : 0) : 0,
+        .byte_columns = whole && has_bytes ? columns : 0,
+        .rope_from = columns,
+        .work = (!whole || (rope_columns && !fetches_rope) ? GATHERS : 0) | (has_bytes ? EXPANDS : 0) |
+                (reading.scaling == SCALED_BY_VECTOR ? FETCHES_SCALES : 0)};
     return reading;
 }
 
@@ -80,19 +98,16 @@ static bool are_values_keys(const struct attention_problem *problem) {
            (!is_scaled || (k->block_heads == v->block_heads && k->block_columns == v->block_columns));
 }
 
-static struct flash_args args_of(const struct attention_args *common) {
+static struct flash_args args_of(const struct flash_kernels *kernels, const struct attention_args *common) {
     const struct attention_problem *problem = &common->problem;
-    struct flash_args args = {
+    bool is_widest = kernels->columns == ATTENTION_MAX_SIZE;
+    return (struct flash_args){
         .common = *common,
-        .readings = {reading_of(&problem->k, problem->qk_size), reading_of(&problem->v, problem->v_size)},
+        .readings = {reading_of(problem, &problem->k, problem->qk_size, problem->rope_size, is_widest),
+                     reading_of(problem, &problem->v, problem->v_size, 0, is_widest)},
         .has_whole_queries = has_whole_vectors(&problem->q) && has_whole_vectors(&problem->q_rope),
         .values_are_keys = are_values_keys(problem),
     };
-    struct cache_reading *keys = &args.readings[0];
-    keys->rope_columns = problem->rope_size;
-    keys->fetches_rope =
-        keys->has_whole_vectors && keys->element_size == 2 && has_whole_vectors(&problem->k_rope);
-    return args;
 }
 
 /* Small blocks of a sparse problem would leave a prefill tile nearly empty. */
@@ -120,7 +135,7 @@ static bool add_list(const struct variant *variant, struct gpu *gpu, struct flas
 static bool add_main(const struct variant *variant, struct gpu *gpu, const struct attention_args *common,
                      const int64_t *most_items, const int *knobs, struct plan *plan, struct error *error) {
     (void)knobs;
-    struct flash_args args = args_of(common);
+    struct flash_args args = args_of(variant->detail, common);
     for (args.list = LIST_LONG; args.list <= LIST_SHORT; args.list++)
         if (most_items[args.list] && !add_list(variant, gpu, &args, most_items[args.list], plan, error))
             return false;

@@ -14,6 +14,8 @@
 //                                        line in to_share's order; which column a place of each stands for
 //   HAS_SCALAR_REGISTERS                 whether a value that a wave agrees on costs its lanes no register
 //   uniform()                            tells the compiler that all lanes, which call it together, agree
+//   await_loads()                        ends a rare path, so that no later code waits for its loads from
+//                                        device memory, and with them for all others
 //   pace()                               keeps later loads from shared memory behind the products before it,
 //                                        where the compiler would run out of registers for them
 //   afresh()                             a kernel's arguments, to be read again where they are used, and not

@@ -16,6 +16,17 @@ DEVICE int uniform(int value) {
     return __builtin_amdgcn_readfirstlane(value);
 }
 
+// The masks leave every other counter alone.
+DEVICE void await_loads() {
+#if defined(__GFX9__)
+    __builtin_amdgcn_s_waitcnt(0x0f70);
+#elif defined(__GFX11__)
+    __builtin_amdgcn_s_waitcnt(0x03f7);
+#else
+    wait_for_load_count(0);
+#endif
+}
+
 DEVICE void pace() {
 #ifdef __GFX11__
     issue_loads();
@@ -95,7 +106,11 @@ DEVICE int first_place() {
 
 #endif
 
-DEVICE void settle(Vector &) {
+// Otherwise the compiler waits for the load before every product, and so for all later loads too.
+DEVICE void settle(Vector &vector) {
+#pragma unroll
+    for (uint32_t &word : vector.words)
+        word = opaque(int(word));
 }
 
 // Most of these targets cannot convert to bf16, and rounding ties away from zero takes a third of the steps.

@@ -11,6 +11,9 @@ DEVICE int uniform(int value) {
     return __shfl_sync(~0u, value, 0);
 }
 
+DEVICE void await_loads() {
+}
+
 DEVICE void pace() {
 }
 

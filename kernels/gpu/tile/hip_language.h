@@ -22,6 +22,9 @@ template <class T> DEVICE T *in_shared_memory(T *place) {
     return place;
 }
 
+// gfx12's s_wait_loadcnt, for which there is no builtin.
+__attribute__((device)) void wait_for_load_count(short most) __asm("llvm.amdgcn.s.wait.loadcnt");
+
 DEVICE int opaque(int value) {
     asm volatile("" : "+v"(value));
     return value;

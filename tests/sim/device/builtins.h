@@ -55,6 +55,7 @@ BUILTIN void refuse(bool has_modifiers) {
 
 #define __builtin_amdgcn_fence(...)
 #define __builtin_amdgcn_sched_barrier(mask)
+#define __builtin_amdgcn_s_waitcnt(counts)
 #define __builtin_amdgcn_s_barrier sim_barrier
 #define __builtin_amdgcn_workgroup_id_x sim_block
 #define __builtin_amdgcn_exp2f __builtin_exp2f

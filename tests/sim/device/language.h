@@ -36,6 +36,9 @@ template <class T> DEVICE T *in_shared_memory(T *place) {
     return place;
 }
 
+DEVICE void wait_for_load_count(short) {
+}
+
 DEVICE int opaque(int value) {
     return value;
 }
