@@ -104,12 +104,13 @@ template <int KEY_SIZE, int WIDTH> struct Recurrence {
                 state[row].values[i] = __builtin_fmaf(key, changes[i], decay * state[row].values[i]);
         }
         recall(inputs.q[token], outputs);
-        const int column = span.column + own_column;
-        if (row_lane != 0 || column >= problem.value_size)
-            return;
+        float own = 0; // a sum, since nvcc turns a choice among them into an array in memory
 #pragma unroll
         for (int i = 0; i < WIDTH; i++)
-            store_output(problem, offset_of(problem.out, span.row(first + token), column + i), outputs[i]);
+            own += row_lane == i ? outputs[i] : 0;
+        const int column = span.column + own_column + row_lane;
+        if (row_lane < WIDTH && column < problem.value_size)
+            store_output(problem, offset_of(problem.out, span.row(first + token), column), own);
     }
 
     DEVICE void run() {
