@@ -1,9 +1,11 @@
 #include "kernels/cpu/host.h"
 
 #include <math.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -33,6 +35,25 @@ enum cpu_isa host_isa(void) {
 #else
     return ISA_GENERIC;
 #endif
+}
+
+static bool amx_granted;
+
+static void request_amx(void) {
+#if defined(__x86_64__)
+    const unsigned features_leaf = 7, amx_bf16_and_tile = 1U << 22 | 1U << 24;
+    const long request_permission = 0x1023, tile_data = 18; /* ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA */
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+    __get_cpuid_count(features_leaf, 0, &eax, &ebx, &ecx, &edx);
+    amx_granted = (edx & amx_bf16_and_tile) == amx_bf16_and_tile &&
+                  syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+#endif
+}
+
+bool host_grants_amx(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, request_amx);
+    return amx_granted;
 }
 
 void host_name(char *name, size_t size) {

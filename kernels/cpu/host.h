@@ -2,6 +2,7 @@
 #ifndef KILN_KERNELS_CPU_HOST_H
 #define KILN_KERNELS_CPU_HOST_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -15,6 +16,9 @@ enum cpu_isa {
 
 /* The widest that this build, the processor and the kernel all support. */
 enum cpu_isa host_isa(void);
+
+/* Whether the processor multiplies bf16 tiles. Asks the kernel, once, to let this process use them. */
+bool host_grants_amx(void);
 
 void host_name(char *name, size_t size);
 

@@ -37,3 +37,9 @@ foreach isa, flags : cpu_isa_flags
   kernels_parts += static_library('cpu_' + isa, cpu_isa_sources,
     c_args: flags + cpu_kernel_flags, include_directories: root_include)
 endforeach
+
+if 'avx512' in cpu_isa_flags
+  kernels_parts += static_library('cpu_amx', 'attention/isa.c', 'attention/wide.c',
+    c_args: cpu_isa_flags['avx512'] + ['-DKILN_ISA_AMX', '-mamx-tile', '-mamx-bf16'] + cpu_kernel_flags,
+    include_directories: root_include)
+endif

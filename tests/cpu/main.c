@@ -10,6 +10,8 @@ int main(void) {
     int widest = (int)host_isa();
     for (int isa = widest + 1; isa < ISA_COUNT; isa++)
         printf("SKIP: the %s kernels, since this CPU lacks those instructions\n", ISA_NAMES[isa]);
+    if (!host_grants_amx())
+        puts("SKIP: the AMX kernel, since this process cannot use those instructions");
     fflush(stdout);
 
     Suite *suite = suite_create("cpu");

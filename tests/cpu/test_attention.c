@@ -115,6 +115,7 @@ static int check_every_blocking(struct rig *const rigs[2], const struct attentio
     sample_reference(sample);
     char *first = must_allocate(sample->size), *later = must_allocate(sample->size);
     struct contender contender = {.variant = widest_variant(rigs[0]->device)};
+    contender.knobs = variant_fallbacks(contender.variant);
     for (int run = 0; run < COUNT(ROWS); run++) {
         struct schedule schedule = {run < 2 ? BACK_TO_BACK : YIELD_FIRST, 0};
         struct error error = {0};
@@ -185,7 +186,7 @@ START_TEST(any_shape_has_short_tiles_and_linear_scratch) {
         p.heads = p.kv_heads * pick(HEADS, COUNT(HEADS));
         struct plan plan = {0};
         struct error error;
-        ck_assert(variant->plan(variant, device, &p, (int[]){0}, &plan, &error));
+        ck_assert(variant->plan(variant, device, &p, variant_fallbacks(variant).values, &plan, &error));
         uint64_t table_size = (uint64_t)(p.batch * divide_up(p.keys, p.page_size)) * sizeof(int32_t);
         ck_assert_uint_le(plan.scratch_size, table_size + (40 << 20));
         const struct attention_launch *launch = (const struct attention_launch *)plan.launches[1];

@@ -51,6 +51,11 @@ static void finish_row(const struct attention_task *task, struct attention_row r
 }
 
 void ISA_SYMBOL(attention_finish)(const struct attention_task *task, void *states) {
-    for (int64_t row = 0; row < task->kv_heads * task->rows; row++)
-        finish_row(task, task_row(task, row), row_state_at(task->problem, states, row));
+    const struct attention_problem *p = task->problem;
+    const int64_t rows = task->kv_heads * task->rows;
+    for (int64_t row = 0; row < rows; row++) {
+        if (row + ROWS_AHEAD < rows)
+            prefetch_row(&p->out, query_row(task, &p->out, task_row(task, row + ROWS_AHEAD)), p->v_size);
+        finish_row(task, task_row(task, row), row_state_at(p, states, row));
+    }
 }

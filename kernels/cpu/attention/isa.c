@@ -1,10 +1,10 @@
 #include "kernels/cpu/attention/isa.h"
 
-const struct attention_kernels ISA_SYMBOL(attention_kernels) = {
+const struct attention_kernels WIDE_SYMBOL(attention_kernels) = {
     .panel_rows = PANEL_ROWS,
-    .block_floats = 6144 * LANES,
+    .block_floats = BLOCK_FLOATS,
     .narrow = ISA_SYMBOL(attention_narrow),
-    .wide = ISA_SYMBOL(attention_wide),
+    .wide = WIDE_SYMBOL(attention_wide),
     .merge = ISA_SYMBOL(attention_merge),
     .finish = ISA_SYMBOL(attention_finish),
 };

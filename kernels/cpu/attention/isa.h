@@ -5,11 +5,21 @@
 #include "kernels/cpu/attention/kernels.h"
 #include "kernels/cpu/simd/vector.h"
 
+/* The wide kernel is compiled once more for AMX, and shares the rest with AVX-512. */
+#if defined(KILN_ISA_AMX)
+#define WIDE_SYMBOL(name) name##_amx
+#define PANEL_VECTORS 2
+#define BLOCK_FLOATS (8192 * LANES)
+#else
+#define WIDE_SYMBOL(name) ISA_SYMBOL(name)
+#define PANEL_VECTORS 3
+#define BLOCK_FLOATS (6144 * LANES)
+#endif
+
 enum {
     LINE = 2 * LANES,
     CACHE_LINE = 64,
     ROWS_AHEAD = 8,
-    PANEL_VECTORS = 3,
     PANEL_ROWS = PANEL_VECTORS * LANES,
 };
 
@@ -45,7 +55,7 @@ INLINE void *carve(char **workspace, int64_t size) {
 
 /* Consecutive steps of a walk: each one's key, and its place along a cache's first two axes. */
 struct key_block {
-    int64_t count;
+    int64_t first_step, count;
     int32_t keys[KEY_BLOCK], pages[KEY_BLOCK], tokens[KEY_BLOCK];
 };
 
@@ -54,14 +64,16 @@ INLINE const char *cache_row(const struct attention_view *view, const struct key
     return view_row(view, block->pages[index], block->tokens[index], kv_head);
 }
 
-/* Fetches a later row, since a cache's rows lie too far apart for the processor to see them coming. */
+/* An operand's rows lie too far apart for the processor to see them coming. */
+INLINE void prefetch_row(const struct attention_view *view, const char *row, int64_t size) {
+    for (int64_t byte = 0; byte < size * element_size(view->dtype); byte += CACHE_LINE)
+        prefetch_to_l2((uintptr_t)row + (uintptr_t)byte);
+}
+
 INLINE void prefetch_ahead(const struct attention_view *view, int64_t size, const struct key_block *block,
                            int64_t index, int64_t kv_head) {
-    if (index + ROWS_AHEAD >= block->count)
-        return;
-    const uintptr_t row = (uintptr_t)cache_row(view, block, index + ROWS_AHEAD, kv_head);
-    for (int64_t byte = 0; byte < size * element_size(view->dtype); byte += CACHE_LINE)
-        prefetch_to_l2(row + (uintptr_t)byte);
+    if (index + ROWS_AHEAD < block->count)
+        prefetch_row(view, cache_row(view, block, index + ROWS_AHEAD, kv_head), size);
 }
 
 /* The block from `step` up to the next multiple of `length` or the walk's end; empty at the end. */
@@ -83,7 +95,7 @@ INLINE float head_value(const struct attention_view *view, int64_t head, float a
 }
 
 void ISA_SYMBOL(attention_narrow)(const struct attention_task *task, void *states, void *workspace);
-void ISA_SYMBOL(attention_wide)(const struct attention_task *task, void *states, void *workspace);
+void WIDE_SYMBOL(attention_wide)(const struct attention_task *task, void *states, void *workspace);
 void ISA_SYMBOL(attention_merge)(const struct attention_task *task, void *states, void *later);
 void ISA_SYMBOL(attention_finish)(const struct attention_task *task, void *states);
 

@@ -79,6 +79,6 @@ struct attention_kernels {
 };
 
 extern const struct attention_kernels attention_kernels_generic, attention_kernels_avx2,
-    attention_kernels_avx512;
+    attention_kernels_avx512, attention_kernels_amx;
 
 #endif

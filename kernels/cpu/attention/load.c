@@ -10,6 +10,7 @@ void ISA_SYMBOL(attention_locate)(struct key_block *block, const struct attentio
     if (walk->pages || walk->blocks)
         unit = walk->pages ? task->problem->page_size : task->problem->block_size;
     int64_t entry = step / unit, offset = step % unit;
+    block->first_step = step;
     block->count = smaller(walk->end - step, length - step % length);
     for (int64_t i = 0; i < block->count; i++) {
         block->keys[i] = (int32_t)((walk->blocks ? walk->blocks[entry] : entry) * unit + offset);

@@ -25,6 +25,22 @@ static bool fits_any(const struct variant *variant, const void *problem, const i
     return true;
 }
 
+static const struct attention_kernels *choose_kernels(const struct variant *variant,
+                                                      const struct attention_problem *p, bool may_use_amx) {
+#if defined(__x86_64__)
+    const struct attention_view *caches[] = {&p->k.values, &p->v.values,
+                                             p->rope_size ? &p->k_rope : &p->v.values};
+    for (size_t i = 0; i < sizeof caches / sizeof *caches; i++)
+        may_use_amx &= caches[i]->dtype == KILN_BF16 && caches[i]->strides[AXIS_COLUMN] == 1;
+    if (may_use_amx && host_grants_amx())
+        return &attention_kernels_amx;
+#else
+    (void)p;
+    (void)may_use_amx;
+#endif
+    return variant->detail;
+}
+
 static bool plan_launches(const struct variant *variant, struct device *device, const void *problem,
                           const int *knobs, struct plan *plan, struct error *error) {
     struct attention_launch *indices =
@@ -33,9 +49,10 @@ static bool plan_launches(const struct variant *variant, struct device *device, 
         indices ? (struct attention_launch *)plan_add_launch(plan, sizeof *tiles, error) : NULL;
     if (!tiles)
         return false;
-    tiles->layout = (struct attention_layout){.problem = *(const struct attention_problem *)problem,
-                                              .kernels = variant->detail,
-                                              .threads = device->info.units};
+    tiles->layout = (struct attention_layout){
+        .problem = *(const struct attention_problem *)problem,
+        .kernels = choose_kernels(variant, problem, variant->knobs[1].name && knobs[1]),
+        .threads = device->info.units};
     attention_lay_out(&tiles->layout, knobs[0], &tiles->base);
     claim_scratch(&tiles->layout, plan);
     indices->layout = tiles->layout;
@@ -44,18 +61,18 @@ static bool plan_launches(const struct variant *variant, struct device *device, 
     return true;
 }
 
-#define FLASH_VARIANT(isa, title)                                                                            \
+#define FLASH_VARIANT(isa, title, ...)                                                                       \
     {                                                                                                        \
         .name = "flash_" #isa, .family = &attention_family,                                                  \
         .summary = title ": blocks of keys with a running softmax, for prefill, decode and any mix",         \
-        .knobs = {{"rows", 0, 0, WIDE_MAX_ROWS}}, .detail = &attention_kernels_##isa, .fits = fits_any,      \
-        .plan = plan_launches                                                                                \
+        .knobs = {{"rows", 0, 0, WIDE_MAX_ROWS}, {__VA_ARGS__}}, .detail = &attention_kernels_##isa,         \
+        .fits = fits_any, .plan = plan_launches                                                              \
     }
 
 const struct variant CPU_ATTENTION_VARIANTS[ISA_COUNT] = {
-    [ISA_GENERIC] = FLASH_VARIANT(generic, "Portable C"),
+    [ISA_GENERIC] = FLASH_VARIANT(generic, "Portable C", 0),
 #if defined(__x86_64__)
-    [ISA_AVX2] = FLASH_VARIANT(avx2, "AVX2"),
-    [ISA_AVX512] = FLASH_VARIANT(avx512, "AVX-512"),
+    [ISA_AVX2] = FLASH_VARIANT(avx2, "AVX2", 0),
+    [ISA_AVX512] = FLASH_VARIANT(avx512, "AVX-512, and AMX for bf16", "amx", 1, 0, 1),
 #endif
 };

@@ -1,7 +1,11 @@
 /* The kernel for prefill. A block of keys and values is staged once and meets every panel of rows. With a
  * lane for each row, the softmax never works across a vector. */
-#include "kernels/cpu/attention/fma_products.h"
 #include "kernels/cpu/attention/score.h"
+#if defined(KILN_ISA_AMX)
+#include "kernels/cpu/attention/amx_products.h"
+#else
+#include "kernels/cpu/attention/fma_products.h"
+#endif
 
 /* A line for each key of a block. */
 struct block_lines {
@@ -15,6 +19,7 @@ static void start_panel(const struct attention_task *task, struct panel *panel, 
     *panel = (struct panel){.first_row = first_row, .rows = smaller(task->rows - first_row, PANEL_ROWS)};
     for (int lane = 0; lane < PANEL_ROWS; lane++) {
         struct attention_row row = panel_row(task, panel, lane);
+        prefetch_row(&p->q, query_row(task, &p->q, row), p->qk_size);
         panel->highest[lane / LANES][lane % LANES] = -INFINITY;
         panel->slopes[lane / LANES][lane % LANES] = head_value(&p->alibi_slopes, row.head, 0);
         panel->positions[lane / LANES][lane % LANES] = (int32_t)row.position;
@@ -144,7 +149,7 @@ static void save_vector(const struct attention_problem *p, const struct panel *p
     }
 }
 
-void ISA_SYMBOL(attention_wide)(const struct attention_task *task, void *states, void *workspace) {
+void WIDE_SYMBOL(attention_wide)(const struct attention_task *task, void *states, void *workspace) {
     const int64_t count = divide_up(task->rows, PANEL_ROWS);
     char *unused = workspace;
     struct panel *panels = carve(&unused, count * (int64_t)sizeof *panels);
