@@ -30,7 +30,8 @@ bool gemm_has_aligned_lines(const struct gemm_matrix *matrix, int32_t rows, int3
 /* The rows to budget for. Few all count as GEMM_INVARIANT_ROWS, so that their number changes no choice that
  * would change their bits. */
 static inline int64_t gemm_budgeted_rows(const struct gemm_problem *problem) {
-    return larger(problem->batch * problem->m, GEMM_INVARIANT_ROWS);
+    int64_t rows = gemm_rows(problem);
+    return larger(rows, GEMM_INVARIANT_ROWS) * (problem->batch * problem->m / rows);
 }
 
 /* Adds the main kernel. Its problem has `a` in b's dtype, and split_k >= 1 with each split written apart. */

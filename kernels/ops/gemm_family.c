@@ -67,7 +67,7 @@ static void key_values(const void *erased, int64_t *values) {
     values[KEY_N] = problem->n;
     values[KEY_K] = problem->k;
     values[KEY_BATCH] = problem->batch;
-    values[KEY_ROWS] = problem->batch * problem->m;
+    values[KEY_ROWS] = gemm_rows(problem);
     values[KEY_TILES] = problem->batch * tiles_along(problem->m) * tiles_along(problem->n);
 }
 

@@ -7,7 +7,7 @@
 
 enum {
     GEMM_MAX_BATCH_RANK = KILN_MAX_RANK - 1,
-    /* Up to this many rows (batch * m), a row's bits must not depend on their number or on the other rows. */
+    /* Up to this many rows (gemm_rows), a row's bits must not depend on their number or on the other rows. */
     GEMM_INVARIANT_ROWS = 64,
     GEMM_SPLIT_GRAIN = 64,
     GEMM_MAX_SPLITS = 256,
@@ -55,6 +55,9 @@ struct gemm_problem {
      * may get any value. */
     uint64_t live_rows;
 
+    /* 0, or the rows of the call when each of them meets every matrix of b, as a token meets every head. */
+    int64_t call_rows;
+
     struct gemm_matrix a;    /* [m, k]: b's dtype, or f32, which is first rounded to b's dtype */
     struct gemm_matrix b;    /* [k, n] */
     struct gemm_matrix c;    /* [m, n]; absent when beta is 0; may be the same view as out */
@@ -64,6 +67,10 @@ struct gemm_problem {
 
 #ifndef __cplusplus
 extern const struct family gemm_family;
+
+static inline int64_t gemm_rows(const struct gemm_problem *problem) {
+    return problem->call_rows ? problem->call_rows : problem->batch * problem->m;
+}
 
 static inline int32_t gemm_split_length(int32_t k, int32_t splits) {
     int64_t grains = ((int64_t)k + GEMM_SPLIT_GRAIN - 1) / GEMM_SPLIT_GRAIN;

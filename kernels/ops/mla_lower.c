@@ -3,6 +3,7 @@
 #include "kernels/ops/attention.h"
 
 #include "kernels/ops/family.h"
+#include "kernels/ops/gemm_problem.h"
 
 static bool multiply(struct tensor a, struct tensor b, const char *trans_b, struct tensor out,
                      struct planner *planner, struct error *error) {
@@ -10,6 +11,22 @@ static bool multiply(struct tensor a, struct tensor b, const char *trans_b, stru
     return call_init(&gemm, "gemm", error) && call_set_operand(&gemm, "a", &a, error) &&
            call_set_operand(&gemm, "b", &b, error) && call_set_operand(&gemm, "out", &out, error) &&
            call_set_text(&gemm, "trans_b", trans_b, error) && gemm.op->lower(&gemm, planner, error);
+}
+
+/* Passes products on with their tokens as the rows of the call. Counted once for each head, a few tokens
+ * would be many rows, whose bits may depend on their number. */
+struct token_planner {
+    struct planner planner;
+    struct planner *next;
+    int64_t tokens;
+};
+
+static bool solve_for_tokens(struct planner *planner, const struct family *family, const void *problem,
+                             struct error *error) {
+    const struct token_planner *self = (const struct token_planner *)planner;
+    struct gemm_problem product = *(const struct gemm_problem *)problem;
+    product.call_rows = self->tokens;
+    return self->next->solve(self->next, family, &product, error);
 }
 
 /* [B, Sq, H, X] as [B, H, Sq, X]: a matrix for each head. */
@@ -74,8 +91,10 @@ bool mla_lower(const struct call *call, struct planner *planner, struct error *e
     struct tensor mixed = absorbed;
     planner_claim(planner, &absorbed);
     planner_claim(planner, &mixed);
-    return multiply(by_head(a.q), weights_by_head(a.w_uk, a.heads), "t", by_head(&absorbed), planner,
-                    error) &&
+    struct token_planner per_head = {{solve_for_tokens, planner->plan}, planner, a.batch * a.queries};
+    return multiply(by_head(a.q), weights_by_head(a.w_uk, a.heads), "t", by_head(&absorbed),
+                    &per_head.planner, error) &&
            attend_to_latents(a, &c, &absorbed, &mixed, planner, error) &&
-           multiply(by_head(&mixed), weights_by_head(a.w_uv, a.heads), "n", by_head(a.out), planner, error);
+           multiply(by_head(&mixed), weights_by_head(a.w_uv, a.heads), "n", by_head(a.out), &per_head.planner,
+                    error);
 }

@@ -16,6 +16,8 @@ static const struct attention_case SUBJECTS[] = {
     {KILN_F16, 128, 4, 1, {{8, 1100}}, .page = 16, .window = 700, .sinks = true},
     {KILN_BF16, 40, 2, 2, {{2, 300}}, .page = 3, .causal = true, .k_dtype = KILN_E4M3, .softcap = 5},
     {KILN_F16, 64, 2, 1, {{1, 300}}, .causal = true},
+    {KILN_F16, 64, 16, 1, {{1, 70}}, .page = 16, .latent = MLA_SIZE, .rope = 16, .sharpness = 0.1},
+    {KILN_BF16, 128, 16, 1, {{1, 1100}}, .page = 64, .latent = MLA_SIZE, .rope = MLA_ROPE, .sharpness = 0.1},
     {KILN_BF16, 128, 32, 8, {{1, 4100}}, .page = 16, .causal = true},
     {KILN_F16, 128, 2, 2, {{1, 33000}}, .page = 64, .causal = true},
     {KILN_BF16, 128, 16, 1, {{8, 2100}}, .page = 16, .causal = true},
@@ -37,7 +39,7 @@ static const struct attention_case SUBJECTS[] = {
 
 enum {
     QUICK_SUBJECTS = 2,
-    FULL_SUBJECTS = 5
+    FULL_SUBJECTS = 6
 };
 
 struct company {
@@ -76,7 +78,7 @@ static struct attention_case in_company(struct attention_case spec, const struct
 
 static struct tensor query_in(const struct sample *sample, const struct tensor *rows, int sequence,
                               int query) {
-    if (!case_of(sample)->page) {
+    if (!case_of(sample)->page || case_of(sample)->latent) {
         struct tensor own = slice_of(rows, sequence);
         return slice_of(&own, query);
     }
@@ -103,8 +105,10 @@ static void fill_subject(const struct sample *sample, int place) {
             host_fill_random(&part, &random_state);
         }
     }
-    if (tensor_present(a.sinks))
-        host_fill_random(a.sinks, &random_state);
+    const struct tensor *shared[] = {a.sinks, a.w_uk, a.w_uv};
+    for (int i = 0; i < COUNT(shared); i++)
+        if (tensor_present(shared[i]))
+            host_fill_random(shared[i], &random_state);
 }
 
 /* Appends the subject's out and lse to `values`, and returns how many there are. */
@@ -134,6 +138,8 @@ static bool check_same_bits(const float *values, const float *alone, int64_t cou
 
 static bool is_promised(const struct attention_case *subject, const struct company *company) {
     int queries = subject->lengths[0].queries;
+    if (subject->latent && company->with_prefill)
+        return false;
     if (!subject->page && (company->with_prefill || company->spare_entries))
         return false;
     return queries <= ATTENTION_DECODE_QUERIES ||

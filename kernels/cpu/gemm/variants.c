@@ -55,7 +55,7 @@ static bool packed_fits(const struct variant *variant, const void *problem, cons
     (void)variant;
     (void)knobs;
     const struct gemm_problem *p = problem;
-    int64_t rows = p->batch * p->m;
+    int64_t rows = gemm_rows(p);
     return rows > GEMM_INVARIANT_ROWS ||
            fail(why, KILN_BAD_VARIANT, "the row count is %" PRId64 ", and it takes more than %d", rows,
                 GEMM_INVARIANT_ROWS);
