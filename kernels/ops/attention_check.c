@@ -140,6 +140,15 @@ static bool check_limits(const struct attention *a, struct error *error) {
                        error);
 }
 
+/* An x that is empty or has strides of 0 can be far smaller than the c that is made from it. */
+static bool check_latents(const struct attention *a, struct error *error) {
+    struct tensor c = {.dtype = a->q->dtype, .rank = 3, .shape = {a->batch, a->keys, a->latent_size}};
+    if (!tensor_present(a->w_dkv) || tensor_check_size(&c, error))
+        return true;
+    error_prefix(error, "x @ w_dkv");
+    return false;
+}
+
 static bool check_offsets(const struct attention *a, struct error *error) {
     if (!tensor_present(a->q_offsets))
         return true;
@@ -203,8 +212,8 @@ bool attention_infer(const struct call *call, struct tensor *outputs, struct err
     if (!check_together(a, a->q_rope, a->k_rope, error) ||
         !check_together(a, a->block_table, a->kv_lens, error) || !check_ranks(a, error) ||
         !attention_check_dtypes(a, error) || !check_agreements(a, error) || !check_heads(a, error) ||
-        !check_limits(a, error) || !check_offsets(a, error) || !check_block_indices(a, error) ||
-        !check_mask(a, error) || !check_params(a, error))
+        !check_limits(a, error) || !check_latents(a, error) || !check_offsets(a, error) ||
+        !check_block_indices(a, error) || !check_mask(a, error) || !check_params(a, error))
         return false;
     struct tensor *out = &outputs[a->out - call->operands];
     *out = (struct tensor){.dtype = a->out_dtype             ? a->out_dtype

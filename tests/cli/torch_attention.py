@@ -1,7 +1,8 @@
-"""The attention ops on torch's scaled_dot_product_attention, in f64: a reference that shares nothing with kiln.
+"""The attention ops on torch's SDPA, in f64: a reference that shares nothing with kiln.
 
-It runs as a program of its own, since torch may be in another Python than the tests. Each line of input names an
-.npz file of an op's operands and parameters. It replaces that file with the outputs, and prints a line.
+It runs as a program of its own, since torch may be in another Python than the tests. Each line of input
+names an .npz file of an op's operands and parameters. It replaces that file with the outputs, and prints
+a line.
 """
 
 import sys

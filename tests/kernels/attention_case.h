@@ -74,7 +74,7 @@ enum effort effort_of(const struct rig *rig);
 
 /* A sample with the case as its first call, not yet filled. Its pages lie in random order. Every slot, page
  * and scale that it must not read is NaN, and every such entry of its table is out of range. */
-struct sample *attention_sample(const char *title, uint64_t seed, const struct attention_case *spec);
+struct sample *attention_sample(const char *title, uint64_t seed, const struct attention_case *given);
 
 /* The sample's `edit`, and what it needs of the case. */
 void attention_edit(struct sample *sample);

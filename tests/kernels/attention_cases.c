@@ -1,108 +1,8 @@
 /* Attention against its reference: features, sizes, groups, pages, lengths and strides. Most cases are
  * aligned and have a head size with kernels of its own. */
-#include <math.h>
-
 #include "kernels/core/random.h"
-#include "tests/kernels/attention_case.h"
+#include "tests/kernels/attention_list.h"
 #include "tests/kernels/suite.h"
-
-static const int TUNED_SIZES[] = {64, 128, 96, 256, 512};
-
-enum shape {
-    DECODE,
-    PREFILL,
-    PAGED_DECODE,
-    MIXED,
-    SHAPE_COUNT
-};
-
-/* A quick run takes one case in `quick_step` of each list. Steps are prime to the lists' periods. */
-struct list {
-    struct rig *rig;
-    const char *title;
-    int quick_step, count;
-};
-
-static void add(struct list *list, struct attention_case spec) {
-    int number = list->count++;
-    if (list->rig->options.quick && number % list->quick_step)
-        return;
-    spec.dtype = spec.dtype ? spec.dtype : __builtin_parity((unsigned)number) ? KILN_F16 : KILN_BF16;
-    struct sample *sample = attention_sample(list->title, (uint64_t)number, &spec);
-    sample->run_twice = number % 8 == 7;
-    rig_add_case(list->rig, sample);
-}
-
-static void set_lengths(struct attention_case *spec, const struct length *lengths, int count) {
-    spec->length_count = count;
-    for (int i = 0; i < count; i++)
-        spec->lengths[i] = lengths[i];
-}
-
-/* Gives a case its heads and lengths. On hardware they span several tiles and splits. */
-static struct attention_case in_shape(const struct rig *rig, struct attention_case spec, enum shape shape,
-                                      int size) {
-    static const struct length LENGTHS[2][SHAPE_COUNT][4] = {
-        {{{2, 90}}, {{37, 83}}, {{1, 17}, {1, 300}, {1, 64}, {1, 1}}, {{1, 70}, {35, 81}, {3, 3}, {1, 16}}},
-        {{{2, 1100}},
-         {{150, 275}},
-         {{1, 17}, {1, 1300}, {1, 512}, {1, 1}},
-         {{1, 700}, {140, 281}, {3, 3}, {9, 16}}},
-    };
-    bool paged = shape >= PAGED_DECODE;
-    spec.size = size;
-    spec.heads = spec.heads ? spec.heads : shape == DECODE || shape == PAGED_DECODE ? 4 : 2;
-    spec.kv_heads = spec.kv_heads ? spec.kv_heads : shape == MIXED ? 1 : 2;
-    spec.page = !paged ? 0 : spec.page ? spec.page : 16;
-    spec.gate &= !paged;
-    set_lengths(&spec, LENGTHS[effort_of(rig) == EFFORT_HARDWARE][shape], paged ? 4 : 1);
-    spec.batch = paged ? 4 : spec.poison != 0 ? 4 : shape == DECODE ? 2 : 1;
-    return spec;
-}
-
-static const struct attention_case FEATURES[] = {
-    {.causal = false},
-    {.causal = true},
-    {.causal = true, .lse = true},
-    {.window = 1},
-    {.window = 20, .lse = true},
-    {.window = 64},
-    {.softcap = 2.5},
-    {.causal = true, .softcap = 50, .sharpness = 12},
-    {.causal = true, .sinks = true, .lse = true},
-    {.alibi = true, .side_dtype = KILN_F32},
-    {.causal = true, .alibi = true},
-    {.mask = MASK_FULL, .lse = true},
-    {.mask = MASK_MATRIX, .causal = true, .side_dtype = KILN_F32},
-    {.mask = MASK_KEYS, .side_dtype = KILN_F16},
-    {.mask = MASK_LOWEST, .side_dtype = KILN_F32},
-    {.gate = true, .causal = true},
-    {.gate = true, .side_dtype = KILN_F32, .out_dtype = KILN_F32},
-    {.out_dtype = KILN_F16, .causal = true, .wide_indices = true, .spare_entries = 40},
-    {.out_dtype = KILN_BF16, .dtype = KILN_F16},
-    {.sharpness = -1, .causal = true, .lse = true},
-    {.sharpness = 1e-60, .causal = true}, /* a scale of 0 in f32 */
-    {.sharpness = 40, .lse = true},
-    {.poison = NAN, .causal = true, .lse = true},
-    {.poison = INFINITY},
-    {.k_dtype = KILN_E4M3, .causal = true},
-    {.k_dtype = KILN_E4M3, .scales = SCALE_TENSOR, .causal = true, .lse = true},
-    {.k_dtype = KILN_E5M2, .scales = SCALE_HEADS, .scale_dtype = KILN_BF16},
-    {.k_dtype = KILN_E4M3FNUZ, .scales = SCALE_TOKENS, .window = 40},
-    {.k_dtype = KILN_E5M2FNUZ, .v_dtype = KILN_E4M3, .scales = SCALE_GROUPS, .scale_dtype = KILN_E8M0},
-    {.k_dtype = KILN_I8, .scales = SCALE_TOKENS, .scale_dtype = KILN_F16, .causal = true},
-    {.k_dtype = KILN_U8, .scales = SCALE_RAGGED, .zero_dtype = KILN_U8, .heads = 4, .kv_heads = 4},
-    {.k_dtype = KILN_I8, .scales = SCALE_GROUPS, .zero_dtype = KILN_F32},
-    {.v_dtype = KILN_E4M3, .scales = SCALE_HEADS, .zero_dtype = KILN_I32},
-    {.window = 50,
-     .softcap = 4,
-     .sinks = true,
-     .alibi = true,
-     .mask = MASK_FULL,
-     .gate = true,
-     .lse = true,
-     .sharpness = -1},
-};
 
 static void add_features(struct rig *rig) {
     struct list list = {rig, "a feature", .quick_step = 5};
@@ -110,8 +10,8 @@ static void add_features(struct rig *rig) {
     for (int round = 0; round < rounds; round++)
         for (int i = 0; i < COUNT(FEATURES); i++)
             for (int shape = 0; shape < SHAPE_COUNT; shape++)
-                add(&list,
-                    in_shape(rig, FEATURES[i], shape, TUNED_SIZES[rounds > 1 ? round : (i + shape) % 3]));
+                list_add(&list, in_shape(rig, FEATURES[i], shape,
+                                         TUNED_SIZES[rounds > 1 ? round : (i + shape) % 3]));
 }
 
 static void add_sizes(struct rig *rig) {
@@ -124,7 +24,7 @@ static void add_sizes(struct rig *rig) {
         struct attention_case spec = {
             .v_size = SIZES[i][1], .rope = SIZES[i][2], .causal = i % 3, .lse = i % 2};
         for (int shape = 0; shape < SHAPE_COUNT; shape++)
-            add(&list, in_shape(rig, spec, shape, SIZES[i][0]));
+            list_add(&list, in_shape(rig, spec, shape, SIZES[i][0]));
     }
 }
 
@@ -143,7 +43,7 @@ static void add_groups(struct rig *rig) {
             spec = in_shape(rig, spec, shape, TUNED_SIZES[(i + shape) % 2]);
             for (int j = 0; spec.heads > 24 && j < spec.length_count; j++)
                 spec.lengths[j] = (struct length){spec.lengths[j].queries % 13, spec.lengths[j].keys / 4 + 1};
-            add(&list, spec);
+            list_add(&list, spec);
         }
     }
 }
@@ -157,8 +57,8 @@ static void add_pages(struct rig *rig) {
                                       .causal = true,
                                       .window = i & 2 ? 33 : 0,
                                       .spare_entries = i % 3};
-        add(&list, in_shape(rig, spec, i & 1 ? MIXED : PAGED_DECODE,
-                            TUNED_SIZES[sizes > 1 ? i / 4 / COUNT(PAGES) : i % 3]));
+        list_add(&list, in_shape(rig, spec, i & 1 ? MIXED : PAGED_DECODE,
+                                 TUNED_SIZES[sizes > 1 ? i / 4 / COUNT(PAGES) : i % 3]));
     }
 }
 
@@ -175,7 +75,7 @@ static void add_paged_lengths(struct rig *rig, int size) {
             const int queries[] = {1, 8, 9, EDGES[i], EDGES[i] + 20, EDGES[(i * 5 + 3) % 8]};
             spec.lengths[i] = (struct length){queries[kind], EDGES[i]};
         }
-        add(&list, spec);
+        list_add(&list, spec);
     }
 }
 
@@ -187,14 +87,14 @@ static void add_lengths(struct rig *rig) {
         for (int i = 0; i < 3 * COUNT(EDGES); i++) {
             int keys = EDGES[i / 3], other = EDGES[1 + i * 7 % (COUNT(EDGES) - 1)];
             const int queries[] = {1 + i % 8, other, keys + !keys};
-            add(&list, (struct attention_case){.size = TUNED_SIZES[round],
-                                               1,
-                                               1,
-                                               {{queries[i % 3], keys}},
-                                               .causal = i % 4,
-                                               .window = i % 4 == 3 ? other : 0,
-                                               .lse = i % 2,
-                                               .sinks = i % 5 == 1});
+            list_add(&list, (struct attention_case){.size = TUNED_SIZES[round],
+                                                    1,
+                                                    1,
+                                                    {{queries[i % 3], keys}},
+                                                    .causal = i % 4,
+                                                    .window = i % 4 == 3 ? other : 0,
+                                                    .lse = i % 2,
+                                                    .sinks = i % 5 == 1});
         }
     }
 }
@@ -221,7 +121,7 @@ static void add_spacings(struct rig *rig) {
         for (int i = 0; i < COUNT(specs); i++)
             for (int shape = 0; shape < SHAPE_COUNT; shape++)
                 if (i == 0 || effort_of(rig) == EFFORT_HARDWARE || shape == (i + spacing) % SHAPE_COUNT)
-                    add(&list, in_shape(rig, specs[i], shape, TUNED_SIZES[(spacing + shape) % 2]));
+                    list_add(&list, in_shape(rig, specs[i], shape, TUNED_SIZES[(spacing + shape) % 2]));
     }
 }
 
@@ -255,163 +155,8 @@ static void add_mixtures(struct rig *rig) {
                                                                   : hardware              ? 150
                                                                                           : 30),
                                               (int)random_between(&state, 0, hardware ? 600 : 140)};
-        add(&list, spec);
+        list_add(&list, spec);
     }
-}
-
-static void add_sparse(struct rig *rig) {
-    static const int BLOCKS[] = {64, 128, 16, 1, 24, 256, 32};
-    struct list list = {rig, "sparse", .quick_step = 5};
-    bool hardware = effort_of(rig) == EFFORT_HARDWARE;
-    for (int i = 0; i < (hardware ? 20 : 3) * COUNT(BLOCKS); i++) {
-        int block = BLOCKS[i % COUNT(BLOCKS)], queries = i % 4 == 3 ? 3 : hardware ? 300 + i : 70;
-        struct attention_case spec = FEATURES[i < 2 * COUNT(BLOCKS) ? i % 3 : i * 5 % COUNT(FEATURES)];
-        spec = in_shape(rig, spec, PREFILL, TUNED_SIZES[i % (hardware ? COUNT(TUNED_SIZES) : 2)]);
-        spec.lengths[0] = (struct length){queries, i % 3 == 1 ? queries : queries + 200};
-        spec.kv_heads = i % 2 ? spec.heads : 1;
-        spec.batch = 1 + (i % 5 == 1);
-        spec.gate = false;
-        spec.block = block;
-        spec.list = i == 16 ? 0 : block < 16 ? 40 : 4;
-        spec.shared_lists = i % 6 == 1;
-        add(&list, spec);
-    }
-}
-
-static void add_latent(struct rig *rig) {
-    static const struct attention_case SPECS[] = {
-        {0, 16, 2, 1, {{1, 70}}, .batch = 2, .latent = 64, .v_size = 24},
-        {0,
-         8,
-         3,
-         1,
-         {{2, 40}, {2, 1}, {2, 33}},
-         3,
-         .page = 16,
-         .latent = MLA_SIZE,
-         .rope = MLA_ROPE,
-         .causal = true},
-        {0, 13, 3, 1, {{3, 50}}, .batch = 2, .latent = 40, .rope = 8, .v_size = 5, .hidden = 37, .lse = true},
-        {0, 8, 16, 1, {{1, 90}}, .latent = MLA_SIZE, .rope = MLA_ROPE, .lse = true, .out_dtype = KILN_F32},
-        {0,
-         16,
-         4,
-         1,
-         {{1, 70}, {1, 0}},
-         2,
-         .page = 3,
-         .latent = 128,
-         .k_dtype = KILN_E4M3,
-         .scales = SCALE_GROUPS,
-         .rope = 16},
-        {0,
-         16,
-         4,
-         1,
-         {{20, 60}},
-         .latent = 64,
-         .window = 30,
-         .softcap = 3,
-         .sinks = true,
-         .alibi = true,
-         .mask = MASK_FULL},
-        {0,
-         16,
-         2,
-         1,
-         {{2, 30}},
-         .batch = 3,
-         .latent = 32,
-         .rope = 8,
-         .q_spacing = PERMUTED,
-         .k_spacing = GAPPED,
-         .v_spacing = SWAPPED,
-         .out_spacing = REVERSED},
-        {0, 16, 2, 1, {{1, 30}}, .latent = 64, .k_dtype = KILN_E5M2, .scales = SCALE_TENSOR},
-        {0, 16, 2, 1, {{1, 30}}, .latent = 64, .hidden = 48, .k_dtype = KILN_F32},
-        {0, 16, 2, 1, {{1, 30}}, .batch = 4, .latent = 64, .poison = NAN},
-        {0, 16, 2, 1, {{1, 0}}, .latent = 64, .hidden = 16, .lse = true},
-    };
-    struct list list = {rig, "latent", .quick_step = 2};
-    for (int i = 0; i < COUNT(SPECS); i++)
-        add(&list, SPECS[i]);
-}
-
-/* What MLA asks of a kernel, without the products that make its reference slow. */
-static void add_absorbed(struct rig *rig) {
-    static const int HEADS[] = {16, 5, 32, 128, 64};
-    struct list list = {rig, "absorbed latent", .quick_step = 8};
-    bool hardware = effort_of(rig) == EFFORT_HARDWARE;
-    for (int i = 0; i < (hardware ? 60 : 6); i++) {
-        struct attention_case spec = {.size = MLA_SIZE,
-                                      HEADS[i % (hardware ? COUNT(HEADS) : 2)],
-                                      1,
-                                      .rope = MLA_ROPE,
-                                      .values_are_keys = true,
-                                      .page = i % 3 == 2 ? 0
-                                              : i % 3    ? 64
-                                                         : 16,
-                                      .causal = true,
-                                      .lse = i % 2,
-                                      .window = i % 7 == 5 ? 50 : 0,
-                                      .sinks = i % 11 == 4};
-        int queries = i % 4 == 1 ? 2 : 1;
-        const struct length lengths[] = {
-            {queries, hardware ? 650 + 13 * i : 130}, {queries, 64}, {queries, 1}, {queries, 0}};
-        set_lengths(&spec, lengths, spec.page ? COUNT(lengths) : 1);
-        add(&list, spec);
-    }
-}
-
-/* Many splits of a decode, and on hardware more tiles than the device has workers. */
-static void add_long(struct rig *rig) {
-    struct list list = {rig, "long", .quick_step = 100};
-    add(&list, (struct attention_case){0, 64, 2, 1, {{1, 2100}}, .lse = true});
-    add(&list, (struct attention_case){
-                   0, 128, 4, 1, {{1, 4500}, {8, 1030}}, 2, .page = 16, .causal = true, .sinks = true});
-    add(&list, (struct attention_case){0, 64, 1, 1, {{3, 5000}, {20, 2600}}, 2, .page = 16, .window = 1100});
-    add(&list, (struct attention_case){0, 64, 1, 1, {{300, 700}}, .causal = true});
-    for (int i = 0; effort_of(rig) == EFFORT_HARDWARE && i < COUNT(TUNED_SIZES); i++) {
-        int size = TUNED_SIZES[i], wide = size / 256;
-        add(&list, (struct attention_case){
-                       0, size, 12 >> wide, 3, {{390, 390}}, .batch = 7, .causal = true, .lse = true});
-        add(&list, (struct attention_case){0, size, 20, 20, {{130, 200 >> wide}}, .batch = 8 >> wide});
-        add(&list, (struct attention_case){0, size, 2, 1, {{1100 >> wide, 2200}}, .causal = true});
-        add(&list, (struct attention_case){0, size, 4, 2, {{1500, 1700}}, .window = 300});
-        add(&list,
-            (struct attention_case){0, size, 4, 1, {{16, 9000}}, .page = 16, .causal = true, .lse = true});
-        add(&list, (struct attention_case){
-                       0, size, 8, 1, {{1, 70000 >> wide}}, .page = 16, .causal = true, .lse = true});
-        add(&list,
-            (struct attention_case){
-                0, size, 8, 2, {{1, 900}, {1, 40}, {2, 257}}, 3, 150 >> wide, .page = 16, .causal = true});
-        add(&list, (struct attention_case){0,
-                                           size,
-                                           4,
-                                           1,
-                                           {{1, 1500}, {1, 77}, {500, 900}, {4, 600}, {0, 50}},
-                                           5,
-                                           15 >> wide,
-                                           .page = 16,
-                                           .causal = true});
-        add(&list,
-            (struct attention_case){
-                0, size, 12 >> wide, 3, {{1900, 1900}}, .block = 128 >> i % 2, .list = 3, .causal = i % 2});
-    }
-    if (effort_of(rig) != EFFORT_HARDWARE)
-        return;
-    add(&list, (struct attention_case){0,
-                                       MLA_SIZE,
-                                       16,
-                                       1,
-                                       {{1, 700}, {1, 100}},
-                                       2,
-                                       150,
-                                       .rope = MLA_ROPE,
-                                       .values_are_keys = true,
-                                       .page = 16});
-    add(&list, (struct attention_case){
-                   0, 128, 16, 1, {{1, 300}, {1, 77}}, 2, .latent = MLA_SIZE, .rope = MLA_ROPE, .page = 64});
 }
 
 void check_attention_cases(struct rig *rig) {
@@ -422,8 +167,4 @@ void check_attention_cases(struct rig *rig) {
     add_lengths(rig);
     add_spacings(rig);
     add_mixtures(rig);
-    add_sparse(rig);
-    add_latent(rig);
-    add_absorbed(rig);
-    add_long(rig);
 }

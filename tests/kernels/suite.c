@@ -36,6 +36,7 @@ static const struct section {
     bool needs_table;
 } SECTIONS[] = {
     {"attention_cases", check_attention_cases, false},
+    {"attention_kinds", check_attention_kinds, false},
     {"attention_field", check_attention_field_cases, false},
     {"attention_indices", check_attention_indices, false},
     {"attention_yields", check_attention_yields, false},

@@ -14,6 +14,7 @@ void check_gemm_chains(struct rig *rig);
 void check_gemm_yields(struct rig *rig);
 void check_gemm_invariance(struct rig *rig);
 void check_attention_cases(struct rig *rig);
+void check_attention_kinds(struct rig *rig);
 void check_attention_field_cases(struct rig *rig);
 void check_attention_indices(struct rig *rig);
 void check_attention_yields(struct rig *rig);

@@ -18,6 +18,7 @@ enum {
 };
 extern struct kilnd daemons[DAEMON_COUNT];
 
+TCase *attention_tests(void);
 TCase *client_tests(void);
 TCase *job_tests(void);
 TCase *lifecycle_tests(void);

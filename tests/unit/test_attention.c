@@ -122,6 +122,8 @@ static const struct {
      "it needs H * D = 512 columns"},
     {"mla_decode " Q "c=f16[2,5,8] w_uk=f16[8,512] w_uv=f16[8,63]", KILN_BAD_SHAPE,
      "do not divide among 8 heads"},
+    {"mla_decode_fused q=f16[64,1,8,64] " UP "x=f16[64,67108864,0] w_dkv=f16[0,512]", KILN_BAD_SHAPE,
+     "x @ w_dkv: shape [64, 67108864, 512]"},
     {"mla_decode_fused " Q UP "x=f16[2,5,100] w_dkv=f16[101,512]", KILN_BAD_SHAPE,
      "inner sizes 100 and 101 differ"},
 };
@@ -197,6 +199,7 @@ START_TEST(latent_attention_reads_its_weights_and_cache_in_place) {
     ck_assert(absorb->b.address == 1048576 && absorb->b.row_stride == 1 && absorb->b.is_weights);
     ck_assert(expand->batch == 8 && expand->m == 6 && expand->n == 32 && expand->k == 512);
     ck_assert(expand->b.address == 2097152 && expand->b.col_stride == 1 && expand->b.is_weights);
+    ck_assert(gemm_rows(absorb) == 6 && gemm_rows(expand) == 6);
     ck_assert(steps.attention.k.values.address == 4096 && steps.attention.v.values.address == 4096);
     ck_assert(steps.attention.kv_heads == 1 && steps.attention.qk_size == 512 &&
               steps.attention.rope_size == 64);
