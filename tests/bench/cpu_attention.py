@@ -77,7 +77,9 @@ def measure(kernels: Kernels, cell: Cell, dtype: str, rounds: int) -> float:
         each.check()
     peer_text = ", ".join(f"{peer.__name__} {time:.0f}" for peer, time in zip(peers, theirs, strict=True))
     ratio = min(theirs) / ours
-    print(f"{cell.name:8}{cell.keys:5} {dtype:5}{ours:9.0f}  {peer_text:30}{ratio:6.2f}  {sets[0].plan.variant}")
+    print(
+        f"{cell.name:8}{cell.keys:5} {dtype:5}{ours:9.0f}  {peer_text:30}{ratio:6.2f}  {sets[0].plan.variant}"
+    )
     return ratio
 
 

@@ -93,6 +93,18 @@ START_TEST(launches_and_stages_run_in_order) {
 }
 END_TEST
 
+START_TEST(only_live_tiles_run) {
+    static struct probe probe;
+    const int64_t live = STAGE_TILES + 2;
+    init_probe(&probe, MAX_TILES, NULL);
+    probe.base.stage_end = end_of_stage;
+    probe.base.live_tiles = &live;
+    ck_assert(!wait_for(queue, submit(queue, &probe, false)).stopped);
+    probe.base.tiles = live;
+    expect_each_tile_once(&probe);
+}
+END_TEST
+
 START_TEST(copies_run_in_order) {
     const size_t size = (3 << 20) + 5;
     uint64_t address = 0, ticket = 0;
@@ -231,6 +243,7 @@ TCase *queue_tests(void) {
     TCase *tests = tcase_create("queue");
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, launches_and_stages_run_in_order);
+    tcase_add_test(tests, only_live_tiles_run);
     tcase_add_test(tests, copies_run_in_order);
     tcase_add_test(tests, a_yield_stops_a_long_launch_and_those_behind_it);
     tcase_add_loop_test(tests, yields_in_mid_run_lose_no_tile, 0, 2);
