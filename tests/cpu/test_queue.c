@@ -239,6 +239,31 @@ START_TEST(destroying_a_queue_waits_for_its_running_tiles) {
 }
 END_TEST
 
+/* Every tile from the second stage's third on finds a bad index. */
+static void report_tile(const struct cpu_launch *launch, int64_t tile, void *workspace) {
+    record_tile(launch, tile, workspace);
+    if (tile >= STAGE_TILES + 2)
+        cpu_report_bad_index((struct index_fault){.operand = INDEX_SLOTS, .value = tile});
+}
+
+START_TEST(a_bad_index_stops_later_stages_and_launches) {
+    static struct probe faulty, behind;
+    init_probe(&faulty, _i ? MAX_TILES : STAGE_TILES + 3, NULL);
+    init_probe(&behind, 5, NULL);
+    faulty.base.run_tile = report_tile;
+    faulty.base.stage_end = end_of_stage;
+    submit(queue, &faulty, false);
+    struct queue_progress progress = wait_for(queue, submit(queue, &behind, false));
+    ck_assert(progress.stopped && progress.finished == 0 && progress.fault.operand == INDEX_SLOTS);
+    ck_assert_int_eq(progress.fault.value, STAGE_TILES + 2);
+    ck_assert(faulty.ended <= 2 * STAGE_TILES && behind.ended == 0);
+    ck_assert(queue->ops->reopen(queue, &error));
+    progress = wait_for(queue, submit(queue, &behind, false));
+    ck_assert(!progress.stopped && progress.fault.operand == INDEX_NONE);
+    expect_each_tile_once(&behind);
+}
+END_TEST
+
 TCase *queue_tests(void) {
     TCase *tests = tcase_create("queue");
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -247,6 +272,7 @@ TCase *queue_tests(void) {
     tcase_add_test(tests, copies_run_in_order);
     tcase_add_test(tests, a_yield_stops_a_long_launch_and_those_behind_it);
     tcase_add_loop_test(tests, yields_in_mid_run_lose_no_tile, 0, 2);
+    tcase_add_loop_test(tests, a_bad_index_stops_later_stages_and_launches, 0, 2);
     tcase_add_test(tests, reopening_a_busy_queue_is_refused);
     tcase_add_test(tests, two_queues_are_independent);
     tcase_add_test(tests, workers_carry_on_after_one_poll);

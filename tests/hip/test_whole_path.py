@@ -3,6 +3,7 @@
 import json
 import subprocess
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +80,37 @@ def test_a_busy_apu_is_not_stalled_to_unregister():
                 Path("hold").unlink()
         assert held.returncode == 0
         wait_until(lambda: calls("unregister") == 9)
+
+
+def test_a_bad_index_spares_the_tenant_behind_it():
+    shapes = {"k": (2, 1, 8), "v": (2, 1, 8), "k_cache": (2, 2, 1, 8), "v_cache": (2, 2, 1, 8)}
+    for name, shape in shapes.items():
+        np.save(f"{name}.npy", np.full(shape, len(name), np.float16))
+    append = ["run", "kv_append", *(f"{name}={name}.npy" for name in [*shapes, "slots"])]
+    with hip_daemon("gfx942", hold_while="hold") as daemon, ExitStack() as tenants:
+        multiply(daemon)
+        product = np.load("out.npy")
+        Path("out.npy").unlink()
+        np.save("slots.npy", np.array([-1, -1]))
+        daemon.kiln(*append)  # so that no first trial meets the hold
+        np.save("slots.npy", np.array([1, 4]))
+        Path("hold").touch()
+        started = []
+        try:
+            for command in (append, GEMM):
+                launches = calls("launch")
+                tenant = subprocess.Popen(
+                    [KILN, "--socket", daemon.socket, *command], stderr=subprocess.PIPE, text=True
+                )
+                started.append(tenants.enter_context(tenant))
+                wait_until(lambda launches=launches: calls("launch") > launches)
+        finally:
+            launches = calls("launch")
+            Path("hold").unlink()
+        messages = [tenant.communicate(timeout=TIMEOUT_S)[1] for tenant in started]
+        assert messages == ["kiln: bad_index: kv_append: slots[1] is 4 but must be from -1 to 3\n", ""]
+        assert calls("launch") > launches, "the product was queued again"
+        np.testing.assert_array_equal(np.load("out.npy"), product)
 
 
 def test_a_launch_is_saved_as_plain_files():

@@ -3,6 +3,7 @@
 #include "kernels/core/random.h"
 #include "kernels/ops/reference.h"
 #include "protocol/dtype.h"
+#include "protocol/narrow.h"
 #include "server/dispatch/staging.h"
 #include "tests/server/cases.h"
 
@@ -79,7 +80,8 @@ END_TEST
 
 /* Axes in any order and direction, with gaps. One in four spans several pieces. */
 static struct tensor random_view(uint64_t *random, uint64_t address, bool broadcasts) {
-    struct tensor view = {address, random_bits(random) % 2 ? KILN_F32 : KILN_F16, .rank = 3};
+    static const kiln_dtype DTYPES[] = {KILN_F32, KILN_F16, KILN_I32, KILN_I8, KILN_U4, KILN_I4};
+    struct tensor view = {address, DTYPES[random_bits(random) % 6], .rank = 3};
     int first = (int)random_between(random, 0, 2), turn = (int)random_between(random, 1, 2);
     int64_t stride = random_between(random, 1, 2);
     bool large = random_bits(random) % 4 == 0;
@@ -88,7 +90,8 @@ static struct tensor random_view(uint64_t *random, uint64_t address, bool broadc
         view.shape[axis] = large ? random_between(random, 55, 68) : random_between(random, 1, 30);
         view.strides[axis] = broadcasts && random_bits(random) % 4 == 0 ? 0 : stride;
         if (random_bits(random) % 4 == 0) {
-            view.address += (uint64_t)((view.shape[axis] - 1) * view.strides[axis] * dtype_size(view.dtype));
+            view.address +=
+                (uint64_t)((view.shape[axis] - 1) * view.strides[axis] * dtype_bits(view.dtype) + 7) / 8;
             view.strides[axis] *= -1;
         }
         stride = stride * view.shape[axis] + random_between(random, 0, 1) * 3;
@@ -101,8 +104,18 @@ static void fill(char *bytes, uint64_t *random) {
         memcpy(bytes + i, &(uint64_t){random_bits(random)}, sizeof(uint64_t));
 }
 
-static char *element(const struct tensor *tensor, int64_t index) {
-    return host_element(tensor, element_offset(tensor, index));
+static int64_t nibbles_in(const struct tensor *tensor) {
+    return tensor_elements(tensor) * dtype_bits(tensor->dtype) / 4;
+}
+
+/* Where the `index`th half byte of the elements lies, from the address. */
+static int64_t nibble_offset(const struct tensor *tensor, int64_t index) {
+    int each = dtype_bits(tensor->dtype) / 4;
+    return element_offset(tensor, index / each) * each + index % each;
+}
+
+static uint8_t nibble(const struct tensor *tensor, int64_t index) {
+    return packed_get(host_element(tensor, 0), nibble_offset(tensor, index));
 }
 
 START_TEST(exactly_the_elements_travel) {
@@ -115,13 +128,29 @@ START_TEST(exactly_the_elements_travel) {
     stage();
     move(COPY_TO_DEVICE);
     int wrong = 0;
-    for (int64_t i = 0; i < tensor_elements(a); i++)
-        wrong += memcmp(element(a, i), element(&host_a, i), (size_t)dtype_size(a->dtype)) != 0;
+    for (int64_t i = 0, count = nibbles_in(a); i < count; i++)
+        wrong += nibble(a, i) != nibble(&host_a, i);
     ck_assert_int_eq(wrong, 0);
-    for (int64_t i = 0; i < tensor_elements(out); i++)
-        memcpy(wanted + (element(&host_out, i) - host), element(out, i), (size_t)dtype_size(out->dtype));
+    for (int64_t i = 0, count = nibbles_in(out); i < count; i++)
+        packed_set(wanted + (host_out.address - (uintptr_t)host), nibble_offset(&host_out, i),
+                   nibble(out, i));
     move(COPY_TO_HOST);
     ck_assert(memcmp(host, wanted, ARENA) == 0);
+}
+END_TEST
+
+START_TEST(packed_rows_of_odd_length_cross_pieces) {
+    uint64_t random = 1;
+    struct tensor *a = share("a", (struct tensor){0, KILN_U4, 2, {1101, 1001}, {1001, 1}, false}),
+                  host_a = *a;
+    fill(host, &random);
+    stage();
+    ck_assert_uint_eq(staging_piece_count(staging, COPY_TO_DEVICE), 2);
+    move(COPY_TO_DEVICE);
+    int wrong = 0;
+    for (int64_t i = 0, count = nibbles_in(a); i < count; i++)
+        wrong += nibble(a, i) != nibble(&host_a, i);
+    ck_assert_int_eq(wrong, 0);
 }
 END_TEST
 
@@ -131,5 +160,6 @@ TCase *staging_tests(void) {
     tcase_add_test(tests, layouts_are_kept_and_rows_padded);
     tcase_add_test(tests, c_stays_the_view_that_out_is_and_only_it_goes_both_ways);
     tcase_add_loop_test(tests, exactly_the_elements_travel, 0, 48);
+    tcase_add_test(tests, packed_rows_of_odd_length_cross_pieces);
     return tests;
 }

@@ -20,6 +20,7 @@ extern struct kilnd daemons[DAEMON_COUNT];
 
 TCase *attention_tests(void);
 TCase *client_tests(void);
+TCase *index_tests(void);
 TCase *job_tests(void);
 TCase *lifecycle_tests(void);
 TCase *nng_tests(void);

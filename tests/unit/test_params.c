@@ -1,6 +1,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "kernels/ops/param.h"
 #include "tests/unit/support.h"
 
 static const struct param_value *value_of(const struct call *call, const char *name) {
@@ -132,6 +133,45 @@ START_TEST(bad_values_are_refused) {
 }
 END_TEST
 
+static const struct param_spec REAL = {"x", .type = PARAM_REAL, .least = -1, .most = 8};
+static const struct param_spec PAIR = {"x", .type = PARAM_PAIR, .max = 128};
+
+static bool reads_text(const struct param_spec *spec, const char *text, struct param_value *value,
+                       struct error *error) {
+    return param_read(spec, &(kiln_param){"x", KILN_VALUE_TEXT, .value.text = text}, value, error);
+}
+
+START_TEST(a_real_is_finite_and_in_its_range) {
+    static const char *const BAD[] = {"", "nan", "inf", "8.001", "-2", "1+2j", "1x", "1,2"};
+    struct param_value value;
+    struct error error;
+    ck_assert(reads_text(&REAL, "-2.5e-1", &value, &error) && value.real == -0.25);
+    ck_assert(param_read(&REAL, &(kiln_param){"x", KILN_VALUE_INT, .value.integer = 8}, &value, &error) &&
+              value.real == 8);
+    for (int i = 0; i < COUNT(BAD); i++)
+        assert_error(reads_text(&REAL, BAD[i], &value, &error), &error, KILN_BAD_PARAMETER,
+                     "must be a real number from -1 to 8");
+}
+END_TEST
+
+START_TEST(a_pair_is_two_integers) {
+    static const char *const GOOD[] = {"1,128", "1, 128", "(1, 128)", "[1, 128]"};
+    static const char *const BAD[] = {
+        "", "1", "1,", ",1", "1,2,3", "1,129", "-1,1", "1.5,2", "(1,2", "[1,2)", "1,18446744073709551617"};
+    struct param_value value;
+    struct error error;
+    for (int i = 0; i < COUNT(GOOD); i++)
+        ck_assert(reads_text(&PAIR, GOOD[i], &value, &error) && value.pair[0] == 1 && value.pair[1] == 128);
+    for (int i = 0; i < COUNT(BAD); i++)
+        assert_error(reads_text(&PAIR, BAD[i], &value, &error), &error, KILN_BAD_PARAMETER,
+                     "must be two integers from 0 to 128");
+    kiln_param list = {"x", KILN_VALUE_INTS, 2, .value.ints = (const int64_t[]){0, 32, 5}};
+    ck_assert(param_read(&PAIR, &list, &value, &error) && value.pair[0] == 0 && value.pair[1] == 32);
+    list.count = 3;
+    assert_error(param_read(&PAIR, &list, &value, &error), &error, KILN_BAD_PARAMETER, "x is a list of 3");
+}
+END_TEST
+
 START_TEST(every_op_is_fully_described) {
     for (const struct op *const *each = OPS; *each; each++) {
         const struct op *op = *each;
@@ -144,7 +184,8 @@ START_TEST(every_op_is_fully_described) {
             ck_assert(spec->shape && spec->summary &&
                       (!spec->may_alias || op_operand_index(op, spec->may_alias) >= 0));
         for (const struct param_spec *spec = op->params; spec < op->params + op->param_count; spec++)
-            ck_assert(spec->summary && op_operand_index(op, spec->name) < 0);
+            ck_assert(spec->summary && op_operand_index(op, spec->name) < 0 &&
+                      (spec->type != PARAM_REAL || spec->least < spec->most));
     }
 }
 END_TEST
@@ -154,5 +195,7 @@ void add_param_tests(TCase *tests) {
     tcase_add_test(tests, typed_values_and_defaults);
     tcase_add_loop_test(tests, bad_names_and_text_are_refused, 0, COUNT(BAD_WORDS));
     tcase_add_loop_test(tests, bad_values_are_refused, 0, COUNT(BAD_VALUES));
+    tcase_add_test(tests, a_real_is_finite_and_in_its_range);
+    tcase_add_test(tests, a_pair_is_two_integers);
     tcase_add_test(tests, every_op_is_fully_described);
 }

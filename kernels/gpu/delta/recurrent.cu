@@ -104,13 +104,15 @@ template <int KEY_SIZE, int WIDTH> struct Recurrence {
                 state[row].values[i] = __builtin_fmaf(key, changes[i], decay * state[row].values[i]);
         }
         recall(inputs.q[token], outputs);
-        float own = 0; // a sum, since nvcc turns a choice among them into an array in memory
+        // Lane i stores column i. nvcc turns a plainer choice into an array in memory.
 #pragma unroll
-        for (int i = 0; i < WIDTH; i++)
-            own += row_lane == i ? outputs[i] : 0;
+        for (int bit = WIDTH / 2; bit > 0; bit /= 2)
+#pragma unroll
+            for (int i = 0; i < bit; i++)
+                outputs[i] = row_lane & bit ? +outputs[i + bit] : +outputs[i];
         const int column = span.column + own_column + row_lane;
         if (row_lane < WIDTH && column < problem.value_size)
-            store_output(problem, offset_of(problem.out, span.row(first + token), column), own);
+            store_output(problem, offset_of(problem.out, span.row(first + token), column), outputs[0]);
     }
 
     DEVICE void run() {
