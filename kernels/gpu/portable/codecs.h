@@ -216,6 +216,21 @@ template <kiln_dtype D> DEVICE tile::Vector raised_nibbles(uint32_t word) {
     return vector;
 }
 
+// A word's eight u4, each less `zero`: an integer that leaves them from -256 to 256.
+template <kiln_dtype D> DEVICE tile::Vector lowered_nibbles(uint32_t word, float zero) {
+    using namespace tile;
+    Vector vector = raised_nibbles<D>(word);
+    auto lowered = [&](uint32_t bytes, int index) { // 2^23 + n has n in its low bits
+        return as<float>(pick_bytes(bytes & 0x0f0f0f0f, 0x4b000000, 0x7440 + index)) - (0x1p23F + zero);
+    };
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        vector.words[i] = D == KILN_F16 ? add2<D>(vector.words[i],
+                                                  narrow<D>(-NIBBLE_BASE<D> - zero, -NIBBLE_BASE<D> - zero))
+                                        : exact_bf16_pair(lowered(word, i), lowered(word >> 4, i));
+    return vector;
+}
+
 // The eight codes of a word of 4-bit ones, as 16-bit floats.
 template <kiln_dtype Q, kiln_dtype D> DEVICE tile::Vector widen_nibbles(uint32_t word) {
     using namespace tile;

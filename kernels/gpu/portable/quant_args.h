@@ -19,11 +19,33 @@ struct part_count {
     uint32_t inverse;
 };
 
-/* What b's zero is subtracted from. */
-enum zero_use {
-    ZERO_ABSENT,
-    ZERO_FROM_CODES, /* where every difference is exact in a's dtype */
-    ZERO_FROM_SUMS,  /* times the sum of a's row */
+/* What a kernel on matrix cores does. Alternatives are separate bits: after an if-else, a compiler may hold
+ * the sums twice. */
+enum quant_task {
+    MULTIPLY_F16 = 1 << 0,
+    MULTIPLY_BF16 = 1 << 1,
+    MULTIPLY_I8 = 1 << 2,
+    MULTIPLY_E4M3_E4M3 = 1 << 3, /* the target's own kinds, a's first */
+    MULTIPLY_E4M3_E5M2 = 1 << 4,
+    MULTIPLY_E5M2_E4M3 = 1 << 5,
+    MULTIPLY_E5M2_E5M2 = 1 << 6,
+    ZERO_FROM_CODES = 1 << 7, /* subtracts b's zero where every difference is exact */
+    ZERO_FROM_SUMS = 1 << 8,  /* or else that zero times the sum of a's row */
+    SUMS_TO_FLOAT = 1 << 9,
+    KEEP_INTEGERS = 1 << 10,
+    SCALE_ROWS = 1 << 11,
+    SCALE_COLS = 1 << 12,
+};
+
+/* How it walks along k. */
+struct quant_steps {
+    uint32_t tasks;
+    kiln_dtype b_dtype;
+    int32_t b_bits, depth, slabs;
+    struct part_count grain;  /* a stretch of k with one scale of each operand */
+    int32_t has_short_grains; /* one may end inside a step */
+    int32_t in_order;         /* of k, within a step of several slabs */
+    int32_t loads_vectors;    /* of b, or else words */
 };
 
 struct quant_gemm_args {
@@ -34,10 +56,7 @@ struct quant_gemm_args {
     uint32_t workers;
 
     struct part_count a_block, b_block;
-    struct part_count grain;     /* a stretch of k with one scale of each operand */
-    int32_t has_short_grains;    /* one may end inside a step */
-    int32_t has_aligned_vectors; /* or else b's lines are only aligned to words */
-    int32_t zero_use;
+    struct quant_steps steps;
 };
 
 #endif

@@ -69,9 +69,10 @@ DEVICE void for_each_quant_tile(const gate &gate, const quant_gemm_args &args, v
         opaque_uniform(problem.spans ? load<int32_t>(problem.spans) : divide_up<uint32_t>(rows, ROWS));
     const int across = divide_up<uint32_t>(problem.n, width);
     for_each_tile(gate, args.workers, int64_t{down} * across * args.splits, spare, [&](int64_t index) {
-        const int split = peel(index, opaque_uniform(args.splits));
-        int64_t in_band = peel(index, opaque_uniform(BAND * across));
-        const int unit = int(index) * BAND + peel(in_band, tile::min(BAND, down - int(index) * BAND));
+        const uint32_t splits = opaque_uniform(args.splits), per_band = opaque_uniform(BAND * across);
+        const uint32_t place = uint32_t(index) / splits, in_band = place % per_band;
+        const int top = int(place / per_band) * BAND, height = tile::min(BAND, down - top);
+        const int split = int(uint32_t(index) % splits), unit = top + int(in_band % height);
         row_span span = {0, unit * ROWS, tile::min(ROWS, rows - unit * ROWS), problem.n, problem.k, {}};
         if (problem.spans) {
             const uint64_t address = problem.spans + sizeof(span_list) + unit * sizeof(row_span);
@@ -82,7 +83,7 @@ DEVICE void for_each_quant_tile(const gate &gate, const quant_gemm_args &args, v
             span.n = problem.ragged ? field(offsetof(row_span, n)) : problem.n;
             span.k = problem.ragged ? field(offsetof(row_span, k)) : problem.k;
         }
-        const int col = int(in_band) * width, k_begin = split * args.split_length;
+        const int col = int(in_band / height) * width, k_begin = split * args.split_length;
         const int k_end = col < span.n ? tile::min(k_begin + args.split_length, span.k) : 0;
 #pragma unroll 1
         for (int done = 0; done < span.rows; done += ROWS)

@@ -127,21 +127,39 @@ static int32_t common_divisor(int32_t a, int32_t b) {
     return a;
 }
 
+static uint32_t tasks_of(const struct quant_gemm_problem *problem) {
+    const struct quant_factor *a = &problem->a, *b = &problem->b;
+    uint32_t tasks = (a->scale.dtype ? SCALE_ROWS : 0) | (b->scale.dtype ? SCALE_COLS : 0);
+    if (b->zero.dtype)
+        tasks |= subtracts_exactly(b, a->values.dtype) ? ZERO_FROM_CODES : ZERO_FROM_SUMS;
+    if (dtype_in(a->values.dtype, DTYPES_HALF))
+        return tasks | (a->values.dtype == KILN_F16 ? MULTIPLY_F16 : MULTIPLY_BF16);
+    if (a->values.dtype == KILN_I8)
+        return tasks | MULTIPLY_I8 | (problem->out.dtype == KILN_I32 ? KEEP_INTEGERS : SUMS_TO_FLOAT);
+    if (dtype_in(a->values.dtype, DTYPES_E5M2))
+        return tasks | (dtype_in(b->values.dtype, DTYPES_E5M2) ? MULTIPLY_E5M2_E5M2 : MULTIPLY_E5M2_E4M3);
+    return tasks | (dtype_in(b->values.dtype, DTYPES_E5M2) ? MULTIPLY_E4M3_E5M2 : MULTIPLY_E4M3_E4M3);
+}
+
 static void describe_steps(const struct quant_kernel *kernel, struct quant_gemm_args *args) {
     const struct quant_gemm_problem *problem = &args->problem;
+    struct quant_steps *steps = &args->steps;
     int32_t a_block = problem->a.block_k < problem->k ? problem->a.block_k : 0;
     int32_t b_block = problem->b.block_k < problem->k ? problem->b.block_k : 0;
-    int32_t grain = common_divisor(a_block, b_block);
-    if (!kernel->widens && problem->out.dtype != KILN_I32 && (!grain || grain > LONGEST_I8_GRAIN))
-        grain = common_divisor(grain, LONGEST_I8_GRAIN);
     args->a_block = part_count_of(a_block);
     args->b_block = part_count_of(b_block);
-    args->grain = part_count_of(grain);
-    args->has_short_grains = grain % (QUANT_STEP_BYTES * 8 / dtype_bits(problem->b.values.dtype)) != 0;
-    args->has_aligned_vectors = has_lines_aligned_to(problem, QUANT_GEMM_A_ALIGNMENT);
-    if (problem->b.zero.dtype)
-        args->zero_use =
-            subtracts_exactly(&problem->b, problem->a.values.dtype) ? ZERO_FROM_CODES : ZERO_FROM_SUMS;
+    steps->tasks = tasks_of(problem);
+    int32_t grain = common_divisor(a_block, b_block);
+    if (steps->tasks & SUMS_TO_FLOAT && (!grain || grain > LONGEST_I8_GRAIN))
+        grain = common_divisor(grain, LONGEST_I8_GRAIN);
+    steps->grain = part_count_of(grain);
+    steps->b_dtype = problem->b.values.dtype;
+    steps->b_bits = dtype_bits(steps->b_dtype);
+    steps->depth = QUANT_STEP_BYTES * 8 / steps->b_bits;
+    steps->slabs = kernel->widens ? steps->depth / QUANT_PART : 1;
+    steps->has_short_grains = grain % steps->depth != 0;
+    steps->in_order = steps->has_short_grains && steps->slabs > 1;
+    steps->loads_vectors = !steps->in_order && has_lines_aligned_to(problem, QUANT_GEMM_A_ALIGNMENT);
 }
 
 /* The same for any number of rows up to GEMM_INVARIANT_ROWS, and for any height of tile. */
@@ -165,9 +183,13 @@ static bool add_main(const struct variant *variant, struct gpu *gpu, struct quan
     const struct quant_gemm_problem *problem = &args->problem;
     int64_t down = problem->spans ? larger(problem->most_spans, 1) : divide_up(problem->m, kernel->tile_rows);
     int64_t across = divide_up(problem->n, problem->swiglu ? kernel->tile_cols / 2 : kernel->tile_cols);
+    int64_t tiles = down * across * args->splits;
+    if (tiles > INT32_MAX)
+        return fail(error, KILN_LIMIT_EXCEEDED, "a product of %d x %d is too large for one launch",
+                    problem->m, problem->n);
     struct gpu_geometry geometry = {.threads = PORTABLE_THREADS, .cluster = 1};
-    if (!gpu_find_workers(gpu, uses_matrix_cores(kernel) ? "quant_matrix" : "quant_fma", variant->name,
-                          down * across * args->splits, &geometry, error))
+    if (!gpu_find_workers(gpu, uses_matrix_cores(kernel) ? "quant_matrix" : "quant_fma", variant->name, tiles,
+                          &geometry, error))
         return false;
     args->workers = geometry.blocks;
     return gpu_add_launch(plan, &geometry, args, sizeof *args, error);
