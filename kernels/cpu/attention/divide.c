@@ -7,6 +7,7 @@ enum {
     WANTED_PARTS = 64,    /* of one sequence, so that alone it keeps a large machine busy */
     ROWS_PER_PART = 256,
     NARROW_ITEM_ROWS = 64,
+    NARROW_HEAD_ROWS = 24, /* wide rows that take as long as reading one more KV head */
     TILES_PER_THREAD = 4,
     WAVE_TILES_PER_THREAD = 32,
     WAVE_BYTES = 32 << 20,
@@ -14,6 +15,10 @@ enum {
     CLAIM_WORK = 1 << 19, /* makes the cost of claiming negligible */
     KEY_WORK = 8,         /* to fetch an element of the cache */
 };
+
+static int64_t row_width(const struct attention_problem *p) {
+    return p->qk_size + p->rope_size + p->v_size;
+}
 
 /* The most steps that a walk can have. */
 static int64_t most_steps(const struct attention_problem *p, int64_t keys) {
@@ -31,14 +36,15 @@ static int64_t chunk_length(const struct attention_layout *layout, int64_t queri
                                  : clamp(round_up(length, KEY_BLOCK), SHORTEST_CHUNK, LONGEST_CHUNK);
 }
 
-/* Several KV heads read longer pieces of memory, as long as every thread still has tiles. */
+/* Several KV heads read longer pieces of memory, while tiles stay short and every thread has some. */
 static int64_t narrow_heads(const struct attention_layout *layout, int64_t rows, int64_t chunks) {
     const struct attention_problem *p = &layout->problem;
-    if (p->block_indices.dtype || p->k.values.strides[AXIS_COLUMN] > 1 ||
-        p->v.values.strides[AXIS_COLUMN] > 1)
+    if (p->block_indices.dtype || p->k.values.strides[AXIS_COLUMN] != 1 ||
+        p->v.values.strides[AXIS_COLUMN] != 1)
         return 1;
     int64_t by_threads = p->batch * layout->sets * chunks / (TILES_PER_THREAD * layout->threads);
-    int64_t most = clamp(by_threads, 1, smaller(NARROW_MAX_HEADS, NARROW_ITEM_ROWS / rows));
+    int64_t by_time = layout->kernels->block_floats / (row_width(p) * NARROW_HEAD_ROWS);
+    int64_t most = clamp(smaller(by_threads, by_time), 1, smaller(NARROW_MAX_HEADS, NARROW_ITEM_ROWS / rows));
     return divide_up(layout->sets, divide_up(layout->sets, most));
 }
 
@@ -69,10 +75,6 @@ struct division attention_divide(const struct attention_layout *layout, int64_t 
 
 static int64_t all_queries(const struct attention_problem *p) {
     return (int64_t)p->queries * (p->q_offsets.dtype ? 1 : p->batch);
-}
-
-static int64_t row_width(const struct attention_problem *p) {
-    return p->qk_size + p->rope_size + p->v_size;
 }
 
 static void choose_rows(struct attention_layout *layout, int limit) {
