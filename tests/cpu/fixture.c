@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tests/kernels/rig.h"
+
 const char *const ISA_NAMES[ISA_COUNT] = {"generic", "avx2", "avx512"};
 
 struct device *open_cpu(int isa, int threads) {
@@ -11,6 +13,20 @@ struct device *open_cpu(int isa, int threads) {
     struct error error = {0};
     ck_assert_msg(cpu_device_open(&options, &device, &error), "%s", error.message);
     return device;
+}
+
+struct rig *open_rig(int isa, int threads) {
+    struct engine *engine = NULL;
+    struct error error = {0};
+    ck_assert_msg(engine_adopt(open_cpu(isa, threads), &(struct engine_options){0}, &engine, &error), "%s",
+                  error.message);
+    return rig_create(engine, &(struct rig_options){.time_limit = 200});
+}
+
+void close_rig(struct rig *rig) {
+    struct engine *engine = rig->engine;
+    rig_destroy(rig);
+    engine_close(engine);
 }
 
 struct queue *open_queue(struct device *device) {

@@ -19,12 +19,17 @@ TCase *host_tests(void);
 /* Loop tests whose index is an enum cpu_isa, up to and including `widest`. */
 TCase *epilogue_tests(int widest);
 TCase *gemm_tests(int widest);
+TCase *quant_tests(int widest);
 TCase *attention_tests(int widest);
 
 extern const char *const ISA_NAMES[ISA_COUNT];
 
 struct device *open_cpu(int isa, int threads);
 struct queue *open_queue(struct device *device);
+
+/* The kernel harness on a CPU of its own. */
+struct rig *open_rig(int isa, int threads);
+void close_rig(struct rig *rig);
 
 /* Polls until `ticket` has finished or the queue has stopped. */
 struct queue_progress wait_for(struct queue *queue, uint64_t ticket);

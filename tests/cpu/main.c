@@ -15,8 +15,13 @@ int main(void) {
     fflush(stdout);
 
     Suite *suite = suite_create("cpu");
-    TCase *cases[] = {queue_tests(),           host_tests(), epilogue_tests(widest), gemm_tests(widest),
-                      attention_tests(widest), NULL};
+    TCase *cases[] = {queue_tests(),
+                      host_tests(),
+                      epilogue_tests(widest),
+                      gemm_tests(widest),
+                      attention_tests(widest),
+                      quant_tests(widest),
+                      NULL};
     for (int i = 0; cases[i]; i++) {
         tcase_set_timeout(cases[i], TIMEOUT_SECONDS);
         suite_add_tcase(suite, cases[i]);

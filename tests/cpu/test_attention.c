@@ -98,14 +98,6 @@ static const struct variant *widest_variant(const struct device *device) {
     return *found;
 }
 
-static struct rig *open_rig(int isa, int threads) {
-    struct engine *engine = NULL;
-    struct error error = {0};
-    ck_assert_msg(engine_adopt(open_cpu(isa, threads), &(struct engine_options){0}, &engine, &error), "%s",
-                  error.message);
-    return rig_create(engine, &(struct rig_options){.time_limit = 200});
-}
-
 /* Returns how often the runs were stopped. */
 static int check_every_blocking(struct rig *const rigs[2], const struct attention_shape *shape) {
     static const int ROWS[] = {0, 0, 1, WIDE_MAX_ROWS};
@@ -138,11 +130,8 @@ START_TEST(threads_rows_and_yields_leave_the_bits_alone) {
     for (int i = 0; i < COUNT(SHAPES); i++)
         stops += check_every_blocking(rigs, &SHAPES[i]);
     ck_assert_int_gt(stops, 0);
-    for (int i = 0; i < COUNT(rigs); i++) {
-        struct engine *engine = rigs[i]->engine;
-        rig_destroy(rigs[i]);
-        engine_close(engine);
-    }
+    for (int i = 0; i < COUNT(rigs); i++)
+        close_rig(rigs[i]);
 }
 END_TEST
 

@@ -30,8 +30,10 @@ INLINE void read_codes(kiln_dtype dtype, float *to, const struct strip *from, in
     int64_t i = 0;
     if (is_contiguous(from, 0)) {
         const char *codes = code_address(dtype, from, 0);
-        for (; i + LANES <= count; i += LANES, codes += LANES * code_bits(dtype) / 8)
+        for (; i + LANES <= count; i += LANES, codes += LANES * code_bits(dtype) / 8) {
+            prefetch_to_l2((uintptr_t)codes + READ_AHEAD);
             vec_store(KILN_F32, to + i, vec_load_codes(dtype, codes));
+        }
     }
     char gathered[sizeof(vec)];
     for (; i < count; i += LANES)
@@ -72,7 +74,7 @@ INLINE void expand_lines(kiln_dtype dtype, struct lines to, const struct coded_r
 }
 
 static void expand_any(struct lines to, const struct coded_row *row, int64_t first, int64_t count) {
-    float values[DOT_CHUNK];
+    float values[SPLIT_CHUNK];
     struct strip from = row->values;
     from.offset += first * from.stride;
     ISA_SYMBOL(quant_read)(values, &from, count, 1);

@@ -9,6 +9,10 @@
 _Static_assert((int)QUAD == (int)DOT_COLS && RUN % LINE == 0 && (int)LINE <= (int)ROW_PADDING,
                "kernels.h must suit every instruction set");
 
+enum {
+    READ_AHEAD = 2048 /* bytes to prefetch past scales or zeros, whose rows are short and usually adjacent */
+};
+
 /* Where element `index` of a contiguous strip lies. A packed one must start a byte. */
 INLINE const char *code_address(kiln_dtype dtype, const struct strip *strip, int64_t index) {
     return (const char *)strip->data + ((strip->offset + index) * code_bits(dtype) >> 3);
@@ -41,7 +45,7 @@ void ISA_SYMBOL(quant_encode)(uint8_t *codes, kiln_dtype dtype, const float *val
 #ifdef HAS_BYTE_PRODUCTS
 enum {
     DIGITS = 3,
-    MAX_TERMS = 2 * DOT_CHUNK / RUN
+    MAX_TERMS = 2 * SPLIT_CHUNK / RUN
 };
 
 /* Lane by lane, sixteen activations of a run as unit * (d0 + 2^7 d1 + 2^14 d2). */
@@ -49,19 +53,19 @@ struct term {
     vec_bits digits[2][2][DIGITS]; /* for each load of codes, for its low and its high nibbles */
     vec_mask total;                /* of the sixteen, in units */
     vec unit;
+    int64_t offset, block; /* bytes into the chunk of b, and the run's first block */
+    uintptr_t ahead;
 };
 
 struct split_chunk {
     int64_t count; /* 0 when it could not be split */
-    struct {
-        int32_t offset, block; /* bytes into the chunk of b, and the run's first block */
-    } places[MAX_TERMS];
     struct term terms[MAX_TERMS];
 };
 
 void ISA_SYMBOL(quant_split)(void *to, struct lines a, const struct quad_product *product);
-bool ISA_SYMBOL(quant_take_zeros)(const struct coded_row *row, int64_t first_block, int64_t blocks);
-bool ISA_SYMBOL(quant_multiply_split)(float sums[QUAD], const void *a, const struct quad_product *product);
+bool ISA_SYMBOL(quant_take_zeros)(int32_t *to, const struct strip *from, int64_t count, kiln_dtype dtype);
+bool ISA_SYMBOL(quant_multiply_split)(float sums[QUAD], const void *a, const struct coded_row b[QUAD],
+                                      const struct quad_blocks *blocks);
 #endif
 
 #endif

@@ -11,6 +11,8 @@ enum {
     ROW_PADDING = 32,
     QUAD = 4,  /* rows of b that meet a together */
     RUN = 128, /* a multiple of every line, and what one term of a split row covers */
+    SPLIT_CHUNK = 8 * DOT_CHUNK,
+    QUAD_BLOCKS = SPLIT_CHUNK / 32 + ROW_PADDING,
 };
 
 /* Element i is element offset + i * stride of `data`, as in element.h. */
@@ -24,22 +26,28 @@ struct strip {
 struct coded_row {
     struct strip values;
     float *scales, *zeros;
-    int32_t *whole_zeros; /* for multiply_split */
     int32_t block, phase;
 };
 
-/* Up to DOT_CHUNK elements of a row in f32, as lines that start `step` floats apart. */
+/* Part of a row in f32, as lines that start `step` floats apart. */
 struct lines {
     float *data;
     int64_t step;
 };
 
 /* Adds the products of one row of a with elements `first` up to first + depth of four rows of b, which are
- * contiguous and start on whole bytes. Both numbers are multiples of RUN, and depth is at most DOT_CHUNK. */
+ * contiguous and start on whole bytes. Both numbers are multiples of RUN, and depth is at most SPLIT_CHUNK.
+ */
 struct quad_product {
     const struct coded_row *b;
     int64_t first, depth;
     uintptr_t ahead; /* bytes from each row to what is worth prefetching */
+};
+
+/* The scales and zeros of four rows of b, for the integer method. */
+struct quad_blocks {
+    float scales[QUAD][QUAD_BLOCKS];
+    int32_t zeros[QUAD][QUAD_BLOCKS];
 };
 
 struct quant_kernels {
@@ -47,19 +55,20 @@ struct quant_kernels {
 
     /* Any dtype that is not complex. A strip without one reads as `absent`. */
     void (*read)(float *to, const struct strip *from, int64_t count, float absent);
-    /* Dequantizes, and fills the last line with zeros. */
+    /* Dequantizes up to SPLIT_CHUNK elements, and fills the last line with zeros. */
     void (*expand)(struct lines to, const struct coded_row *row, int64_t first, int64_t count);
     /* The bits of expand and then METHOD_DOT, for 4 or 8 bits in blocks of whole lines. */
     void (*multiply_row)(float sums[QUAD], struct lines a, const struct quad_product *product);
 
     /* The integer method of split.c, or 0 and NULL: 4-bit codes in blocks of 32, 64 or whole runs. */
     size_t split_size;
-    /* Splits a chunk of a row of a, for any row of b with this one's blocks. */
+    /* Splits a row of a for any rows of b with these blocks. Here `first` is 0 and `ahead` is four rows. */
     void (*split)(void *to, struct lines a, const struct quad_product *product);
-    /* Fills in whole_zeros for these blocks; false when the method cannot take one of them. */
-    bool (*take_zeros)(const struct coded_row *row, int64_t first_block, int64_t blocks);
-    /* False, with nothing added, when the chunk could not be split. */
-    bool (*multiply_split)(float sums[QUAD], const void *a, const struct quad_product *product);
+    /* Fills a row of quad_blocks.zeros, for codes of `dtype`; false when the method cannot take some zero. */
+    bool (*take_zeros)(int32_t *to, const struct strip *from, int64_t count, kiln_dtype dtype);
+    /* Reads only the values of b. False, with nothing added, when the row of a could not be split. */
+    bool (*multiply_split)(float sums[QUAD], const void *a, const struct coded_row b[QUAD],
+                           const struct quad_blocks *blocks);
 
     /* gates = silu(gates) * ups */
     void (*gate)(float *gates, const float *ups, int64_t count);

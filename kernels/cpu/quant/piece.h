@@ -7,7 +7,6 @@
 #include "kernels/cpu/quant/stretch.h"
 
 enum {
-    STREAM_MAX_STEP = 8 * DOT_CHUNK,
     PACKED_STEP = 256,
     PACKED_MAX_SIDE = 384, /* rows and columns */
 };
@@ -23,8 +22,10 @@ struct piece {
     char *workspace;
 };
 
-/* At most GEMM_INVARIANT_ROWS rows, and STREAM_MAX_STEP of k. Reads b once, where it lies. */
+/* At most GEMM_INVARIANT_ROWS rows. Reads b once, where it lies, in steps of k whose a should stay in cache.
+ */
 void piece_stream(const struct piece *piece);
+int64_t piece_stream_step(const struct piece *piece, int64_t cached_floats);
 
 /* At most DOT_CHUNK of k. Dequantizes both operands into the panels of the dense kernel. */
 void piece_pack(const struct piece *piece);

@@ -12,7 +12,7 @@ enum {
     TILE_WORK_PER_LANE = 1 << 24, /* times the floats in a line: about 6 ms */
     TINY_WORK = 1 << 21,          /* about what it takes to wake a worker */
     CLAIM_WORK = 1 << 19,
-    A_WORK = 12,       /* to prepare one element of a */
+    A_WORK = 32,       /* to prepare one element of a */
     STREAM_B_WORK = 2, /* and of b */
     PACKED_B_WORK = 16,
     STREAMED_SPAN_ROWS = 32, /* in a call of many rows, packing b pays for a span with more */
@@ -53,8 +53,7 @@ static void clear_sums(const struct piece *piece) {
 /* Leaves the sums from piece.k up to `end`. */
 static void sum_range(const struct product_job *job, struct piece piece, int64_t end) {
     const bool streams = is_streamed(&job->problem, piece.rows);
-    const int64_t cached = job->cached_floats / piece.rows / DOT_CHUNK * DOT_CHUNK;
-    const int64_t step = streams ? clamp(cached, DOT_CHUNK, STREAM_MAX_STEP) : DOT_CHUNK;
+    const int64_t step = streams ? piece_stream_step(&piece, job->cached_floats) : DOT_CHUNK;
     clear_sums(&piece);
     for (; piece.k < end && piece.cols > 0; piece.k += step) {
         piece.depth = smaller(end - piece.k, step);
@@ -158,7 +157,7 @@ static void choose_block(struct product_job *job, int threads, int64_t most_rows
         for (int64_t col_limit = most_cols; col_limit > 0; col_limit /= 2) {
             int64_t cols = even_size(p->n, col_limit, line), tiles = spans * divide_up(p->n, cols);
             double time = tile_work(p, divide_up(p->m, spans), cols) *
-                          ((double)divide_up(tiles, threads) + (threads > 1 ? 0.5 : 0));
+                          ((double)divide_up(tiles, threads) + (threads > 1 ? 0.25 : 0));
             bool is_short = tile_work(p, busiest, cols) <= (double)TILE_WORK_PER_LANE * line;
             if (time < best && (is_short || cols == line)) {
                 best = time;

@@ -45,6 +45,10 @@ INLINE quad multiply(kiln_dtype dtype, struct lines a, struct quad_product p) {
 void ISA_SYMBOL(quant_multiply_row)(float sums[QUAD], struct lines a, const struct quad_product *product) {
     quad total;
     memcpy(&total, sums, sizeof total);
-    total += WITH_NARROW_DTYPE(product->b->values.dtype, multiply, a, *product);
+    for (int64_t done = 0; done < product->depth; done += DOT_CHUNK, a.data += DOT_CHUNK / LINE * a.step) {
+        struct quad_product part = {product->b, product->first + done,
+                                    smaller(product->depth - done, DOT_CHUNK), product->ahead};
+        total += WITH_NARROW_DTYPE(part.b->values.dtype, multiply, a, part);
+    }
     memcpy(sums, &total, sizeof total);
 }

@@ -16,6 +16,7 @@ enum {
     /* Of a lane's largest activation. Beyond them, its unit or its sum could leave f32. */
     LEAST_EXPONENT = (127 - 80) * EXPONENT_ONE,
     MOST_EXPONENT = (127 + 100) * EXPONENT_ONE,
+    CACHE_LINE = 64,
     MOST_ZERO = 32, /* 16 * 2^21 * (24 + 32) fits in 32 bits */
 };
 
@@ -31,7 +32,7 @@ INLINE float multiplier(kiln_dtype dtype) {
     return dtype == KILN_E2M1 ? 2 : 1;
 }
 
-INLINE int bias(kiln_dtype dtype) {
+INLINE uint32_t bias(kiln_dtype dtype) {
     return dtype == KILN_E2M1 ? 12 : dtype == KILN_I4 ? 8 : 0;
 }
 
@@ -46,25 +47,25 @@ INLINE vec_bits words_of_load(bool short_blocks, int load) {
     return short_blocks ? vec_deal(lanes, lanes + LANES, load) : lanes + (uint32_t)load * LANES;
 }
 
-static void load_run(vec values[2 * PER_LANE], struct lines a, int64_t start, bool short_blocks) {
+INLINE void load_run(vec values[2 * PER_LANE], struct lines a, bool short_blocks) {
+    UNROLL
     for (int load = 0; load < 2; load++) {
         vec_bits words = words_of_load(short_blocks, load);
+        UNROLL
         for (int lane = 0; lane < LANES; lane++) {
-            uint64_t k = (uint64_t)start + words[lane] * PER_LANE;
-            values[load * PER_LANE + lane] =
-                vec_load(KILN_F32, a.data + k / LINE * (uint64_t)a.step + k % LINE);
+            int64_t k = words[lane] * PER_LANE;
+            values[load * PER_LANE + lane] = vec_load(KILN_F32, a.data + k / LINE * a.step + k % LINE);
         }
         vec_transpose(values + load * PER_LANE);
     }
 }
 
 static vec_mask largest_exponent(const vec values[2 * PER_LANE]) {
-    vec_mask largest = (vec_mask){0} + LEAST_EXPONENT;
-    for (int i = 0; i < 2 * PER_LANE; i++) {
-        vec_mask exponent = (vec_mask)values[i] & 0xff * EXPONENT_ONE;
-        largest = (vec_mask)vec_select(exponent > largest, (vec)exponent, (vec)largest);
-    }
-    return largest;
+    vec largest = (vec)((vec_mask){0} + LEAST_EXPONENT);
+    UNROLL
+    for (int i = 0; i < 2 * PER_LANE; i++) /* without its mantissa, NaN is infinity */
+        largest = vec_max((vec)((vec_mask)values[i] & 0xff * EXPONENT_ONE), largest);
+    return (vec_mask)largest;
 }
 
 /* Moves the leading bits of `values` into the term; false when nothing is left. */
@@ -94,45 +95,76 @@ static bool take_term(struct term *term, vec values[2 * PER_LANE], vec_mask expo
     return vec_any(remains);
 }
 
+/* Each run prefetches its share of the next four rows, one row after another, as memory likes it. */
+static uintptr_t bytes_ahead(const struct quad_product *product, int64_t start) {
+    const uint32_t position = (uint32_t)start * QUAD, depth = (uint32_t)product->depth;
+    return product->ahead + position / depth * (uintptr_t)((intptr_t)product->ahead / QUAD) +
+           position % depth / 2;
+}
+
 void ISA_SYMBOL(quant_split)(void *to, struct lines a, const struct quad_product *product) {
     struct split_chunk *chunk = to;
     int64_t count = 0;
     chunk->count = 0;
     for (int64_t start = 0; start < product->depth; start += RUN) {
         vec values[2 * PER_LANE];
-        load_run(values, a, start, has_short_blocks(product->b));
+        struct lines run = {a.data + start / LINE * a.step, a.step};
+        if (has_short_blocks(product->b))
+            load_run(values, run, true);
+        else
+            load_run(values, run, false);
         vec_mask exponent;
         do {
             exponent = largest_exponent(values);
             if (count == MAX_TERMS || vec_any(exponent > MOST_EXPONENT))
                 return;
-            chunk->places[count].offset = (int32_t)(start / 2);
-            chunk->places[count].block = (int32_t)start_walk(product->b, product->first + start).block;
+            chunk->terms[count].ahead = bytes_ahead(product, start);
+            chunk->terms[count].offset = start / 2;
+            chunk->terms[count].block = start_walk(product->b, product->first + start).block;
         } while (take_term(&chunk->terms[count++], values, exponent));
     }
     chunk->count = count;
 }
 
-bool ISA_SYMBOL(quant_take_zeros)(const struct coded_row *row, int64_t first_block, int64_t blocks) {
-    const float *zeros = row->zeros + first_block, factor = multiplier(row->values.dtype);
-    int32_t *whole_zeros = row->whole_zeros + first_block, offset = bias(row->values.dtype);
-    const float rounder = 0x1.8p23F; /* adding it leaves the nearest integer in the low bits */
-    vec_mask unfit = {0};
-    for (int64_t i = 0; i < blocks; i += LANES) {
-        vec zero = vec_fma(vec_load(KILN_F32, zeros + i), vec_splat(factor), vec_splat(0));
-        vec shifted = zero + rounder;
-        vec_bits whole = (vec_bits)shifted - (vec_bits)vec_splat(rounder) + (uint32_t)offset;
-        vec_mask is_wanted = (vec_mask)vec_lane_numbers() < (int32_t)(blocks - i);
-        unfit |= is_wanted & ((shifted - rounder != zero) | (whole + MOST_ZERO > 2 * MOST_ZERO));
-        memcpy(whole_zeros + i, &whole, sizeof whole);
+/* Leaves value * multiplier + bias, as for the codes. Returns bits in the lanes that do not then fit. */
+INLINE vec_bits take_some_zeros(int32_t *to, vec_bits whole, kiln_dtype dtype) {
+    whole = (dtype == KILN_E2M1 ? whole + whole : whole) + bias(dtype);
+    memcpy(to, &whole, sizeof whole);
+    return whole + MOST_ZERO;
+}
+
+bool ISA_SYMBOL(quant_take_zeros)(int32_t *to, const struct strip *from, int64_t count, kiln_dtype dtype) {
+    vec_bits unfit = {0};
+    int64_t i = 0;
+    if (from->dtype == KILN_U8 && from->stride == 1 &&
+        dtype == KILN_U4) { /* the usual kind needs no floats */
+        for (const char *zeros = code_address(KILN_U8, from, 0); i + LANES <= count; i += LANES)
+            unfit |= take_some_zeros(to + i, vec_load_u8(zeros + i), KILN_U4);
+        prefetch_to_l2((uintptr_t)code_address(KILN_U8, from, 0) + READ_AHEAD);
     }
-    return !vec_any(unfit);
+    float rest[QUAD_BLOCKS];
+    if (i < count)
+        ISA_SYMBOL(quant_read)
+        (rest + i, &(struct strip){from->data, from->offset + i, from->stride, from->dtype}, count - i, 0);
+    for (const vec rounder = vec_splat(0x1.8p23F); i < count;
+         i += LANES) { /* which leaves an integer in the low bits */
+        vec zeros = vec_select((vec_mask)vec_lane_numbers() < (int32_t)(count - i),
+                               vec_load(KILN_F32, rest + i), vec_splat(0));
+        vec_bits whole = (vec_bits)(zeros + rounder) - (vec_bits)rounder;
+        unfit |= take_some_zeros(to + i, whole, dtype) |
+                 (vec_bits)(vec_from_ints((vec_mask)(whole << 16) >> 16) != zeros);
+    }
+    return !vec_any((vec_mask)(unfit & ~(2U * MOST_ZERO - 1)));
+}
+
+INLINE vec_bits load_once(const void *from) {
+    return vec_pin((vec_bits)vec_load(KILN_F32, from));
 }
 
 INLINE vec_bits load_words(kiln_dtype dtype, bool short_blocks, const char *run, int load) {
-    vec_bits first = (vec_bits)vec_load(KILN_F32, run),
-             second = (vec_bits)vec_load(KILN_F32, run + sizeof(vec));
-    vec_bits words = short_blocks ? vec_deal(first, second, load) : load ? second : first;
+    vec_bits words = short_blocks
+                         ? vec_deal(load_once(run), (vec_bits)vec_load(KILN_F32, run + sizeof(vec)), load)
+                         : load_once(run + load * sizeof(vec));
     return dtype == KILN_I4 ? words ^ 0x88888888 : words;
 }
 
@@ -153,9 +185,13 @@ INLINE void multiply_digits(kiln_dtype dtype, bool short_blocks, vec_bits sums[2
                     codes[j] = vec_look_up_bytes(E2M1_BYTES, codes[j]);
             }
             UNROLL
-            for (int i = 0; i < 2 * DIGITS; i++) {
-                vec_bits products = vec_dot_bytes(codes[i % 2], term->digits[load][nibble][i / 2]);
-                sums[i % 2][i / 2] = load || nibble ? vec_add_halves(sums[i % 2][i / 2], products) : products;
+            for (int d = 0; d < DIGITS; d++) {
+                vec_bits digits = load_once(&term->digits[load][nibble][d]);
+                UNROLL
+                for (int j = 0; j < 2; j++) {
+                    vec_bits products = vec_dot_bytes(codes[j], digits);
+                    sums[j][d] = load || nibble ? vec_add_halves(sums[j][d], products) : products;
+                }
             }
         }
     }
@@ -167,52 +203,77 @@ INLINE vec_bits load_blocks(bool short_blocks, const void *from, vec_bits lane_b
     return short_blocks ? vec_look_up_quad(from, lane_blocks) : (vec_bits)vec_splat(first);
 }
 
-INLINE void multiply_pair(kiln_dtype dtype, bool short_blocks, vec totals[2], const struct split_chunk *chunk,
-                          const struct coded_row b[2], const struct quad_product *p) {
-    const char *const codes[2] = {code_address(dtype, &b[0].values, p->first),
-                                  code_address(dtype, &b[1].values, p->first)};
-    const vec_bits lane_blocks = words_of_load(true, 0) * PER_LANE >> __builtin_ctz((unsigned)b->block);
-    vec scaled[2] = {vec_splat(0), vec_splat(0)};
-    for (int64_t t = 0; t < chunk->count; t++) {
-        const struct term *term = &chunk->terms[t];
-        const int64_t offset = chunk->places[t].offset, block = chunk->places[t].block;
-        const char *const runs[2] = {codes[0] + offset, codes[1] + offset};
-        vec_bits sums[2][DIGITS];
-        multiply_digits(dtype, short_blocks, sums, term, runs);
+/* Each step is taken for both rows before the next: the chain is long, and a processor sees only so far
+ * ahead. */
+INLINE void add_term(bool short_blocks, vec totals[2], vec_bits sums[2][DIGITS],
+                     const struct quad_blocks *blocks, int row, vec_bits lane_blocks,
+                     const struct term *term) {
+    vec_mask units[2];
+    UNROLL
+    for (int d = 0; d < DIGITS; d++) {
         UNROLL
-        for (int j = 0; j < 2; j++) {
-            prefetch_to_l2((uintptr_t)runs[j] + p->ahead);
-            vec_mask units =
-                vec_sum_halves(sums[j][0], 1) + vec_sum_halves(sums[j][1], 1 << DIGIT_BITS) +
-                vec_sum_halves(sums[j][2], 1 << 2 * DIGIT_BITS) -
-                term->total * (vec_mask)load_blocks(short_blocks, b[j].whole_zeros + block, lane_blocks);
-            vec scale = (vec)load_blocks(short_blocks, b[j].scales + block, lane_blocks);
-            scaled[j] = vec_accumulate(vec_from_ints(units) * term->unit, scale, scaled[j]);
-        }
+        for (int j = 0; j < 2; j++)
+            sums[j][d] = vec_pin((vec_bits)vec_sum_halves(sums[j][d], (int16_t)(1 << d * DIGIT_BITS)));
     }
-    totals[0] = scaled[0];
-    totals[1] = scaled[1];
+    UNROLL
+    for (int j = 0; j < 2; j++) {
+        vec_bits zero = load_blocks(short_blocks, &blocks->zeros[row + j][term->block], lane_blocks);
+        sums[j][0] = vec_pin(sums[j][0] - zero * (vec_bits)term->total);
+        sums[j][1] = vec_pin(sums[j][1] + sums[j][2]);
+    }
+    UNROLL
+    for (int j = 0; j < 2; j++)
+        units[j] = (vec_mask)vec_pin((vec_bits)vec_from_ints((vec_mask)(sums[j][0] + sums[j][1])));
+    UNROLL
+    for (int j = 0; j < 2; j++)
+        units[j] = (vec_mask)vec_pin((vec_bits)((vec)units[j] * term->unit));
+    UNROLL
+    for (int j = 0; j < 2; j++) {
+        vec scale = (vec)load_blocks(short_blocks, &blocks->scales[row + j][term->block], lane_blocks);
+        totals[j] = vec_accumulate((vec)units[j], scale, totals[j]);
+    }
 }
 
-INLINE quad multiply(kiln_dtype dtype, const struct split_chunk *chunk, const struct quad_product *p) {
+INLINE quad multiply_quad(kiln_dtype dtype, bool short_blocks, const struct split_chunk *chunk,
+                          const struct quad_blocks *blocks, const struct coded_row b[QUAD]) {
+    const vec_bits lane_blocks = words_of_load(true, 0) * PER_LANE >> __builtin_ctz((unsigned)b->block);
+    const char *codes[QUAD];
     vec totals[QUAD];
-#pragma GCC unroll 1
-    for (int j = 0; j < QUAD; j += 2) {
-        if (has_short_blocks(p->b))
-            multiply_pair(dtype, true, totals + j, chunk, p->b + j, p);
-        else
-            multiply_pair(dtype, false, totals + j, chunk, p->b + j, p);
+    UNROLL
+    for (int j = 0; j < QUAD; j++) {
+        codes[j] = code_address(dtype, &b[j].values, 0);
+        totals[j] = vec_splat(0);
+    }
+    for (const struct term *term = chunk->terms, *end = term + chunk->count; term < end; term++) {
+        UNROLL
+        for (int row = 0; row < QUAD; row += 2) {
+            const char *const runs[2] = {codes[row] + term->offset, codes[row + 1] + term->offset};
+            vec_bits sums[2][DIGITS];
+            prefetch_to_l2((uintptr_t)codes[0] + term->ahead + (uintptr_t)row * CACHE_LINE);
+            prefetch_to_l2((uintptr_t)codes[0] + term->ahead + (uintptr_t)(row + 1) * CACHE_LINE);
+            multiply_digits(dtype, short_blocks, sums, term, runs);
+            add_term(short_blocks, totals + row, sums, blocks, row, lane_blocks, term);
+            __asm__ volatile("" ::
+                                 : "memory"); /* or the digits would be kept for the next pair, by spilling */
+        }
     }
     return vec_sums(totals[0], totals[1], totals[2], totals[3]) / multiplier(dtype);
 }
 
-bool ISA_SYMBOL(quant_multiply_split)(float sums[QUAD], const void *a, const struct quad_product *product) {
+INLINE quad multiply(kiln_dtype dtype, const struct split_chunk *chunk, const struct quad_blocks *blocks,
+                     const struct coded_row b[QUAD]) {
+    return has_short_blocks(b) ? multiply_quad(dtype, true, chunk, blocks, b)
+                               : multiply_quad(dtype, false, chunk, blocks, b);
+}
+
+bool ISA_SYMBOL(quant_multiply_split)(float sums[QUAD], const void *a, const struct coded_row b[QUAD],
+                                      const struct quad_blocks *blocks) {
     const struct split_chunk *chunk = a;
     if (chunk->count == 0)
         return false;
     quad total;
     memcpy(&total, sums, sizeof total);
-    total += WITH_NIBBLE_DTYPE(product->b->values.dtype, multiply, chunk, product);
+    total += WITH_NIBBLE_DTYPE(b->values.dtype, multiply, chunk, blocks, b);
     memcpy(sums, &total, sizeof total);
     return true;
 }

@@ -7,14 +7,13 @@
 #include "protocol/dtype.h"
 
 enum {
-    EXPANDED_PITCH = DOT_CHUNK + ROW_PADDING,
-    MAX_CHUNKS = STREAM_MAX_STEP / DOT_CHUNK + 1,
+    MAX_STEP = SPLIT_CHUNK,
+    MAX_CHUNKS = MAX_STEP / DOT_CHUNK + 1,
 };
 
 struct chunk {
     struct quad_product product;
-    float *a;    /* in panels */
-    char *split; /* for each row, or NULL */
+    float *a; /* in panels */
     bool in_registers;
 };
 
@@ -24,7 +23,9 @@ struct stream {
     struct stretch of_b;
     struct coded_row *b;
     float *expanded;
-    bool splits;
+    bool splits; /* the first chunk */
+    char *split_rows;
+    struct quad_blocks *blocks;
     int chunk_count;
     struct chunk chunks[MAX_CHUNKS];
 };
@@ -56,16 +57,26 @@ static bool fits_registers(const struct quant_gemm_problem *p, int line) {
            (p->b.block_k % line == 0 || p->b.block_k >= p->k);
 }
 
-static bool fits_integers(const struct quant_gemm_problem *p) {
+static bool fits_integers(const struct quant_kernels *kernels, const struct quant_gemm_problem *p) {
     int block = p->b.block_k;
-    return dtype_bits(p->b.values.dtype) == 4 &&
+    return kernels->split && fits_registers(p, kernels->gemm->line) && dtype_bits(p->b.values.dtype) == 4 &&
            (block == 32 || block == 64 || block % RUN == 0 || block >= p->k);
 }
 
+static int64_t chunk_length(bool splits) {
+    return splits ? SPLIT_CHUNK : DOT_CHUNK;
+}
+
+int64_t piece_stream_step(const struct piece *piece, int64_t cached_floats) {
+    const int64_t chunk = chunk_length(fits_integers(piece->kernels, piece->problem));
+    return clamp(cached_floats / piece->rows / chunk * chunk, chunk, MAX_STEP);
+}
+
 /* The next chunk along the same rows, or else the first of the next four. */
-static uintptr_t bytes_ahead(const struct piece *piece, int64_t first) {
-    const struct quant_view *b = &piece->problem->b.values;
-    int64_t elements = first + DOT_CHUNK < piece->depth ? DOT_CHUNK : QUAD * b->row_stride - first;
+static uintptr_t bytes_ahead(const struct stream *s, int64_t first) {
+    const struct quant_view *b = &s->piece->problem->b.values;
+    const int64_t length = chunk_length(s->splits);
+    int64_t elements = first + length + RUN <= s->piece->depth ? length : QUAD * b->row_stride - first;
     return (uintptr_t)(elements * dtype_bits(b->dtype) / 8);
 }
 
@@ -76,15 +87,12 @@ static void cut_chunks(struct stream *s, char **workspace) {
     const int64_t whole = piece->depth / RUN * RUN,
                   rows = round_up(piece->rows, gemm->panel_rows[METHOD_DOT]);
     const bool in_registers = fits_registers(piece->problem, gemm->line);
-    s->splits = s->kernels->split && in_registers && fits_integers(piece->problem);
     for (int64_t first = 0, depth; first < piece->depth; first += depth) {
-        depth = first < whole ? smaller(whole - first, DOT_CHUNK) : piece->depth - first;
+        depth = first < whole ? smaller(whole - first, chunk_length(s->splits)) : piece->depth - first;
         struct chunk *chunk = &s->chunks[s->chunk_count++];
-        *chunk = (struct chunk){.product = {s->b, first, depth, bytes_ahead(piece, first)},
+        *chunk = (struct chunk){.product = {s->b, first, depth, bytes_ahead(s, first)},
                                 .a = carve_floats(workspace, rows * round_up(depth, gemm->line)),
                                 .in_registers = in_registers && first < whole};
-        if (s->splits && first < whole)
-            chunk->split = carve(workspace, piece->rows * (int64_t)s->kernels->split_size);
     }
 }
 
@@ -92,8 +100,8 @@ static struct lines a_lines(const struct stream *s, const struct chunk *chunk, i
     return panel_lines(s->kernels->gemm, METHOD_DOT, chunk->a, row, chunk->product.depth);
 }
 
-static char *split_row(const struct stream *s, const struct chunk *chunk, int64_t row) {
-    return chunk->split + (size_t)row * s->kernels->split_size;
+static char *split_row(const struct stream *s, int64_t row) {
+    return s->split_rows + (size_t)row * s->kernels->split_size;
 }
 
 static void prepare_a(const struct stream *s, char *workspace) {
@@ -102,39 +110,51 @@ static void prepare_a(const struct stream *s, char *workspace) {
     struct coded_row *a = stretch_carve_rows(&of_a, 1, &workspace);
     for (int64_t row = 0; row < piece->rows; row++) {
         stretch_open_row(&of_a, piece_a_row(piece, row), a);
-        for (const struct chunk *chunk = s->chunks; chunk < s->chunks + s->chunk_count; chunk++) {
+        for (const struct chunk *chunk = s->chunks; chunk < s->chunks + s->chunk_count; chunk++)
             s->kernels->expand(a_lines(s, chunk, row), a, chunk->product.first, chunk->product.depth);
-            if (chunk->split)
-                s->kernels->split(split_row(s, chunk, row), a_lines(s, chunk, row), &chunk->product);
-        }
+        if (s->splits)
+            s->kernels->split(split_row(s, row), a_lines(s, s->chunks, row), &s->chunks->product);
     }
 }
 
-static bool take_zeros(const struct stream *s, int64_t first_block, int64_t blocks) {
+/* Past the edge, the last one again. */
+static int64_t b_row(const struct stream *s, int64_t col) {
+    return s->piece->first_col + smaller(col, s->piece->cols - 1);
+}
+
+static void open_quad(const struct stream *s, int64_t col) {
     for (int j = 0; j < QUAD; j++)
-        if (!s->kernels->take_zeros(&s->b[j], first_block, blocks))
+        stretch_open_row(&s->of_b, b_row(s, col + j), &s->b[j]);
+}
+
+/* The first chunk. False, with nothing added, when the zeros do not allow it. */
+static bool multiply_as_integers(const struct stream *s, int64_t col) {
+    for (int j = 0; j < QUAD; j++) {
+        const struct row_strips strips = stretch_strips(&s->of_b, b_row(s, col + j));
+        const bool keeps_zeros = col > 0 && strips.zeros.dtype == KILN_DTYPE_NONE;
+        if (!keeps_zeros &&
+            !s->kernels->take_zeros(s->blocks->zeros[j], &strips.zeros, s->of_b.blocks, strips.values.dtype))
             return false;
+        s->kernels->read(s->blocks->scales[j], &strips.scales, s->of_b.blocks, 1);
+        s->b[j].values = strips.values;
+    }
+    for (int64_t row = 0; row < s->piece->rows; row++) {
+        float *sums = s->piece->sums + row * s->piece->sums_stride + col;
+        if (!s->kernels->multiply_split(sums, split_row(s, row), s->b, s->blocks)) {
+            open_quad(s, col);
+            s->kernels->multiply_row(sums, a_lines(s, s->chunks, row), &s->chunks->product);
+        }
+    }
     return true;
-}
-
-static bool take_chunk_zeros(const struct stream *s, const struct quad_product *product) {
-    int64_t start = product->first + s->of_b.phase, first_block = start / s->of_b.block;
-    return take_zeros(s, first_block, divide_up(start + product->depth, s->of_b.block) - first_block);
-}
-
-static void multiply_as_integers(const struct stream *s, const struct chunk *chunk, float *sums) {
-    for (int64_t row = 0; row < s->piece->rows; row++, sums += s->piece->sums_stride)
-        if (!s->kernels->multiply_split(sums, split_row(s, chunk, row), &chunk->product))
-            s->kernels->multiply_row(sums, a_lines(s, chunk, row), &chunk->product);
 }
 
 static void multiply_expanded(const struct stream *s, const struct chunk *chunk, float *sums) {
     const struct gemm_kernels *gemm = s->kernels->gemm;
     const struct quad_product *p = &chunk->product;
+    const int64_t pitch = chunk_length(s->splits) + ROW_PADDING;
     for (int j = 0; j < QUAD; j++) {
         prefetch_codes(&s->b[j], p->first, p->depth, p->ahead);
-        s->kernels->expand((struct lines){s->expanded + j * EXPANDED_PITCH, gemm->line}, &s->b[j], p->first,
-                           p->depth);
+        s->kernels->expand((struct lines){s->expanded + j * pitch, gemm->line}, &s->b[j], p->first, p->depth);
     }
     gemm->multiply[METHOD_DOT](&(struct product){
         .rows = s->piece->rows,
@@ -144,21 +164,20 @@ static void multiply_expanded(const struct stream *s, const struct chunk *chunk,
         .sums_stride = s->piece->sums_stride,
         .accumulate = true,
         .a = chunk->a,
-        .b = {(char *)s->expanded, sizeof(float), EXPANDED_PITCH * sizeof(float), KILN_F32}});
+        .b = {(char *)s->expanded, sizeof(float), pitch * (int64_t)sizeof(float), KILN_F32}});
 }
 
 static void multiply_quad(const struct stream *s, int64_t col) {
-    const struct piece *piece = s->piece;
-    for (int j = 0; j < QUAD; j++) /* past the edge, the last row again */
-        stretch_open_row(&s->of_b, piece->first_col + smaller(col + j, piece->cols - 1), &s->b[j]);
-    const bool has_zeros = s->splits && take_zeros(s, 0, s->of_b.blocks);
-    for (const struct chunk *chunk = s->chunks; chunk < s->chunks + s->chunk_count; chunk++) {
-        if (chunk->split && (has_zeros || take_chunk_zeros(s, &chunk->product)))
-            multiply_as_integers(s, chunk, piece->sums + col);
-        else if (chunk->in_registers && piece->rows == 1)
-            s->kernels->multiply_row(piece->sums + col, a_lines(s, chunk, 0), &chunk->product);
+    const struct chunk *chunk = s->chunks, *end = chunk + s->chunk_count;
+    if (s->splits && multiply_as_integers(s, col))
+        chunk++;
+    if (chunk < end)
+        open_quad(s, col);
+    for (; chunk < end; chunk++) {
+        if (chunk->in_registers && s->piece->rows == 1)
+            s->kernels->multiply_row(s->piece->sums + col, a_lines(s, chunk, 0), &chunk->product);
         else
-            multiply_expanded(s, chunk, piece->sums + col);
+            multiply_expanded(s, chunk, s->piece->sums + col);
     }
 }
 
@@ -172,10 +191,11 @@ void piece_stream(const struct piece *piece) {
     struct stream s = {.piece = piece,
                        .kernels = piece->kernels,
                        .of_b = stretch_of(piece->kernels, &p->b, piece->group, piece->k, piece->depth),
-                       .expanded = carve_floats(&workspace, QUAD * EXPANDED_PITCH)};
+                       .expanded = carve_floats(&workspace, QUAD * (SPLIT_CHUNK + ROW_PADDING)),
+                       .splits = fits_integers(piece->kernels, p) && piece->depth >= RUN};
     s.b = stretch_carve_rows(&s.of_b, QUAD, &workspace);
-    for (int j = 0; j < QUAD; j++)
-        s.b[j].whole_zeros = carve(&workspace, (s.of_b.blocks + ROW_PADDING) * (int64_t)sizeof(int32_t));
+    s.blocks = carve(&workspace, sizeof *s.blocks);
+    s.split_rows = carve(&workspace, s.splits ? piece->rows * (int64_t)s.kernels->split_size : 0);
     cut_chunks(&s, &workspace);
     prepare_a(&s, workspace);
     for (int64_t col = 0; col < piece->cols; col += QUAD)

@@ -17,28 +17,25 @@ struct stretch stretch_of(const struct quant_kernels *kernels, const struct quan
 }
 
 struct coded_row *stretch_carve_rows(const struct stretch *stretch, int64_t count, char **workspace) {
+    const struct strip absent = {0};
     struct coded_row *rows = carve(workspace, count * (int64_t)sizeof *rows);
     for (int64_t i = 0; i < count; i++) {
         rows[i] = (struct coded_row){.block = stretch->block, .phase = stretch->phase};
         rows[i].scales = carve_floats(workspace, stretch->blocks + ROW_PADDING);
         rows[i].zeros = carve_floats(workspace, stretch->blocks + ROW_PADDING);
+        stretch->kernels->read(rows[i].scales, &absent, stretch->blocks, 1);
+        stretch->kernels->read(rows[i].zeros, &absent, stretch->blocks, 0);
     }
     return rows;
 }
 
-static struct strip strip_at(const struct quant_view *view, int64_t group, int64_t row, int64_t col) {
-    int64_t offset = group * view->group_stride + row * view->row_stride + col * view->col_stride;
-    return (struct strip){memory_at(view->address), offset, view->col_stride, view->dtype};
-}
-
 void stretch_open_row(const struct stretch *stretch, int64_t row, struct coded_row *to) {
-    const struct quant_factor *factor = stretch->factor;
-    int64_t block_row = factor->block_rows == 1 ? row : row / factor->block_rows;
-    struct strip scales = strip_at(&factor->scale, stretch->group, block_row, stretch->first_block);
-    struct strip zeros = strip_at(&factor->zero, stretch->group, block_row, stretch->first_block);
-    to->values = strip_at(&factor->values, stretch->group, row, stretch->k);
-    stretch->kernels->read(to->scales, &scales, stretch->blocks, 1);
-    stretch->kernels->read(to->zeros, &zeros, stretch->blocks, 0);
+    const struct row_strips strips = stretch_strips(stretch, row);
+    to->values = strips.values;
+    if (strips.scales.dtype != KILN_DTYPE_NONE)
+        stretch->kernels->read(to->scales, &strips.scales, stretch->blocks, 1);
+    if (strips.zeros.dtype != KILN_DTYPE_NONE)
+        stretch->kernels->read(to->zeros, &strips.zeros, stretch->blocks, 0);
 }
 
 void prefetch_codes(const struct coded_row *row, int64_t first, int64_t count, uintptr_t ahead) {

@@ -33,6 +33,23 @@ struct stretch stretch_of(const struct quant_kernels *kernels, const struct quan
 /* Rows with room for the scales and zeros of this stretch. */
 struct coded_row *stretch_carve_rows(const struct stretch *stretch, int64_t count, char **workspace);
 
+static inline struct strip strip_at(const struct quant_view *view, int64_t group, int64_t row, int64_t col) {
+    int64_t offset = group * view->group_stride + row * view->row_stride + col * view->col_stride;
+    return (struct strip){memory_at(view->address), offset, view->col_stride, view->dtype};
+}
+
+struct row_strips {
+    struct strip values, scales, zeros;
+};
+
+static inline struct row_strips stretch_strips(const struct stretch *s, int64_t row) {
+    const struct quant_factor *factor = s->factor;
+    const int64_t block_row = factor->block_rows > 1 ? row / factor->block_rows : row;
+    return (struct row_strips){strip_at(&factor->values, s->group, row, s->k),
+                               strip_at(&factor->scale, s->group, block_row, s->first_block),
+                               strip_at(&factor->zero, s->group, block_row, s->first_block)};
+}
+
 /* Points `to` at a row of the matrix, and reads its scales and zeros. */
 void stretch_open_row(const struct stretch *stretch, int64_t row, struct coded_row *to);
 

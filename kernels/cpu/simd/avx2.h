@@ -79,6 +79,12 @@ INLINE quad vec_sums(vec a, vec b, vec c, vec d) {
 /* Products of bytes. AVX-512 goes without: its table look-up widens 4-bit codes as cheaply. */
 #define HAS_BYTE_PRODUCTS
 
+/* Holds a value in a register at this point, where a compiler would put it off, or load it for each use. */
+INLINE vec_bits vec_pin(vec_bits value) {
+    __asm__ volatile("" : "+x"(value));
+    return value;
+}
+
 /* Each 16-bit lane gets the sum of two products of an unsigned byte and a signed one. */
 INLINE vec_bits vec_dot_bytes(vec_bits unsigned_bytes, vec_bits signed_bytes) {
     return (vec_bits)_mm256_maddubs_epi16((__m256i)unsigned_bytes, (__m256i)signed_bytes);
