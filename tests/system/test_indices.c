@@ -33,7 +33,7 @@ static kiln_job submit_append(kiln_client *client, const kiln_buffer *buffer) {
 }
 
 static void check_cache(kiln_buffer *buffer, const struct cache_data *wanted) {
-    unsigned char got[sizeof *wanted];
+    unsigned char got[sizeof *wanted] = {0};
     assert_ok(kiln_buffer_read(buffer, 0, got, sizeof got));
     ck_assert_mem_eq(got, wanted, sizeof got);
 }
