@@ -6,6 +6,7 @@ kernels_sources += files(
 kernels_sources += files('attention/steps.c', 'hopper/attention_variants.c', 'portable/attention_variants.c')
 kernels_sources += files('append/variants.c', 'delta/variants.c')
 kernels_sources += files('portable/convert_variants.c', 'portable/quant_variants.c', 'portable/routing_variants.c')
+kernels_sources += files('hopper/quant_host.c', 'hopper/quant_wide_variants.c', 'hopper/stream_variants.c')
 
 # Code objects are named OBJECT.TARGET.cubin or .hsaco, and the daemon loads them at run time.
 objects_install_dir = get_option('libdir') / 'kiln' / 'objects'
@@ -29,6 +30,8 @@ hopper_objects = {
   'hopper_attention': 'hopper/attention.cu',
   'hopper_gemm_skinny': 'hopper/gemm_skinny.cu',
   'hopper_gemm_wide': 'hopper/gemm_wide.cu',
+  'hopper_quant_stream': 'hopper/quant_stream.cu',
+  'hopper_quant_wide': 'hopper/quant_wide.cu',
 }
 
 # For the targets whose registers and LDS hold more than one such block at a time.

@@ -16,7 +16,24 @@ enum {
     SWIZZLE_LINES = 8
 };
 
+#define HOPPER_KNOBS                                                                                         \
+    {                                                                                                        \
+        GEMM_SPLITS_KNOB, {"cluster_m", 1, 1, 4}, {"cluster_n", 1, 1, 4},                                    \
+            {"cluster_k", 1, 1, HOPPER_MAX_CLUSTER},                                                         \
+            {"shared_kib", HOPPER_MAX_SHARED_KIB, 16, HOPPER_MAX_SHARED_KIB}, {                              \
+            "band", 16, 1, 64                                                                                \
+        }                                                                                                    \
+    }
+
+static inline struct divisor divisor_of(int64_t value) {
+    uint32_t shift = 31;
+    while (INT64_C(1) << (shift - 31) < value)
+        shift++;
+    return (struct divisor){(uint32_t)value, (uint32_t)divide_up(INT64_C(1) << shift, value), shift};
+}
+
 struct hopper_kernel {
+    const char *source;
     int tile_rows, tile_cols;
     bool is_skinny;
 };
@@ -28,6 +45,10 @@ bool hopper_can_map(const struct gemm_matrix *matrix, int32_t rows, int32_t cols
 bool hopper_map_operands(const struct hopper_kernel *kernel, struct gpu *gpu, const int *knobs,
                          struct hopper_gemm_args *args, struct error *error);
 
+/* Whether the knobs suit each other and the problem's size. */
+bool hopper_grid_fits(const struct hopper_kernel *kernel, const struct gemm_problem *problem,
+                      const int *knobs, struct error *why);
+
 /* Of one split of K, in clusters' tiles. */
 int64_t hopper_count_tiles(const struct hopper_kernel *kernel, const struct gemm_problem *problem,
                            const int *knobs);
@@ -35,8 +56,9 @@ int64_t hopper_count_tiles(const struct hopper_kernel *kernel, const struct gemm
 /* The shared memory that the epilogue needs. */
 int hopper_epilogue_bytes(const struct hopper_kernel *kernel, int cluster_k);
 
-/* Fills in the schedule and the layout of shared memory for args->problem. */
-bool hopper_size_grid(const struct variant *variant, struct gpu *gpu, const int *knobs,
+/* Fills in the schedule and the layout of shared memory for args->problem. `most_spans` is 0, or the number
+ * of tiles along P that the list in schedule.spans can give; the caller sets that afterwards. */
+bool hopper_size_grid(const struct variant *variant, struct gpu *gpu, const int *knobs, int most_spans,
                       struct hopper_gemm_args *args, struct gpu_geometry *geometry, struct error *error);
 
 #endif

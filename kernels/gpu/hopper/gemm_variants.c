@@ -47,6 +47,19 @@ static bool is_short(const struct gemm_problem *problem, int64_t tiles) {
            (int64_t)problem->n * problem->k <= (INT64_C(1) << MAX_UNYIELDING_PRODUCTS_LOG2) / rows;
 }
 
+bool hopper_grid_fits(const struct hopper_kernel *kernel, const struct gemm_problem *problem,
+                      const int *knobs, struct error *why) {
+    int64_t tiles = hopper_count_tiles(kernel, problem, knobs);
+    if (tiles > MAX_TILES)
+        return fail(why, KILN_BAD_VARIANT, "the output has over %d tiles", MAX_TILES);
+    if (knobs[KNOB_CLUSTER_K] > 1 && !is_short(problem, tiles))
+        return fail(why, KILN_BAD_VARIANT,
+                    "with cluster_k it cannot yield, so it takes at most %d matrices of %d tiles, and 2^%d "
+                    "products in all",
+                    GEMM_INVARIANT_ROWS, MAX_UNYIELDING_TILES, MAX_UNYIELDING_PRODUCTS_LOG2);
+    return knobs_fit(kernel, knobs, why);
+}
+
 static bool fits(const struct variant *variant, const void *any_problem, const int *knobs,
                  struct error *why) {
     const struct hopper_kernel *kernel = variant->detail;
@@ -62,15 +75,7 @@ static bool fits(const struct variant *variant, const void *any_problem, const i
         return fail(why, KILN_BAD_VARIANT,
                     "it needs b contiguous along %s, in lines on 16-byte boundaries, with no negative stride",
                     may_transpose_b(kernel) ? "K or N" : "K");
-    int64_t tiles = hopper_count_tiles(kernel, problem, knobs);
-    if (tiles > MAX_TILES)
-        return fail(why, KILN_BAD_VARIANT, "the output has over %d tiles", MAX_TILES);
-    if (knobs[KNOB_CLUSTER_K] > 1 && !is_short(problem, tiles))
-        return fail(why, KILN_BAD_VARIANT,
-                    "with cluster_k it cannot yield, so it takes at most %d matrices of %d tiles, and 2^%d "
-                    "products in all",
-                    GEMM_INVARIANT_ROWS, MAX_UNYIELDING_TILES, MAX_UNYIELDING_PRODUCTS_LOG2);
-    return knobs_fit(kernel, knobs, why);
+    return hopper_grid_fits(kernel, problem, knobs, why);
 }
 
 static bool add_main(const struct variant *variant, struct gpu *gpu, const struct gemm_problem *problem,
@@ -78,7 +83,7 @@ static bool add_main(const struct variant *variant, struct gpu *gpu, const struc
     struct hopper_gemm_args args = {.problem = *problem};
     struct gpu_geometry geometry;
     return hopper_map_operands(variant->detail, gpu, knobs, &args, error) &&
-           hopper_size_grid(variant, gpu, knobs, &args, &geometry, error) &&
+           hopper_size_grid(variant, gpu, knobs, 0, &args, &geometry, error) &&
            gpu_add_launch(plan, &geometry, &args, sizeof args, error);
 }
 
@@ -94,22 +99,18 @@ static bool plan_hopper(const struct variant *variant, struct device *device, co
            gemm_plan_steps(variant, device, &product, knobs, !can_map_a, add_main, plan, error);
 }
 
-#define HOPPER(name_, summary_, rows, cols, is_skinny)                                                       \
+#define HOPPER(name_, summary_, source, rows, cols, is_skinny)                                               \
     {                                                                                                        \
-        .name = (name_), .family = &gemm_family, .summary = (summary_),                                      \
-        .knobs = {GEMM_SPLITS_KNOB,                                                                          \
-                  {"cluster_m", 1, 1, 4},                                                                    \
-                  {"cluster_n", 1, 1, 4},                                                                    \
-                  {"cluster_k", 1, 1, HOPPER_MAX_CLUSTER},                                                   \
-                  {"shared_kib", HOPPER_MAX_SHARED_KIB, 16, HOPPER_MAX_SHARED_KIB},                          \
-                  {"band", 16, 1, 64}},                                                                      \
-        .detail = &(const struct hopper_kernel){rows, cols, is_skinny}, .fits = fits, .plan = plan_hopper    \
+        .name = (name_), .family = &gemm_family, .summary = (summary_), .knobs = HOPPER_KNOBS,               \
+        .detail = &(const struct hopper_kernel){source, rows, cols, is_skinny}, .fits = fits,                \
+        .plan = plan_hopper                                                                                  \
     }
 #define WIDE(rows, cols)                                                                                     \
-    HOPPER("hopper_wide_" #rows "x" #cols, "wgmma and TMA, compute-bound", rows, cols, false)
+    HOPPER("hopper_wide_" #rows "x" #cols, "wgmma and TMA, compute-bound", "hopper_gemm_wide", rows, cols,   \
+           false)
 #define SKINNY(rows, cols)                                                                                   \
-    HOPPER("hopper_skinny_" #rows "x" #cols, "wgmma and TMA, few rows against streamed weights", rows, cols, \
-           true)
+    HOPPER("hopper_skinny_" #rows "x" #cols, "wgmma and TMA, few rows against streamed weights",             \
+           "hopper_gemm_skinny", rows, cols, true)
 
 const struct variant HOPPER_GEMM_VARIANTS[] = {
     WIDE(128, 256), WIDE(128, 224), WIDE(128, 192), WIDE(128, 144), WIDE(128, 128),

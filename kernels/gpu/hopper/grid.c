@@ -6,13 +6,6 @@ enum {
     MIN_STAGES = 2
 };
 
-static struct divisor divisor_of(int64_t value) {
-    uint32_t shift = 31;
-    while (INT64_C(1) << (shift - 31) < value)
-        shift++;
-    return (struct divisor){(uint32_t)value, (uint32_t)divide_up(INT64_C(1) << shift, value), shift};
-}
-
 static int consumer_warps(const struct hopper_kernel *kernel) {
     return (kernel->is_skinny ? kernel->tile_cols : kernel->tile_rows) / HOPPER_WARP_P;
 }
@@ -90,12 +83,13 @@ static uint32_t lay_out_shared(const struct hopper_kernel *kernel, const int *kn
     return args->control_offset + HOPPER_CONTROL_BYTES;
 }
 
-bool hopper_size_grid(const struct variant *variant, struct gpu *gpu, const int *knobs,
+bool hopper_size_grid(const struct variant *variant, struct gpu *gpu, const int *knobs, int most_spans,
                       struct hopper_gemm_args *args, struct gpu_geometry *geometry, struct error *error) {
     const struct hopper_kernel *kernel = variant->detail;
-    const char *source = kernel->is_skinny ? "hopper_gemm_skinny" : "hopper_gemm_wide";
     struct hopper_schedule *schedule = &args->schedule;
     *schedule = make_schedule(kernel, &args->problem, knobs);
+    if (most_spans)
+        schedule->tiles = most_spans * schedule->along_q;
     int cluster = knobs[KNOB_CLUSTER_M] * knobs[KNOB_CLUSTER_N] * knobs[KNOB_CLUSTER_K];
     /* One block for each multiprocessor: where two fit, the other place is for the next kernel. */
     int wanted = (int)larger(gpu->device.info.units / cluster, 1), resident;
@@ -104,11 +98,14 @@ bool hopper_size_grid(const struct variant *variant, struct gpu *gpu, const int 
         .cluster = cluster};
     for (bool has_rounds = false;; has_rounds = true) {
         geometry->shared_bytes = lay_out_shared(kernel, knobs, has_rounds, args);
-        if (!code_find(gpu, source, variant->name, geometry, &resident, error))
+        if (!code_find(gpu, kernel->source, variant->name, geometry, &resident, error))
             return false;
-        schedule->workers = knobs[KNOB_CLUSTER_K] > 1
-                                ? schedule->tiles
-                                : gpu_balance_workers(schedule->tiles, smaller(wanted, resident));
+        if (knobs[KNOB_CLUSTER_K] > 1)
+            schedule->workers = schedule->tiles;
+        else if (most_spans) /* the true number of tiles is not known, so there is nothing to balance */
+            schedule->workers = (uint32_t)smaller(schedule->tiles, smaller(wanted, resident));
+        else
+            schedule->workers = gpu_balance_workers(schedule->tiles, smaller(wanted, resident));
         if (has_rounds || schedule->workers == schedule->tiles)
             break;
     }

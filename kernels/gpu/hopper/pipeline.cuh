@@ -3,14 +3,20 @@
 #pragma once
 
 #include "kernels/gpu/hopper/cluster_sum.cuh"
+#include "kernels/gpu/hopper/halves_product.cuh"
 #include "kernels/gpu/hopper/producer.cuh"
-#include "kernels/gpu/hopper/wgmma.cuh"
 
 // Each consumer thread has a Finisher. For each tile it gets prepare(tile), and then finish(tile, sums)
 // unless another block has its warp's total.
-template <int GROUPS, int Q, class Finisher> class Pipeline {
+// Before that, the Product's add(tile, sums, ring, group, release) uses up the tile's stages.
+template <int GROUPS, int Q, class Finisher, bool MAY_HAVE_SPANS = false> class Pipeline {
   public:
     static DEVICE void run(const gate &gate, const hopper_gemm_args &args) {
+        run(gate, args, HalvesProduct < P, Q, Finisher::A_ON_P && Q % 64 == 0 > {args});
+    }
+
+    template <class Product>
+    static DEVICE void run(const gate &gate, const hopper_gemm_args &args, const Product &product) {
         Control &control = *reinterpret_cast<Control *>(shared_memory + args.control_offset);
         // Telling the compiler that a warp's role is uniform keeps its addresses in uniform registers.
         const int warp = __shfl_sync(~0u, tile::wave(), 0);
@@ -24,7 +30,7 @@ template <int GROUPS, int Q, class Finisher> class Pipeline {
         } else if (warp < CONSUMER_WARPS) {
             if constexpr (GROUPS > 1)
                 ptx::grow_registers<CONSUMER_REGISTERS>();
-            consume(gate, args, tiles, ring, warp);
+            consume(gate, args, product, tiles, ring, warp);
         } else {
             if constexpr (GROUPS > 1)
                 ptx::shrink_registers<PRODUCER_REGISTERS>();
@@ -37,12 +43,11 @@ template <int GROUPS, int Q, class Finisher> class Pipeline {
 
   private:
     static constexpr int P = GROUPS * HOPPER_GROUP_P, CONSUMER_WARPS = P / HOPPER_WARP_P, PRODUCERS = 2;
-    static constexpr bool Q_MAY_TRANSPOSE = Finisher::A_ON_P && Q % 64 == 0;
     static constexpr int CONSUMER_REGISTERS = 232,
                          PRODUCER_REGISTERS = 40; // three groups start with 168 each
     using Sums = float[Q / 2];
     using Stages = Ring<(P + Q) * HOPPER_LINE_BYTES>;
-    using Tiles = Schedule<P, Q>;
+    using Tiles = Schedule<P, Q, MAY_HAVE_SPANS>;
 
     // A warp initialises barriers one at a time, so all warps share the work.
     static DEVICE void set_up(const hopper_gemm_args &args, Control &control, int warp) {
@@ -69,8 +74,9 @@ template <int GROUPS, int Q, class Finisher> class Pipeline {
         __syncwarp();
     }
 
-    static DEVICE void consume(const gate &gate, const hopper_gemm_args &args, Tiles tiles, Stages ring,
-                               int warp) {
+    template <class Product>
+    static DEVICE void consume(const gate &gate, const hopper_gemm_args &args, const Product &product,
+                               Tiles tiles, Stages ring, int warp) {
         const Seat seat(args);
         // Lane i of each warp tells the plane's block i when a stage is free.
         const uint32_t to_peer =
@@ -94,11 +100,7 @@ template <int GROUPS, int Q, class Finisher> class Pipeline {
         }
         for (;;) {
             Sums sums = {};
-            int group = warp / 4;
-            if (args.is_f16)
-                multiply_any_layout<KILN_F16>(args, sums, ring, group, at.steps, release);
-            else
-                multiply_any_layout<KILN_BF16>(args, sums, ring, group, at.steps, release);
+            product.add(at, sums, ring, warp / 4, release);
             if (args.schedule.cluster_k.value > 1 && !sum_over_cluster(args, ring.control, warp, sums))
                 return;
             if (args.staging_reuses_stages) // other warps may still be reading them
@@ -110,43 +112,6 @@ template <int GROUPS, int Q, class Finisher> class Pipeline {
             finisher.prepare(at);
         }
         ptx::wait_for_stores<0>();
-    }
-
-    // Dtype and layouts are part of the instruction, but the loop around it is small enough to have once for
-    // each.
-    template <kiln_dtype D, class... Rest>
-    static DEVICE void multiply_any_layout(const hopper_gemm_args &args, Rest &...rest) {
-        if (Q_MAY_TRANSPOSE && args.q.transposed)
-            args.p.transposed ? multiply<D, true, Q_MAY_TRANSPOSE>(rest...)
-                              : multiply<D, false, Q_MAY_TRANSPOSE>(rest...);
-        else
-            args.p.transposed ? multiply<D, true, false>(rest...) : multiply<D, false, false>(rest...);
-    }
-
-    template <kiln_dtype D, bool P_TRANSPOSED, bool Q_TRANSPOSED, class Release>
-    static DEVICE void multiply(Sums &sums, Stages &ring, int group, int steps, Release release) {
-        uint32_t previous = 0;
-        wgmma::pin(sums);
-#pragma unroll 1
-        for (int step = 0; step < steps; step++, ring.advance()) {
-            uint64_t p = wgmma::describe(ring.data() + group * HOPPER_GROUP_P * HOPPER_LINE_BYTES);
-            uint64_t q = wgmma::describe(ring.data() + P * HOPPER_LINE_BYTES);
-            ptx::wait_for_phase(ring.full(), ring.parity);
-            wgmma::begin();
-#pragma unroll
-            for (int i = 0; i < HOPPER_STEP_K / 16; i++)
-                wgmma::multiply<D, P_TRANSPOSED, Q_TRANSPOSED>(sums, p + i * wgmma::K_ADVANCE<P_TRANSPOSED>,
-                                                               q + i * wgmma::K_ADVANCE<Q_TRANSPOSED>);
-            wgmma::commit();
-            wgmma::wait<1>();
-            if (step > 0)
-                release(previous);
-            previous = ring.empty();
-        }
-        wgmma::wait<0>();
-        wgmma::pin(sums);
-        if (steps > 0)
-            release(previous);
     }
 };
 

@@ -127,6 +127,19 @@ DEVICE void wait_for_phase(uint32_t barrier, int parity) {
                  : "memory");
 }
 
+// Without arriving.
+DEVICE void expect_bytes(uint32_t barrier, int bytes) {
+    asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+// Both addresses and the count are multiples of 16.
+DEVICE void load_bytes(uint32_t to, uint64_t from, int bytes, uint32_t barrier) {
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+        "l"(from), "r"(bytes), "r"(barrier)
+        : "memory");
+}
+
 // Orders this thread's ordinary shared-memory writes before the copy engine's reads.
 DEVICE void fence_for_copy_engine() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -190,6 +203,13 @@ template <int PENDING> DEVICE void wait_for_stores() {
 DEVICE void store_blocks(uint32_t row, const uint32_t (&pairs)[4]) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(row), "r"(pairs[0]),
                  "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+                 : "memory");
+}
+
+DEVICE void load_blocks(uint32_t row, uint32_t (&words)[4]) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(row)
                  : "memory");
 }
 

@@ -5,6 +5,7 @@
 #include "kernels/gpu/hopper/ptx.cuh"
 #include "kernels/gpu/portable/gate.h"
 #include "kernels/gpu/portable/matrix.h"
+#include "kernels/ops/quant_gemm_problem.h"
 
 // Returns the quotient and leaves the remainder.
 DEVICE uint32_t take(uint32_t &value, const divisor &by) {
@@ -29,6 +30,8 @@ struct Seat {
 struct Tile {
     int p, q;         // its first line of each operand
     int own_p, own_q; // lines before these belong to the tile before: see last_start
+    int end_row;      // of the matrix or the span
+    bool is_in_span;
     int first_step, steps;
     int split, batch, inner_batch, outer_batch;
 
@@ -37,7 +40,7 @@ struct Tile {
     }
 };
 
-template <int P, int Q> class Schedule {
+template <int P, int Q, bool MAY_HAVE_SPANS> class Schedule {
   public:
     // `verdict` is a word of shared memory that starts at 0.
     DEVICE Schedule(const gate &gate, const hopper_gemm_args &args, uint32_t verdict)
@@ -46,6 +49,11 @@ template <int P, int Q> class Schedule {
         if (plan.band_rows)
             tiles = tile::min(tiles, tile::divide_up<uint32_t>(live_rows(args.problem), plan.band_rows) *
                                          plan.per_band.value);
+        if (has_spans()) {
+            tile::wait_for_inputs();
+            spans = tile::load<uint32_t>(plan.spans + offsetof(span_list, count));
+            tiles = is_behind_a_stop(gate) ? 0 : spans * plan.along_q; // the list may not have been written
+        }
     }
 
     DEVICE bool has_tile() const {
@@ -57,6 +65,8 @@ template <int P, int Q> class Schedule {
     }
 
     DEVICE Tile current() const {
+        if (has_spans())
+            return current_in_span();
         const Seat seat(args);
         uint32_t p = ptx::cluster_index() + round * plan.workers;
         uint32_t split = take(p, plan.per_matrix), band = take(p, plan.per_band);
@@ -65,6 +75,8 @@ template <int P, int Q> class Schedule {
             q = plan.along_q - 1 - q;
 
         Tile at;
+        at.end_row = args.problem.m;
+        at.is_in_span = false;
         at.own_p = (((band * plan.band.value + p) << args.q.sharers_log2) + seat.p) * P;
         at.own_q = ((q << args.p.sharers_log2) + seat.q) * Q;
         at.p = tile::min(at.own_p, args.p.last_start);
@@ -103,8 +115,28 @@ template <int P, int Q> class Schedule {
     }
 
   private:
+    DEVICE bool has_spans() const {
+        return MAY_HAVE_SPANS && plan.spans;
+    }
+
+    // Such a launch has no splits, and its clusters lie along Q.
+    DEVICE Tile current_in_span() const {
+        uint32_t index = ptx::cluster_index() + round * plan.workers;
+        const uint32_t first = take(index, plan.per_band) * plan.band.value;
+        const uint32_t height = tile::min(plan.band.value, spans - first);
+        const uint64_t address = plan.spans + sizeof(span_list) + (first + index % height) * sizeof(row_span);
+        const row_span span = tile::load<row_span>(address);
+        Tile at = {.is_in_span = true, .steps = plan.steps};
+        at.p = at.own_p = span.first_row;
+        at.end_row = at.p + span.rows;
+        at.batch = at.inner_batch = span.group;
+        at.own_q = ((index / height << args.p.sharers_log2) + Seat(args).q) * Q;
+        at.q = tile::min(at.own_q, args.q.last_start);
+        return at;
+    }
+
     const gate &gate_;
     const hopper_gemm_args &args;
     const hopper_schedule &plan;
-    uint32_t verdict, round, tiles;
+    uint32_t verdict, round, tiles, spans;
 };

@@ -37,6 +37,20 @@ template <int COUNT> DEVICE void pin(float (&sums)[COUNT]) {
         asm volatile("" : "+f"(sums[i])::"memory");
 }
 
+// Calls action(sum, its column's value) for each sum. Lane l has `held` the values of columns l, l + 32, ...
+template <int COUNT, class Action>
+DEVICE void for_each_column(const float *held, float (&sums)[COUNT], Action action) {
+#pragma unroll
+    for (int j = 0; j < COUNT / 4; j++) {
+#pragma unroll
+        for (int e = 0; e < 2; e++) {
+            const float value = __shfl_sync(~0u, held[j / 4], j % 4 * 8 + tile::lane() % 4 * 2 + e);
+            action(sums[4 * j + e], value);
+            action(sums[4 * j + 2 + e], value);
+        }
+    }
+}
+
 // The instruction names every register. Operands 0 and 1 are the descriptors.
 // clang-format off
 #define NAMES_4 "%2,%3,%4,%5"
@@ -114,6 +128,22 @@ DEFINE_HELD(64, 32, "{%34,%35,%36,%37}", 38)
 DEFINE_HELD(96, 48, "{%50,%51,%52,%53}", 54)
 DEFINE_HELD(128, 64, "{%66,%67,%68,%69}", 70)
 DEFINE_HELD(256, 128, "{%130,%131,%132,%133}", 134)
+
+// Of fp8, over 32 of k. The tensor cores keep only about 14 bits of these sums.
+#define FP8_PRODUCT(types, width, count, keep_flag) \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k32.f32." types \
+                 " {" NAMES_##count "}, %0, %1, %" #keep_flag ", 1, 1;" \
+                 : "+l"(p), "+l"(q), SUMS_##count(0) : "n"(int{ADDS}))
+#define DEFINE_FP8(width, count, keep_flag) \
+    template <bool P_IS_E5M2, bool Q_IS_E5M2, bool ADDS> \
+    DEVICE void multiply_fp8(float (&sums)[count], uint64_t p, uint64_t q) { \
+        if constexpr (P_IS_E5M2 && Q_IS_E5M2) FP8_PRODUCT("e5m2.e5m2", width, count, keep_flag); \
+        else if constexpr (P_IS_E5M2) FP8_PRODUCT("e5m2.e4m3", width, count, keep_flag); \
+        else if constexpr (Q_IS_E5M2) FP8_PRODUCT("e4m3.e5m2", width, count, keep_flag); \
+        else FP8_PRODUCT("e4m3.e4m3", width, count, keep_flag); \
+    }
+DEFINE_FP8(64, 32, 34)
+DEFINE_FP8(128, 64, 66)
 // clang-format on
 
 } // namespace wgmma

@@ -1,0 +1,1 @@
+"""The cells of gpu_quant.py."""
