@@ -6,6 +6,7 @@
 
 #include "client/cli/convert.h"
 #include "protocol/dtype.h"
+#include "protocol/element.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are read and written as little-endian");
 
@@ -63,11 +64,6 @@ static bool reinterpret(kiln_tensor *bytes, kiln_dtype dtype, struct error *erro
     return true;
 }
 
-static bool is_narrow_float(kiln_dtype dtype) {
-    return dtype == KILN_E4M3 || dtype == KILN_E5M2 || dtype == KILN_E4M3FNUZ || dtype == KILN_E5M2FNUZ ||
-           dtype == KILN_E8M0 || dtype == KILN_E2M1;
-}
-
 bool array_cast(const struct stored_array *array, kiln_dtype dtype, kiln_tensor *result,
                 struct error *error) {
     kiln_dtype stored = array->tensor.dtype;
@@ -75,15 +71,20 @@ bool array_cast(const struct stored_array *array, kiln_dtype dtype, kiln_tensor 
     if (array->untyped && dtype != stored)
         return fail(error, KILN_BAD_DTYPE, "its elements are %d untyped bytes each; if they are %s, add @%s",
                     dtype_size(stored), dtype_name(stored), dtype_name(stored));
+    if (array->quantized.dtype && (dtype == KILN_DTYPE_NONE || dtype == array->quantized.dtype)) {
+        result->dtype = array->quantized.dtype;
+        result->shape[result->rank - 1] = array->quantized.columns;
+        return true;
+    }
+    if (array->quantized.dtype && dtype != stored)
+        return fail(
+            error, KILN_BAD_DTYPE,
+            "it holds quantized %s codes, which mean nothing as %s; the dequantize op gives its values",
+            dtype_name(array->quantized.dtype), dtype_name(dtype));
     if (dtype == KILN_DTYPE_NONE || dtype == stored)
         return true;
     if (stored == KILN_U8)
         return reinterpret(result, dtype, error);
-    if (is_narrow_float(stored) || (is_narrow_float(dtype) && convert_supported(stored, KILN_F32)))
-        return fail(error, KILN_UNSUPPORTED,
-                    "converting %s to %s is not supported yet; 8-bit and 4-bit floats are read only as "
-                    "they are stored, or from raw u8",
-                    dtype_name(stored), dtype_name(dtype));
     if (!convert_supported(stored, dtype))
         return fail(error, KILN_BAD_DTYPE,
                     "it holds %s, which cannot become %s: @DTYPE converts floats or reinterprets u8",
@@ -104,18 +105,29 @@ static void swap_bytes(unsigned char *data, kiln_dtype dtype, size_t count) {
     }
 }
 
-/* Puts elements `first` onwards, counted in Fortran order, at their row-major places. */
-static void scatter(const kiln_tensor *tensor, size_t first, size_t count, const unsigned char *in,
+/* The row-major place of the element that comes `index`th in the file. Packed rows start on a byte. */
+static size_t place_of(const struct stored_array *array, size_t index, kiln_dtype dtype) {
+    const kiln_tensor *tensor = &array->tensor;
+    size_t place = array->fortran_order ? 0 : index;
+    for (uint32_t axis = 0; array->fortran_order && axis < tensor->rank; axis++) {
+        size_t length = (size_t)tensor->shape[axis];
+        place = place * length + index % length;
+        index /= length;
+    }
+    size_t columns = tensor->rank ? (size_t)tensor->shape[tensor->rank - 1] : 1;
+    return dtype_bits(dtype) == 4 && columns % 2 ? place + place / columns : place;
+}
+
+static void scatter(const struct stored_array *array, size_t first, size_t count, const unsigned char *in,
                     kiln_dtype dtype, unsigned char *out) {
-    size_t size = (size_t)dtype_size(dtype);
+    kiln_dtype from = array->tensor.dtype;
     for (size_t i = 0; i < count; i++) {
-        size_t rest = first + i, place = 0;
-        for (uint32_t axis = 0; axis < tensor->rank; axis++) {
-            size_t length = (size_t)tensor->shape[axis];
-            place = place * length + rest % length;
-            rest /= length;
-        }
-        convert(in + i * (size_t)dtype_size(tensor->dtype), tensor->dtype, out + place * size, dtype, 1);
+        size_t place = place_of(array, first + i, dtype);
+        if (dtype_bits(dtype) == 4)
+            element_set(out, dtype, (int64_t)place, element_get(in, from, (int64_t)i));
+        else
+            convert(in + i * (size_t)dtype_size(from), from, out + place * (size_t)dtype_size(dtype), dtype,
+                    1);
     }
 }
 
@@ -130,8 +142,8 @@ bool array_load(const struct file *file, const struct stored_array *array, kiln_
         ok = file_read(file, array->offset + first * size, chunk, count * size, error);
         if (array->big_endian)
             swap_bytes(chunk, from, count);
-        if (array->fortran_order)
-            scatter(&array->tensor, first, count, chunk, to, out);
+        if (array->fortran_order || dtype_bits(to) == 4)
+            scatter(array, first, count, chunk, to, out);
         else
             convert(chunk, from, (char *)out + first * (size_t)dtype_size(to), to, count);
     }

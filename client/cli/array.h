@@ -4,6 +4,14 @@
 
 #include "client/cli/file.h"
 
+/* What a file from `kiln quantize` or `kiln import` adds about an array. */
+struct stored_quantization {
+    kiln_dtype dtype; /* of the codes; KILN_DTYPE_NONE for any other array */
+    int64_t columns;
+    int64_t block[2];
+    bool has_zero;
+};
+
 /* Where a format's header says that an array lies. Its bytes are within the file. */
 struct stored_array {
     kiln_tensor tensor;
@@ -11,6 +19,7 @@ struct stored_array {
     bool fortran_order;
     bool big_endian;
     bool untyped; /* the file gives only the element size, and the dtype is the likely one */
+    struct stored_quantization quantized;
 };
 
 /* A row-major array in memory, ready to be written. */

@@ -4,14 +4,26 @@
 
 #include "protocol/error.h"
 
+enum {
+    MAX_PATTERNS = 64
+};
+
+/* The values of an option that may be repeated. */
+struct patterns {
+    const char *globs[MAX_PATTERNS];
+    int count;
+};
+
 /* The parsed command line. An option that was not given is zero. */
 struct arguments {
     const char *socket_dir;
     const char *dtype;
     const char *variant;
     const char *arch, *device, *report;
+    const char *scheme, *format;
+    struct patterns keep, only;
     double seconds;
-    bool json, markdown;
+    bool json, markdown, reorder;
     char **words; /* what follows the subcommand's name */
     int word_count;
 };
@@ -29,6 +41,11 @@ enum option_flag {
     OPTION_ARCH = 1 << 16,
     OPTION_DEVICE = 1 << 17,
     OPTION_REPORT = 1 << 18,
+    OPTION_SCHEME = 1 << 19,
+    OPTION_KEEP = 1 << 20,
+    OPTION_ONLY = 1 << 21,
+    OPTION_FORMAT = 1 << 22,
+    OPTION_REORDER = 1 << 23,
 };
 
 struct command {
@@ -41,6 +58,6 @@ struct command {
 };
 
 extern const struct command run_command, ops_command, status_command, bench_command, kernels_command,
-    selftest_command;
+    selftest_command, quantize_command, import_command;
 
 #endif

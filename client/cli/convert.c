@@ -6,7 +6,7 @@
 #include "protocol/element.h"
 
 static bool is_real(kiln_dtype dtype) {
-    return dtype == KILN_F16 || dtype == KILN_BF16 || dtype == KILN_F32 || dtype == KILN_F64;
+    return dtype_in(dtype, DTYPES_REAL) && !dtype_is_integer(dtype);
 }
 
 static bool is_complex(kiln_dtype dtype) {

@@ -1,4 +1,4 @@
-/* Conversion between f16, bf16, f32 and f64, or between c64 and c128. It rounds once, to nearest even. */
+/* Conversion between real floats, or between c64 and c128, as in protocol/element.h. */
 #ifndef KILN_CLI_CONVERT_H
 #define KILN_CLI_CONVERT_H
 

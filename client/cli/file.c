@@ -126,6 +126,27 @@ bool file_replace(const char *resolved, file_writer *write, const void *content,
     return ok;
 }
 
+/* A blocked signal waits even if it is ignored, as under nohup. */
+static bool is_interrupted(void) {
+    static const int SIGNALS[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+    sigset_t waiting;
+    sigpending(&waiting);
+    for (size_t i = 0; i < sizeof SIGNALS / sizeof *SIGNALS; i++) {
+        struct sigaction action;
+        if (sigismember(&waiting, SIGNALS[i]) && sigaction(SIGNALS[i], NULL, &action) == 0 &&
+            action.sa_handler != SIG_IGN)
+            return true;
+    }
+    return false;
+}
+
+bool file_write_at(FILE *stream, uint64_t offset, const void *data, size_t size, struct error *error) {
+    if (is_interrupted())
+        return fail(error, KILN_CANCELLED, "interrupted");
+    return (fseeko(stream, (off_t)offset, SEEK_SET) == 0 && fwrite(data, 1, size, stream) == size) ||
+           fail_errno("write it", error);
+}
+
 bool file_blame(const char *operand, const char *path, struct error *error) {
     size_t length = strlen(path), hidden = length > SHOWN_PATH_LENGTH ? length - SHOWN_PATH_LENGTH : 0;
     error_prefix(error, "%s=%s%s", operand, hidden ? "..." : "", path + hidden);

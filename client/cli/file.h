@@ -27,6 +27,9 @@ typedef bool file_writer(FILE *stream, const void *content, struct error *error)
 /* Afterwards the path holds either all the new content or what it held before. */
 bool file_replace(const char *resolved, file_writer *write, const void *content, struct error *error);
 
+/* For a writer that takes long: fails at once on a full disk, or when a signal waits to end the process. */
+bool file_write_at(FILE *stream, uint64_t offset, const void *data, size_t size, struct error *error);
+
 /* Puts the operand and its path before the message, and returns false. */
 bool file_blame(const char *operand, const char *path, struct error *error);
 

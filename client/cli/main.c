@@ -12,8 +12,9 @@ enum {
     MAX_SECONDS = 3600
 };
 
-static const struct command *const COMMANDS[] = {
-    &run_command, &ops_command, &status_command, &bench_command, &kernels_command, &selftest_command, NULL};
+static const struct command *const COMMANDS[] = {&run_command,     &ops_command,      &quantize_command,
+                                                 &import_command,  &status_command,   &bench_command,
+                                                 &kernels_command, &selftest_command, NULL};
 
 static const struct option OPTIONS[] = {
     {"help", no_argument, NULL, OPTION_HELP},
@@ -27,6 +28,11 @@ static const struct option OPTIONS[] = {
     {"arch", required_argument, NULL, OPTION_ARCH},
     {"device", required_argument, NULL, OPTION_DEVICE},
     {"report", required_argument, NULL, OPTION_REPORT},
+    {"scheme", required_argument, NULL, OPTION_SCHEME},
+    {"keep", required_argument, NULL, OPTION_KEEP},
+    {"only", required_argument, NULL, OPTION_ONLY},
+    {"format", required_argument, NULL, OPTION_FORMAT},
+    {"reorder", no_argument, NULL, OPTION_REORDER},
     {0},
 };
 
@@ -55,6 +61,50 @@ static bool parse_seconds(const char *text, double *seconds, struct error *error
     return true;
 }
 
+static bool add_pattern(struct patterns *patterns, const char *glob, struct error *error) {
+    if (patterns->count == MAX_PATTERNS)
+        return fail(error, KILN_INVALID_ARGUMENT, "an option may be given %d times at most", MAX_PATTERNS);
+    patterns->globs[patterns->count++] = glob;
+    return true;
+}
+
+static bool take_value(int flag, const char *value, struct arguments *arguments, struct error *error) {
+    switch (flag) {
+    case OPTION_SOCKET:
+        arguments->socket_dir = value;
+        return true;
+    case OPTION_DTYPE:
+        arguments->dtype = value;
+        return true;
+    case OPTION_VARIANT:
+        arguments->variant = value;
+        return true;
+    case OPTION_ARCH:
+        arguments->arch = value;
+        return true;
+    case OPTION_DEVICE:
+        arguments->device = value;
+        return true;
+    case OPTION_REPORT:
+        arguments->report = value;
+        return true;
+    case OPTION_SCHEME:
+        arguments->scheme = value;
+        return true;
+    case OPTION_FORMAT:
+        arguments->format = value;
+        return true;
+    case OPTION_KEEP:
+        return add_pattern(&arguments->keep, value, error);
+    case OPTION_ONLY:
+        return add_pattern(&arguments->only, value, error);
+    case OPTION_SECONDS:
+        return parse_seconds(value, &arguments->seconds, error);
+    default:
+        return true;
+    }
+}
+
 /* Options may stand anywhere. `given` gets the flags of those that did. */
 static bool parse_options(int argc, char **argv, struct arguments *arguments, int *given,
                           struct error *error) {
@@ -65,23 +115,12 @@ static bool parse_options(int argc, char **argv, struct arguments *arguments, in
             return fail(error, KILN_INVALID_ARGUMENT, "unknown option '-%c'", optopt);
         if (flag == '?')
             return fail(error, KILN_INVALID_ARGUMENT, "unknown option '%s'", argv[optind - 1]);
-        if (flag == OPTION_SOCKET)
-            arguments->socket_dir = optarg;
-        if (flag == OPTION_DTYPE)
-            arguments->dtype = optarg;
-        if (flag == OPTION_VARIANT)
-            arguments->variant = optarg;
-        if (flag == OPTION_ARCH)
-            arguments->arch = optarg;
-        if (flag == OPTION_DEVICE)
-            arguments->device = optarg;
-        if (flag == OPTION_REPORT)
-            arguments->report = optarg;
-        if (flag == OPTION_SECONDS && !parse_seconds(optarg, &arguments->seconds, error))
+        if (!take_value(flag, optarg, arguments, error))
             return false;
         *given |= flag == 'h' ? OPTION_HELP : flag;
     }
     arguments->json = *given & OPTION_JSON;
+    arguments->reorder = *given & OPTION_REORDER;
     arguments->markdown = *given & OPTION_MARKDOWN;
     return true;
 }

@@ -1,12 +1,15 @@
 /* `kiln run`: one op on files. The daemon's description of the op says which keys are operands. */
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "client/cli/daemon.h"
 #include "client/cli/operand.h"
+#include "client/cli/safetensors.h"
 
 enum {
-    MAX_KEYS = 128
+    MAX_KEYS = 128,
+    PREFIX_SIZE = 66, /* the longest name, an underscore and a terminator fit */
 };
 
 struct invocation {
@@ -16,6 +19,7 @@ struct invocation {
     size_t operand_count;
     kiln_operand views[MAX_KEYS];
     kiln_param params[MAX_KEYS];
+    json_t *texts; /* keys and values that the command line left out */
 };
 
 static bool add_key(struct invocation *call, const char *key, const char *value, struct error *error) {
@@ -51,9 +55,65 @@ static bool split_keys(char **words, int count, struct error *error) {
     return true;
 }
 
+static bool is_given(const struct invocation *call, const char *key) {
+    for (size_t i = 0; i < call->operand_count; i++)
+        if (strcmp(call->operands[i].name, key) == 0)
+            return true;
+    for (size_t i = 0; i < call->request.param_count; i++)
+        if (strcmp(call->params[i].name, key) == 0)
+            return true;
+    return false;
+}
+
+/* Takes both texts, and adds the key unless it is given. */
+static bool add_default(struct invocation *call, json_t *key, json_t *value, struct error *error) {
+    bool kept = json_array_append_new(call->texts, key) == 0;
+    if (json_array_append_new(call->texts, value) != 0 || !kept)
+        return fail(error, KILN_OUT_OF_MEMORY, "no memory for the request");
+    if (is_given(call, json_string_value(key)))
+        return true;
+    if (call->operand_count == MAX_KEYS || call->request.param_count == MAX_KEYS)
+        return fail(error, KILN_INVALID_ARGUMENT, "there are more than %d keys", MAX_KEYS);
+    return add_key(call, json_string_value(key), json_string_value(value), error);
+}
+
+static json_t *companion_of(const struct operand *codes, const char *suffix) {
+    char *text;
+    if (asprintf(&text, "%s:%s%s", codes->location.path, codes->location.tensor, suffix) < 0)
+        return NULL;
+    json_t *value = json_string_nocheck(text); /* a path need not be UTF-8 */
+    free(text);
+    return value;
+}
+
+/* A quantized tensor X brings its X_scale, X_zero and X_block; dequantize has them without the X_. */
+static bool add_companions(struct invocation *call, const struct operand *codes, struct error *error) {
+    const struct stored_quantization *quantized = &codes->stored.quantized;
+    if (!quantized->dtype || quantized->dtype != codes->tensor.dtype || !codes->location.tensor)
+        return true;
+    const json_t *operands = json_object_get(call->op, "operands");
+    char prefix[PREFIX_SIZE] = "", scale[PREFIX_SIZE + sizeof "scale"];
+    if (strcmp(codes->name, "q") != 0 || !find_named(operands, "scale"))
+        snprintf(prefix, sizeof prefix, "%s_", codes->name);
+    snprintf(scale, sizeof scale, "%sscale", prefix);
+    if (!find_named(operands, scale))
+        return fail(error, KILN_BAD_OPERAND,
+                    "%s=%s is quantized, but %s takes no scale for it; gemm_quant, grouped_gemm, moe and "
+                    "dequantize do",
+                    codes->name, codes->value, call->request.op);
+    return add_default(call, json_string(scale), companion_of(codes, SCALE_SUFFIX), error) &&
+           (!quantized->has_zero ||
+            add_default(call, json_sprintf("%szero", prefix), companion_of(codes, ZERO_SUFFIX), error)) &&
+           add_default(call, json_sprintf("%sblock", prefix),
+                       json_sprintf("%" PRId64 ",%" PRId64, quantized->block[0], quantized->block[1]), error);
+}
+
 static bool add_keys(struct invocation *call, char **keys, int count, struct error *error) {
     for (int i = 0; i < count; i++)
         if (!add_key(call, keys[i], keys[i] + strlen(keys[i]) + 1, error))
+            return false;
+    for (size_t i = 0, given = call->operand_count; i < given; i++)
+        if (!add_companions(call, &call->operands[i], error))
             return false;
     return true;
 }
@@ -104,6 +164,7 @@ static bool run_op(kiln_client *client, const json_t *op, const struct arguments
     if (!call)
         return fail(error, KILN_OUT_OF_MEMORY, "no memory for the request");
     call->op = op;
+    call->texts = json_array();
     call->request = (kiln_request){.struct_size = sizeof call->request,
                                    .op = arguments->words[0],
                                    .operands = call->views,
@@ -114,6 +175,7 @@ static bool run_op(kiln_client *client, const json_t *op, const struct arguments
               operands_save_outputs(call->operands, call->operand_count, error);
     for (size_t i = 0; i < call->operand_count; i++)
         operand_close(&call->operands[i]);
+    json_decref(call->texts);
     free(call);
     return ok;
 }

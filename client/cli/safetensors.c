@@ -1,13 +1,13 @@
 #include "client/cli/safetensors.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "protocol/dtype.h"
 
 #define GIT_LFS_START "version "
+#define QUANTIZED_KEY "kiln.quantized.%s"
 
 enum {
     LENGTH_SIZE = sizeof(uint64_t),
@@ -51,8 +51,8 @@ static bool read_length(const struct file *file, uint64_t *length, struct error 
                 MAX_HEADER_SIZE);
 }
 
-/* Gives the object that maps names to tensors, and the offset of their data. */
-static bool read_header(const struct file *file, json_t **header, uint64_t *start, struct error *error) {
+bool safetensors_open(const struct file *file, struct safetensors *header, struct error *error) {
+    *header = (struct safetensors){0};
     uint64_t length;
     if (!read_length(file, &length, error))
         return false;
@@ -61,17 +61,24 @@ static bool read_header(const struct file *file, json_t **header, uint64_t *star
         return fail(error, KILN_OUT_OF_MEMORY, "no memory for its header of %" PRIu64 " bytes", length);
     json_error_t cause;
     bool ok = file_read(file, LENGTH_SIZE, text, length, error);
-    *header = ok ? json_loadb(text, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &cause) : NULL;
+    json_t *tensors = ok ? json_loadb(text, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &cause) : NULL;
     free(text);
-    if (!*header)
+    if (!tensors)
         return ok && fail(error, KILN_BAD_FILE, "its header is not valid JSON: %s", cause.text);
-    if (!json_is_object(*header)) {
-        json_decref(*header);
+    if (!json_is_object(tensors)) {
+        json_decref(tensors);
         return fail(error, KILN_BAD_FILE, "its header is not a JSON object");
     }
-    json_object_del(*header, "__metadata__");
-    *start = LENGTH_SIZE + length;
+    json_t *metadata = json_object_get(tensors, METADATA_KEY);
+    *header = (struct safetensors){tensors, json_is_object(metadata) ? json_incref(metadata) : json_object(),
+                                   LENGTH_SIZE + length, file->size - LENGTH_SIZE - length};
+    json_object_del(tensors, METADATA_KEY);
     return true;
+}
+
+void safetensors_close(struct safetensors *header) {
+    json_decref(header->tensors);
+    json_decref(header->metadata);
 }
 
 /* How many characters two names share at their two ends. */
@@ -102,11 +109,12 @@ static void list_names(json_t *header, const char *wanted, char *out, size_t siz
         snprintf(out + used, size - used, " and %zu more", json_object_size(header));
 }
 
-static bool find_entry(json_t *header, const char *name, json_t **entry, struct error *error) {
-    *entry = name                            ? json_object_get(header, name)
-             : json_object_size(header) == 1 ? json_object_iter_value(json_object_iter(header))
-                                             : NULL;
-    if (*entry)
+/* Checks that the tensor is there, or names the only one. */
+static bool find_name(json_t *header, const char **wanted, struct error *error) {
+    const char *name = *wanted;
+    if (!name && json_object_size(header) == 1)
+        *wanted = json_object_iter_key(json_object_iter(header));
+    if (*wanted && json_object_get(header, *wanted))
         return true;
     const char *at = name ? strrchr(name, '@') : NULL;
     if (at && json_object_getn(header, name, (size_t)(at - name)))
@@ -126,6 +134,13 @@ static bool parse_dtype(const char *code, kiln_dtype *dtype, struct error *error
     return type->code || fail(error, KILN_BAD_DTYPE, "kiln cannot read its dtype '%s'", code);
 }
 
+const char *safetensors_code(kiln_dtype dtype) {
+    const struct safetensors_type *type = TYPES;
+    while (type->code && type->dtype != dtype)
+        type++;
+    return type->code;
+}
+
 static bool parse_shape(const json_t *shape, kiln_tensor *tensor, struct error *error) {
     if (!json_is_array(shape))
         return fail(error, KILN_BAD_FILE, "its shape is not a list");
@@ -139,104 +154,127 @@ static bool parse_shape(const json_t *shape, kiln_tensor *tensor, struct error *
     return true;
 }
 
-/* `array` comes with the offset of the file's data. */
-static bool parse_entry(json_t *entry, uint64_t data_size, struct stored_array *array, struct error *error) {
+struct entry {
     const char *code;
     json_t *shape;
     json_int_t begin, end;
+};
+
+static bool parse_entry(const struct safetensors *header, const char *name, struct entry *entry,
+                        struct error *error) {
     json_error_t cause;
-    if (json_unpack_ex(entry, &cause, 0, "{s:s, s:o, s:[II!]}", "dtype", &code, "shape", &shape,
-                       "data_offsets", &begin, &end) != 0)
-        return fail(error, KILN_BAD_FILE, "its entry in the header is malformed: %s", cause.text);
-    if (!parse_dtype(code, &array->tensor.dtype, error) || !parse_shape(shape, &array->tensor, error))
+    return json_unpack_ex(json_object_get(header->tensors, name), &cause, 0, "{s:s, s:o, s:[II!]}", "dtype",
+                          &entry->code, "shape", &entry->shape, "data_offsets", &entry->begin,
+                          &entry->end) == 0 ||
+           fail(error, KILN_BAD_FILE, "its entry in the header is malformed: %s", cause.text);
+}
+
+bool safetensors_range(const struct safetensors *header, const char *name, struct byte_range *range,
+                       struct error *error) {
+    struct entry entry;
+    if (!parse_entry(header, name, &entry, error))
         return false;
-    if (begin < 0 || end < begin || (uint64_t)(end - begin) != array_bytes(&array->tensor))
-        return fail(error, KILN_BAD_FILE, "its data_offsets are [%lld, %lld], but its shape takes %zu bytes",
-                    begin, end, array_bytes(&array->tensor));
-    if ((uint64_t)end > data_size)
+    if (entry.begin < 0 || entry.end < entry.begin)
+        return fail(error, KILN_BAD_FILE, "its data_offsets are [%lld, %lld]", entry.begin, entry.end);
+    if ((uint64_t)entry.end > header->data_size)
         return fail(error, KILN_BAD_FILE,
                     "it is truncated: the tensor ends at byte %lld of the data, and %" PRIu64 " are there",
-                    end, data_size);
-    array->offset += (uint64_t)begin;
+                    entry.end, header->data_size);
+    *range = (struct byte_range){header->start + (uint64_t)entry.begin, (uint64_t)(entry.end - entry.begin)};
     return true;
+}
+
+bool safetensors_array(const struct safetensors *header, const char *name, struct stored_array *array,
+                       struct error *error) {
+    struct entry entry;
+    struct byte_range range;
+    *array = (struct stored_array){0};
+    if (!parse_entry(header, name, &entry, error) || !parse_dtype(entry.code, &array->tensor.dtype, error) ||
+        !parse_shape(entry.shape, &array->tensor, error))
+        return false;
+    if (entry.begin < 0 || entry.end < entry.begin ||
+        (uint64_t)(entry.end - entry.begin) != array_bytes(&array->tensor))
+        return fail(error, KILN_BAD_FILE, "its data_offsets are [%lld, %lld], but its shape takes %zu bytes",
+                    entry.begin, entry.end, array_bytes(&array->tensor));
+    if (!safetensors_range(header, name, &range, error))
+        return false;
+    array->offset = range.offset;
+    return true;
+}
+
+void safetensors_mark_quantized(struct safetensors *header, const char *name, const kiln_tensor *codes,
+                                const int64_t *block) {
+    json_t *key = json_sprintf(QUANTIZED_KEY, name);
+    json_object_set_new(
+        header->metadata, json_string_value(key),
+        json_sprintf("{\"dtype\":\"%s\",\"columns\":%" PRId64 ",\"block\":[%" PRId64 ",%" PRId64 "]}",
+                     dtype_name(codes->dtype), codes->shape[codes->rank - 1], block[0], block[1]));
+    json_decref(key);
+}
+
+/* Takes the key. */
+static json_t *member_by(const json_t *object, json_t *key) {
+    json_t *member = json_object_get(object, json_string_value(key));
+    json_decref(key);
+    return member;
+}
+
+static bool parse_mark(json_t *mark, struct stored_array *array) {
+    const char *dtype;
+    json_int_t columns, rows_a_block, columns_a_block;
+    kiln_tensor codes = array->tensor;
+    if (codes.rank == 0 ||
+        json_unpack(mark, "{s:s, s:I, s:[II!]}", "dtype", &dtype, "columns", &columns, "block", &rows_a_block,
+                    &columns_a_block) != 0 ||
+        columns < 0 || columns > INT32_MAX)
+        return false;
+    codes.dtype = dtype_from_name(dtype);
+    codes.shape[codes.rank - 1] = columns;
+    array->quantized =
+        (struct stored_quantization){codes.dtype, columns, {rows_a_block, columns_a_block}, false};
+    if (dtype_bits(codes.dtype) == 4)
+        codes = array_as_bytes(&codes);
+    return codes.dtype == array->tensor.dtype &&
+           codes.shape[codes.rank - 1] == array->tensor.shape[codes.rank - 1];
+}
+
+static bool read_quantization(const struct safetensors *header, const char *name, struct stored_array *array,
+                              struct error *error) {
+    const char *text = json_string_value(member_by(header->metadata, json_sprintf(QUANTIZED_KEY, name)));
+    if (!text)
+        return true;
+    json_t *mark = json_loads(text, 0, NULL);
+    bool ok = parse_mark(mark, array);
+    json_decref(mark);
+    array->quantized.has_zero = member_by(header->tensors, json_sprintf("%s" ZERO_SUFFIX, name)) != NULL;
+    return ok || fail(error, KILN_BAD_FILE,
+                      "the metadata describes it as %.200s, which does not fit its dtype and shape", text);
 }
 
 bool safetensors_find(const struct file *file, const char *name, struct stored_array *array,
                       struct error *error) {
-    json_t *header, *entry;
-    *array = (struct stored_array){0};
-    if (!read_header(file, &header, &array->offset, error))
-        return false;
-    bool ok = find_entry(header, name, &entry, error) &&
-              parse_entry(entry, file->size - array->offset, array, error);
-    json_decref(header);
+    struct safetensors header;
+    bool ok = safetensors_open(file, &header, error) && find_name(header.tensors, &name, error) &&
+              safetensors_array(&header, name, array, error) &&
+              read_quantization(&header, name, array, error);
+    safetensors_close(&header);
     return ok;
 }
 
 bool safetensors_holds_only(const struct file *file, const struct named_array *arrays, struct error *error) {
-    json_t *header;
-    uint64_t start;
+    struct safetensors header;
     if (file->size == 0)
         return true;
-    if (!read_header(file, &header, &start, error))
+    if (!safetensors_open(file, &header, error))
         return false;
     for (; arrays->name; arrays++)
-        json_object_del(header, arrays->name);
-    bool ok = json_object_size(header) == 0;
+        json_object_del(header.tensors, arrays->name);
+    bool ok = json_object_size(header.tensors) == 0;
     if (!ok) {
         char names[ERROR_MESSAGE_SIZE];
-        list_names(header, "", names, sizeof names);
+        list_names(header.tensors, "", names, sizeof names);
         error_set(error, KILN_BAD_FILE, "an output replaces the whole file, which would lose %s", names);
     }
-    json_decref(header);
-    return ok;
-}
-
-static bool add_entry(json_t *header, const struct named_array *array, size_t offset, struct error *error) {
-    kiln_tensor tensor = dtype_size(array->tensor.dtype) ? array->tensor : array_as_bytes(&array->tensor);
-    const struct safetensors_type *type = TYPES;
-    while (type->code && type->dtype != tensor.dtype)
-        type++;
-    if (!type->code)
-        return fail(error, KILN_BAD_DTYPE, ".safetensors cannot hold %s; write .npy",
-                    dtype_name(tensor.dtype));
-    json_t *shape = json_array();
-    for (uint32_t axis = 0; axis < tensor.rank; axis++)
-        json_array_append_new(shape, json_integer(tensor.shape[axis]));
-    json_t *entry = json_pack("{s:s, s:o, s:[II]}", "dtype", type->code, "shape", shape, "data_offsets",
-                              (json_int_t)offset, (json_int_t)offset + (json_int_t)array_bytes(&tensor));
-    if (json_object_get(header, array->name) || json_object_set(header, array->name, entry) != 0 ||
-        strcmp(array->name, "__metadata__") == 0) {
-        json_decref(entry);
-        return fail(error, KILN_BAD_FILE, "the tensor name '%s' is taken or is not UTF-8", array->name);
-    }
-    json_decref(entry);
-    return true;
-}
-
-static bool write_header(FILE *stream, const json_t *header, struct error *error) {
-    char *text = json_dumps(header, JSON_COMPACT);
-    if (!text)
-        return fail(error, KILN_OUT_OF_MEMORY, "no memory for its header");
-    /* Padding lets readers map the data in place. */
-    uint64_t length = (strlen(text) + LENGTH_SIZE - 1) / LENGTH_SIZE * LENGTH_SIZE;
-    fwrite(&length, sizeof length, 1, stream);
-    fprintf(stream, "%-*s", (int)length, text);
-    free(text);
-    return true;
-}
-
-bool safetensors_write(FILE *stream, const void *arrays, struct error *error) {
-    json_t *header = json_object();
-    size_t offset = 0;
-    bool ok = true;
-    for (const struct named_array *array = arrays; ok && array->name; array++) {
-        ok = add_entry(header, array, offset, error);
-        offset += array_bytes(&array->tensor);
-    }
-    ok = ok && write_header(stream, header, error);
-    for (const struct named_array *array = arrays; ok && array->name; array++)
-        fwrite(array->data, 1, array_bytes(&array->tensor), stream);
-    json_decref(header);
+    safetensors_close(&header);
     return ok;
 }

@@ -95,7 +95,7 @@ def test_u8_is_reinterpreted(read, random, order):
 @pytest.mark.parametrize(
     ("array", "dtype", "cause"),
     [
-        (np.ones((2, 3), np.float32), "e4m3", "converting f32 to e4m3 is not supported yet"),
+        (np.ones((2, 3), np.float32), "u4", "it holds f32, which cannot become u4"),
         (np.ones((2, 3), np.float32), "i8", "it holds f32, which cannot become i8"),
         (np.ones((2, 3), np.int64), "f32", "it holds i64, which cannot become f32"),
         (np.ones((2, 3), np.uint8), "f16", "last axis has 3 bytes, and one f16 takes 2"),
