@@ -50,7 +50,7 @@ static void find_hidden(const struct moe *moe, const struct work *work, int64_t 
         work->hidden[i] = gate.value * up.value;
         /* What it inherits is already a bound far out in the tail. */
         work->errors[i] =
-            hypot(inherited / 2, rounding_error(moe->hidden_dtype, fabs(work->hidden[i]) + inherited));
+            hypot(inherited / 3, rounding_error(moe->hidden_dtype, fabs(work->hidden[i]) + inherited));
     }
 }
 

@@ -7,8 +7,10 @@
 
 /* What a kernel may lose to narrow arithmetic, relative to the sum and to its typical size. */
 static const double QUANTIZED_ERROR = 1e-3;
-/* Hopper's fp8 instructions keep about 13 bits below the largest term, and truncate the rest. */
+/* Hopper's fp8 instructions keep about 13 bits below the largest term, and truncate the rest. So kernels move
+ * their sums to f32 after each run of terms, and the runs err independently. */
 static const double FP8_TRUNCATION = 0x1p-11;
+static const double FP8_RUN = 128;
 
 bool dense_rows_load(struct dense_rows *dense, const struct scaled *operand, kiln_dtype precision,
                      int64_t first, int64_t rows, struct error *error) {
@@ -29,7 +31,7 @@ struct estimate quant_dot(const struct scaled *a, const struct scaled *b, const 
     if (k > 0 && (is_scaled(a) || is_scaled(b)))
         bound += QUANTIZED_ERROR * (fabs(dot.sum) + 2 * dot.magnitude / sqrt((double)k));
     if (dtype_in(of_a, DTYPES_FP8) && dtype_in(of_b, DTYPES_FP8 | DTYPES_PACKED))
-        bound += FP8_TRUNCATION * dot.magnitude;
+        bound += FP8_TRUNCATION * dot.magnitude / sqrt(fmax(1, (double)k / FP8_RUN));
     return (struct estimate){dot.sum, bound};
 }
 

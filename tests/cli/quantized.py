@@ -63,15 +63,16 @@ def per_block(reduce: np.ufunc, x: Array, block: Block) -> Array:
 def quantize(
     x: Array, dtype: str, block: Block, scale_dtype: Any = np.float32, with_zero: bool = False
 ) -> tuple[Array, Array, Array]:
-    """The raw codes, the scale and the zero of f32 values, none of whose blocks is all zeros."""
+    """The raw codes, the scale and the zero of f32 values."""
     least, most = INTEGERS.get(dtype) or (0, float(ml_dtypes.finfo(FLOATS[dtype]).max))
     low, high = per_block(np.minimum, x, block).clip(max=0), per_block(np.maximum, x, block).clip(min=0)
     absmax = np.maximum(-low, high)
     if scale_dtype == FLOATS["e8m0"]:
-        exact = np.exp2(np.floor(np.log2(absmax.astype(np.float64))) - np.floor(np.log2(most)))
+        exact = np.exp2((np.frexp(absmax)[1] - np.frexp(most)[1]).clip(min=-127).astype(np.float64))
     else:
         exact = (high - low) / np.float32(most - least) if with_zero else absmax / np.float32(most)
-    scale = exact.astype(scale_dtype).astype(np.float32)
+        exact = exact.clip(min=2.0**-24 if scale_dtype == np.float16 else 2.0**-126)
+    scale = np.where(absmax == 0, 1, exact).astype(scale_dtype).astype(np.float32)
     zero = np.clip(least - np.rint(low / scale), least, most) * with_zero
     ratio = x / spread(scale, block, x.shape)
     return encode(np.rint(ratio) + spread(zero, block, x.shape) if with_zero else ratio, dtype), scale, zero

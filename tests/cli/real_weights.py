@@ -13,6 +13,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 from private_daemon import Daemon, private_daemon
+from quantized import SCHEMES
+from real_quantized import Errors, report_schemes, try_scheme
 from safetensors import safe_open
 
 DTYPES: dict[str, Any] = {"f32": np.float32, "bf16": ml_dtypes.bfloat16, "f16": np.float16}
@@ -77,25 +79,45 @@ def report(outcomes: dict[tuple[str, int], list[Outcome]]) -> bool:
     return failed == 0
 
 
+def check_dense(daemon: Daemon, files: list[Path], folder: Path) -> bool:
+    outcomes: dict[tuple[str, int], list[Outcome]] = {}
+    for file, name, weights in matrices(files):
+        print(f"  {name!r} {weights.shape}", file=sys.stderr)
+        for dtype in DTYPES:
+            for rows, outcome in try_matrix(daemon, file, name, weights, dtype, folder):
+                outcomes.setdefault((dtype, rows), []).append(outcome)
+    return report(outcomes)
+
+
+def check_quantized(daemon: Daemon, files: list[Path], folder: Path) -> bool:
+    outcomes: dict[str, list[Errors]] = {}
+    for file in files:
+        weights = {name: matrix for _, name, matrix in matrices([file]) if matrix.size}
+        for scheme in SCHEMES if weights else ():
+            print(f"  {file.name!r} as {scheme}", file=sys.stderr)
+            outcomes.setdefault(scheme, []).extend(try_scheme(daemon, scheme, file, weights, folder))
+    return report_schemes(outcomes)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--model", required=True, help="a Hugging Face name, a .safetensors file, or a folder"
     )
-    model = parser.parse_args().model
-    outcomes: dict[tuple[str, int], list[Outcome]] = {}
-    files = find_files(model)
+    parser.add_argument(
+        "--quantized", action="store_true", help="check each scheme of `kiln quantize` instead"
+    )
+    arguments = parser.parse_args()
+    files = find_files(arguments.model)
+    if next(matrices(files), None) is None:
+        sys.exit(f"{arguments.model} has no f32, bf16 or f16 matrix in a .safetensors file")
     with private_daemon() as daemon, tempfile.TemporaryDirectory() as folder:
         device = json.loads(daemon.kiln("status", "--json"))["device"]
-        print(f"{model} on {device['name']} ({device['arch']}), against numpy in float64", flush=True)
-        for file, name, weights in matrices(files):
-            print(f"  {name!r} {weights.shape}", file=sys.stderr)
-            for dtype in DTYPES:
-                for rows, outcome in try_matrix(daemon, file, name, weights, dtype, Path(folder)):
-                    outcomes.setdefault((dtype, rows), []).append(outcome)
-    if not outcomes:
-        sys.exit(f"{model} has no f32, bf16 or f16 matrix in a .safetensors file")
-    return 0 if report(outcomes) else 1
+        print(
+            f"{arguments.model} on {device['name']} ({device['arch']}), against numpy in float64", flush=True
+        )
+        check = check_quantized if arguments.quantized else check_dense
+        return 0 if check(daemon, files, Path(folder)) else 1
 
 
 if __name__ == "__main__":

@@ -64,3 +64,13 @@ def test_real_weights_script_on_a_local_file(daemon, random):
     result = daemon.run(sys.executable, ROOT / "tests/cli/real_weights.py", "--model", "m.safetensors")
     assert result.returncode == 0, result.stderr
     assert "\n9 passed, 0 failed" in result.stdout
+
+
+def test_real_weights_script_through_each_scheme(daemon, random):
+    weight = random(12, 160)
+    weight[3] = 0
+    save_file({"weight": weight, "bias": random(40)}, "m.safetensors")
+    script = ROOT / "tests/cli/real_weights.py"
+    result = daemon.run(sys.executable, script, "--model", "m.safetensors", "--quantized")
+    assert result.returncode == 0, result.stderr
+    assert "\n18 passed, 0 failed" in result.stdout

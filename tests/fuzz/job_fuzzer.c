@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/ops/family.h"
 #include "protocol/dtype.h"
 #include "server/dispatch/decoder.h"
 
@@ -32,17 +33,26 @@ static bool resolve(void *context, int index, const kiln_tensor *view, struct te
 
 /* In arithmetic too wide to overflow, apart from the daemon's own. */
 static void check_bounds(const struct tensor *tensor, uint64_t buffer) {
-    __int128 low = (__int128)tensor->address - buffer * BUFFER_SPACING,
-             high = low + dtype_size(tensor->dtype);
-    for (int axis = 0; axis < tensor->rank; axis++) {
+    int bits = dtype_bits(tensor->dtype);
+    __int128 low = ((__int128)tensor->address - buffer * BUFFER_SPACING) * 8, high = low + bits;
+    for (int axis = 0; axis < tensor->rank; axis++)
         if (tensor->shape[axis] == 0)
             return;
-        __int128 reach =
-            (__int128)(tensor->shape[axis] - 1) * tensor->strides[axis] * dtype_size(tensor->dtype);
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        __int128 reach = (__int128)(tensor->shape[axis] - 1) * tensor->strides[axis] * bits;
         *(reach < 0 ? &low : &high) += reach;
     }
-    require(low >= 0 && high <= FUZZ_BUFFER_BYTES, "an operand lies inside its buffer");
-    require(tensor->address % (uint64_t)dtype_size(tensor->dtype) == 0, "an operand is aligned");
+    require(low >= 0 && high <= (__int128)FUZZ_BUFFER_BYTES * 8, "an operand lies inside its buffer");
+    require(tensor->address * 8 % (uint64_t)bits == 0, "an operand is aligned");
+}
+
+/* Takes any problem, so that only the op's own arithmetic runs. */
+static bool solve(struct planner *planner, const struct family *family, const void *problem,
+                  struct error *error) {
+    (void)planner, (void)error;
+    int64_t keys[FAMILY_MAX_KEYS];
+    family->key_values(problem, keys);
+    return true;
 }
 
 static void check_accepted(const struct call *call, const uint64_t *buffers) {
@@ -55,6 +65,9 @@ static void check_accepted(const struct call *call, const uint64_t *buffers) {
                 "weights are never written");
     }
     require(call->op->cost(call).flops >= 0, "a job has a cost");
+    struct plan plan = {0};
+    struct error error;
+    require(call->op->lower(call, &(struct planner){solve, &plan}, &error), "an accepted job can be lowered");
 }
 
 static void check_refusal(const struct error *error) {

@@ -50,6 +50,7 @@ static const struct section {
     {"quant_live_rows", check_quant_live_rows, false},
     {"quant_chains", check_quant_chains, false},
     {"quant_yields", check_quant_yields, false},
+    {"quant_bounds", check_quant_bounds, true},
     {"quant_invariance", check_quant_invariance, true},
     {"append", check_append_cases, false},
     {"delta", check_delta_cases, false},

@@ -26,6 +26,7 @@ void check_routing_cases(struct rig *rig);
 void check_convert_cases(struct rig *rig);
 void check_quant_field_cases(struct rig *rig);
 void check_quant_live_rows(struct rig *rig);
+void check_quant_bounds(struct rig *rig);
 void check_quant_chains(struct rig *rig);
 void check_quant_yields(struct rig *rig);
 void check_quant_invariance(struct rig *rig);
