@@ -122,7 +122,7 @@ kiln_status kiln_poll(kiln_client *client, kiln_job *job);
 int kiln_poll_fd(const kiln_client *client);
 
 /* Gives the dense view (buffer 0, offset 0) that the output called `name` needs. Only the dtypes and shapes
- * of the request's inputs matter. */
+ * of the request's inputs matter, and an operand that is updated in place counts as one. */
 kiln_status kiln_infer(kiln_client *client, const kiln_request *request, const char *name,
                        kiln_tensor *output);
 
