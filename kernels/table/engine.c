@@ -14,6 +14,7 @@
 struct standing {
     _Atomic enum variant_state state;
     struct error reason; /* written once, before the state becomes VARIANT_DISABLED */
+    bool on_trial;       /* two variants may each be the other's helper */
 };
 
 struct engine {
@@ -44,7 +45,7 @@ static void disable(struct engine *engine, size_t index, const struct error *rea
 
 /* Verifies or disables an untried variant. Fails when the device gives no answer. */
 static bool settle(struct engine *engine, size_t index, struct error *error) {
-    if (engine->standings[index].state != VARIANT_UNTRIED)
+    if (engine->standings[index].state != VARIANT_UNTRIED || engine->standings[index].on_trial)
         return true;
     const struct variant *variant = engine->device->variants[index];
     off_t mark;
@@ -52,7 +53,9 @@ static bool settle(struct engine *engine, size_t index, struct error *error) {
         engine->make_room(engine->room_context);
     if (!trial_begin(engine->trial_path, variant->name, &mark, error))
         notify(engine->notice, "a crash will not be remembered", "", error);
+    engine->standings[index].on_trial = true;
     enum verdict verdict = verify_variant(engine->verifier, variant, &engine->table, error);
+    engine->standings[index].on_trial = false;
     if (verdict == VERDICT_FATAL)
         error->status = KILN_DEVICE_ERROR;
     else
@@ -62,6 +65,26 @@ static bool settle(struct engine *engine, size_t index, struct error *error) {
     else if (verdict != VERDICT_UNKNOWN)
         disable(engine, index, error);
     return verdict == VERDICT_RIGHT || verdict == VERDICT_WRONG;
+}
+
+static bool find_row(struct engine *engine, const struct family *family, const void *problem,
+                     const struct table_row **row, struct error *error) {
+    do {
+        *row = select_row(&engine->table, family, problem, engine->disabled);
+        if (!*row)
+            return fail(error, KILN_UNSUPPORTED,
+                        "no row of the tables for %s has a working %s kernel for this call",
+                        engine->device->info.arch, family->name);
+        if (!settle(engine, (*row)->variant_index, error))
+            return false;
+    } while (engine->disabled[(*row)->variant_index]);
+    return true;
+}
+
+/* Helpers are verified first, so that a wrong one is not held against the variant that it helps. */
+static const struct table_row *choose_helper(void *engine, const struct family *family, const void *problem) {
+    const struct table_row *row;
+    return find_row(engine, family, problem, &row, &(struct error){0}) ? row : NULL;
 }
 
 static void disable_crashed(struct engine *engine) {
@@ -94,7 +117,7 @@ static bool start(struct engine *engine, const struct engine_options *options, s
                     device->info.arch);
     if (!verifier_create(device, &engine->verifier, error))
         return false;
-    verifier_avoid(engine->verifier, engine->disabled);
+    verifier_set_helpers(engine->verifier, (struct helpers){.choose = choose_helper, .context = engine});
     disable_crashed(engine);
     for (size_t i = 0; i < engine->table.row_count; i++)
         if (engine->table.rows[i].is_default && !settle(engine, engine->table.rows[i].variant_index, error))
@@ -199,20 +222,6 @@ static bool find_named(struct engine *engine, const char *name, const struct var
         return fail(error, KILN_BAD_VARIANT, "variant %s is disabled: %s", name,
                     engine->standings[index].reason.message);
     *variant = device->variants[index];
-    return true;
-}
-
-static bool find_row(struct engine *engine, const struct family *family, const void *problem,
-                     const struct table_row **row, struct error *error) {
-    do {
-        *row = select_row(&engine->table, family, problem, engine->disabled);
-        if (!*row)
-            return fail(error, KILN_UNSUPPORTED,
-                        "no row of the tables for %s has a working %s kernel for this call",
-                        engine->device->info.arch, family->name);
-        if (!settle(engine, (*row)->variant_index, error))
-            return false;
-    } while (engine->disabled[(*row)->variant_index]);
     return true;
 }
 

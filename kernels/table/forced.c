@@ -48,13 +48,19 @@ struct forced_planner {
     struct forcing forcing;
 };
 
+static const struct table_row *find_helper(const struct helpers *helpers, const struct family *family,
+                                           const void *problem) {
+    if (helpers->choose)
+        return helpers->choose(helpers->context, family, problem);
+    return helpers->table ? select_row(helpers->table, family, problem, NULL) : NULL;
+}
+
 static bool solve(struct planner *planner, const struct family *family, const void *problem,
                   struct error *error) {
     struct forced_planner *self = (struct forced_planner *)planner;
     if (forcing_takes(&self->forcing, self->variant, self->knobs, family, problem))
         return forced_solve(self->device, self->variant, self->knobs, family, problem, planner->plan, error);
-    const struct table_row *row =
-        self->helpers.table ? select_row(self->helpers.table, family, problem, self->helpers.disabled) : NULL;
+    const struct table_row *row = find_helper(&self->helpers, family, problem);
     if (row)
         return row->variant->plan(row->variant, self->device, problem, row->knobs.values, planner->plan,
                                   error);

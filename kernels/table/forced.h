@@ -24,7 +24,9 @@ bool forcing_succeeded(const struct forcing *forcing, struct error *error);
 /* Who solves the steps that a chosen variant does not take. */
 struct helpers {
     const struct table *table; /* NULL for nobody */
-    const bool *disabled;      /* as for select_row */
+    /* Optional: picks the row in place of select_row, or gives NULL. */
+    const struct table_row *(*choose)(void *context, const struct family *family, const void *problem);
+    void *context;
 };
 
 /* Plans a checked call with the variant on every step that it fits. Fills an empty plan, and leaves it empty

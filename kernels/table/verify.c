@@ -140,8 +140,8 @@ bool verifier_create(struct device *device, struct verifier **verifier, struct e
     return ok;
 }
 
-void verifier_avoid(struct verifier *verifier, const bool *disabled) {
-    verifier->helpers.disabled = disabled;
+void verifier_set_helpers(struct verifier *verifier, struct helpers helpers) {
+    verifier->helpers = helpers;
 }
 
 void verifier_destroy(struct verifier *verifier) {
@@ -244,13 +244,19 @@ static enum verdict try_probe(struct verifier *verifier, struct probe *probe, co
     struct call call = placed_at(probe, verifier->memory);
     struct plan plan = {.scratch = verifier->scratch};
     bool planned = forced_plan_helped(verifier->device, verifier->helpers, variant, knobs, &call, &plan, why);
-    if (planned && plan.scratch_size > verifier->scratch_size) {
+    /* Verifying a helper may have moved the scratch too. */
+    if (planned && (plan.scratch_size > verifier->scratch_size || plan.scratch != verifier->scratch)) {
         uint64_t size = plan.scratch_size;
         plan_clear(&plan);
-        if (!grow_scratch(verifier, size, why))
+        if (size > verifier->scratch_size && !grow_scratch(verifier, size, why))
             return VERDICT_UNKNOWN;
         plan.scratch = verifier->scratch;
         planned = forced_plan_helped(verifier->device, verifier->helpers, variant, knobs, &call, &plan, why);
+    }
+    if (verifier->device_lost) {
+        plan_clear(&plan);
+        error_set(why, KILN_DEVICE_ERROR, "the device was lost while a helper was checked");
+        return VERDICT_UNKNOWN;
     }
     if (!planned && why->status == KILN_BAD_VARIANT)
         return VERDICT_RIGHT;

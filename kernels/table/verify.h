@@ -2,7 +2,7 @@
 #ifndef KILN_KERNELS_VERIFY_H
 #define KILN_KERNELS_VERIFY_H
 
-#include "kernels/table/table.h"
+#include "kernels/table/forced.h"
 
 /* Keeps its queue and device memory until it is destroyed, since releasing memory may stall other work. One
  * thread at a time. */
@@ -18,9 +18,9 @@ enum verdict {
 bool verifier_create(struct device *device, struct verifier **verifier, struct error *error);
 void verifier_destroy(struct verifier *verifier);
 
-/* The table serves a probe's steps of other families, but not with the variants marked here, which must last.
- */
-void verifier_avoid(struct verifier *verifier, const bool *disabled);
+/* Says who serves the steps of a probe that the variant does not take; by default, the table. `choose` may
+ * itself verify a variant. */
+void verifier_set_helpers(struct verifier *verifier, struct helpers helpers);
 
 /* Tries the variant with its fallbacks and with each setting that `table` gives it. `why` explains any
  * verdict but the first. */

@@ -1,6 +1,7 @@
 /* A bad index fails its own job and chain, and nothing else. Each test runs on the plain and then on the
  * staging daemon, with shared and with device buffers. */
 #include <signal.h>
+#include <string.h>
 
 #include "tests/system/fixture.h"
 
@@ -35,7 +36,7 @@ static kiln_job submit_append(kiln_client *client, const kiln_buffer *buffer) {
 static void check_cache(kiln_buffer *buffer, const struct cache_data *wanted) {
     unsigned char got[sizeof *wanted] = {0};
     assert_ok(kiln_buffer_read(buffer, 0, got, sizeof got));
-    ck_assert_mem_eq(got, wanted, sizeof got);
+    ck_assert(memcmp(got, (const unsigned char *)wanted, sizeof got) == 0);
 }
 
 /* A number that each job adds 1 to, so that a lost or repeated one shows. */
