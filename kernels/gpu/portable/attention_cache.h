@@ -85,25 +85,43 @@ template <class Shape> class CacheMover {
     DEVICE void complete(int is_values, const KeyPlace *places, uint16_t *elements) const {
         const cache_reading &reading = args.readings[tile::opaque_uniform(is_values)];
         if (reading.fetch.work & GATHERS)
-            gather(reading, places, elements);
+            for_each_own(places, reading.columns + reading.rope_columns, [&](KeyPlace place, Spot at) {
+                if (!reading.has_whole_vectors || at.col >= reading.columns)
+                    tile::store_shared(elements + offset(at), gather_vector(reading, place, at.col));
+            });
         if (reading.element_size == 2)
             return;
         const kiln_dtype dtype = args.common.problem.q.dtype;
-        if (reading.scaling == SCALED_BY_HEAD)
-            with_8_bit(reading.cache.values.dtype, [&](auto q) {
-                replace_each(elements, reading.columns, [&](Spot, tile::Vector codes) {
-                    return expand_exactly<decltype(q)::IS>(dtype, codes);
-                });
-            });
-        else
-            replace_each(elements, reading.columns, [&](Spot at, tile::Vector codes) {
-                return expand_scaled(reading, dtype, codes, places + at.line, item.kv_head, at.col);
+        const Spot first = first_spot();
+        const uint32_t count = tile::divide_up(uint32_t(reading.columns), uint32_t{COL_GAP}) * LINES;
+#pragma unroll 1
+        for (uint32_t n = 0; n < count; n += BATCH) {
+            tile::Vector vectors[BATCH];
+            uint16_t *start = elements + first_offset + offset(further(n));
+#pragma unroll
+            for (int i = 0; i < BATCH; i++)
+                vectors[i] = tile::load_shared<tile::Vector>(start + offset(further(i)));
+            expand(vectors, reading, dtype);
+#pragma unroll
+            for (int i = 0; i < BATCH; i++)
+                if (first.col + further(n).col + further(i).col < reading.columns)
+                    tile::store_shared(start + offset(further(i)), vectors[i]);
+        }
+        if (reading.scaling == SCALED_BY_ELEMENT)
+            for_each_own(places, reading.columns, [&](KeyPlace place, Spot at) {
+                const auto values = tile::load_shared<tile::Vector>(elements + offset(at));
+                tile::store_shared(elements + offset(at),
+                                   scale_elements(values, reading.cache, dtype, place, item.kv_head, at.col));
             });
     }
 
   private:
     static constexpr int LINE_GAP = Shape::THREADS / 8, LINES = Shape::KEYS / LINE_GAP;
     static constexpr int COL_GAP = 64, PASSES = Shape::COLS / COL_GAP;
+    static constexpr int BATCH = LINES * PASSES % 4 == 0 ? 4
+                                 : PASSES % 3            ? 2
+                                                         : 3; // vectors expanded together
+    static_assert(LINES * PASSES % BATCH == 0, "batches are whole");
     static_assert(LINES >= 1 && LINE_GAP % 16 == 0, "a thread's lines lie alike in shared memory");
 
     struct Spot {
@@ -125,23 +143,22 @@ template <class Shape> class CacheMover {
             work(n / PASSES, n % PASSES);
     }
 
-    // Of this thread's vectors in a tile. Each is read while the one before is worked on.
-    template <class Function>
-    static DEVICE void replace_each(uint16_t *elements, int columns, Function function) {
+    // From a thread's first vector to its nth.
+    static DEVICE constexpr Spot further(uint32_t n) {
+        return {int(n % LINES) * LINE_GAP, int(n / LINES) * COL_GAP};
+    }
+
+    // Calls `work(place, spot)` for this thread's vectors that have a key. The work may load.
+    template <class Work> static DEVICE void for_each_own(const KeyPlace *places, int columns, Work work) {
         const Spot first = first_spot();
-        const uint32_t count = tile::divide_up(columns - first.col, COL_GAP) * LINES;
-        auto further = [](uint32_t n) { return Spot{int(n % LINES) * LINE_GAP, int(n / LINES) * COL_GAP}; };
-        uint16_t *const corner = elements + offset(first), *place = corner;
-        auto vector = tile::load_shared<tile::Vector>(place);
 #pragma unroll 1
-        for (uint32_t n = 0; n < count; n++) {
-            uint16_t *next_place = corner + offset(further(tile::min<uint32_t>(n + 1, LINES * PASSES - 1)));
-            const auto next = tile::load_shared<tile::Vector>(next_place);
-            tile::store_shared(place,
-                               function({first.line + further(n).line, first.col + further(n).col}, vector));
-            place = next_place;
-            vector = next;
+        for (uint32_t n = 0; first.col + further(n).col < columns; n++) {
+            const Spot at = {first.line + further(n).line, first.col + further(n).col};
+            const auto place = tile::load_shared<KeyPlace>(places + at.line);
+            if (place.page >= 0)
+                work(place, at);
         }
+        tile::await_loads();
     }
 
     DEVICE void fetch_halves(const uint64_t *lines, const LineSource *rope, const KeyPlace *own,
@@ -177,20 +194,6 @@ template <class Shape> class CacheMover {
                 held[i][j].words[2] = tile::load<uint32_t>(
                     scale.address + offset_of(scale, own[i], head, col >> reading.block_shift) * 4);
         });
-    }
-
-    DEVICE void gather(const cache_reading &reading, const KeyPlace *places, uint16_t *elements) const {
-        const Spot first = first_spot();
-        const int begin = reading.has_whole_vectors ? reading.columns : 0;
-#pragma unroll 1
-        for (int line = first.line; line < Shape::KEYS; line += LINE_GAP) {
-            const auto place = tile::load_shared<KeyPlace>(places + line);
-#pragma unroll 1
-            for (int col = first.col; col < reading.columns + reading.rope_columns; col += COL_GAP)
-                if (place.page >= 0 && col >= begin)
-                    tile::store_shared(elements + offset({line, col}), gather_vector(reading, place, col));
-        }
-        tile::await_loads();
     }
 
     DEVICE tile::Vector gather_vector(const cache_reading &reading, KeyPlace place, int col) const {

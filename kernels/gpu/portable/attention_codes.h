@@ -28,25 +28,55 @@ DEVICE float f16_at(const tile::Vector &vector, int index) {
     return tile::widen<KILN_F16>(uint16_t(vector.words[index / 2] >> index % 2 * 16));
 }
 
-// f16 and bf16 hold every code.
-template <kiln_dtype Q> DEVICE tile::Vector expand_exactly(kiln_dtype dtype, tile::Vector codes) {
-    tile::Vector vector = widen_eight_bytes<KILN_F16>(Q, {{codes.words[0], codes.words[1]}});
-    if (dtype == KILN_BF16) {
+DEVICE tile::Vector narrow_all(kiln_dtype dtype, const float (&values)[8]) {
+    tile::Vector vector;
 #pragma unroll
-        for (int i = 0; i < 4; i++)
-            vector.words[i] = exact_bf16_pair(f16_at(vector, 2 * i), f16_at(vector, 2 * i + 1));
-    }
+    for (int i = 0; i < 4; i++)
+        vector.words[i] = narrow_as(dtype, values[2 * i], values[2 * i + 1]);
     return vector;
 }
 
-DEVICE void scale_elements(float (&values)[8], const attention_cache &cache, KeyPlace place, int kv_head,
-                           int col) {
-    if (place.page < 0)
-        return;
+// f16 and bf16 hold every code, so only a scale by vector rounds them. It is in a vector's third word. Codes
+// that are scaled by element stay in f16, for scale_elements.
+template <int COUNT>
+DEVICE void expand(tile::Vector (&vectors)[COUNT], const cache_reading &reading, kiln_dtype dtype) {
+    float scales[COUNT];
+    auto for_each = [&](auto work) {
+#pragma unroll
+        for (int n = 0; n < COUNT; n++)
+            work(vectors[n], scales[n]);
+    };
+    for_each([](tile::Vector &vector, float &scale) { scale = tile::as<float>(vector.words[2]); });
+    with_8_bit(reading.cache.values.dtype, [&](auto q) {
+        for_each([](tile::Vector &vector, float) {
+            vector = widen_eight_bytes<KILN_F16>(decltype(q)::IS, {{vector.words[0], vector.words[1]}});
+        });
+    });
+    if (reading.scaling == SCALED_BY_HEAD && dtype == KILN_BF16)
+        for_each([](tile::Vector &vector, float) {
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                vector.words[i] = exact_bf16_pair(f16_at(vector, 2 * i), f16_at(vector, 2 * i + 1));
+        });
+    if (reading.scaling == SCALED_BY_VECTOR)
+        for_each([&](tile::Vector &vector, float scale) {
+            float values[8];
+#pragma unroll
+            for (int e = 0; e < 8; e++)
+                values[e] = f16_at(vector, e) * scale;
+            vector = narrow_all(dtype, values);
+        });
+}
+
+DEVICE tile::Vector scale_elements(tile::Vector halves, const attention_cache &cache, kiln_dtype dtype,
+                                   KeyPlace place, int kv_head, int col) {
     const int head = uint32_t(kv_head) / tile::opaque_uniform(cache.block_heads);
     const uint32_t width = tile::opaque_uniform(cache.block_columns);
     int block = col / width, left = 0;
-    float zero = 0, scale = 1;
+    float values[8], zero = 0, scale = 1;
+#pragma unroll
+    for (int e = 0; e < 8; e++)
+        values[e] = f16_at(halves, e);
 #pragma unroll 1
     for (int e = 0; e < 8; e++, left--) {
         if (left == 0) {
@@ -56,25 +86,5 @@ DEVICE void scale_elements(float (&values)[8], const attention_cache &cache, Key
         }
         push_back(values, (values[0] - zero) * scale);
     }
-    tile::await_loads();
-}
-
-// For a scale that differs within a head, or a zero: the values are rounded. A scale by vector is in the
-// third word of `codes`, and `place` is in shared memory.
-DEVICE tile::Vector expand_scaled(const cache_reading &reading, kiln_dtype dtype, tile::Vector codes,
-                                  const KeyPlace *place, int kv_head, int col) {
-    tile::Vector vector =
-        widen_eight_bytes<KILN_F16>(reading.cache.values.dtype, {{codes.words[0], codes.words[1]}});
-    float values[8];
-#pragma unroll
-    for (int e = 0; e < 8; e++)
-        values[e] = f16_at(vector, e);
-    if (reading.scaling == SCALED_BY_VECTOR)
-        transform<8>(values, [&](float value) { return value * tile::as<float>(codes.words[2]); });
-    else
-        scale_elements(values, reading.cache, tile::load_shared<KeyPlace>(place), kv_head, col);
-#pragma unroll
-    for (int i = 0; i < 4; i++)
-        vector.words[i] = narrow_as(dtype, values[2 * i], values[2 * i + 1]);
-    return vector;
+    return narrow_all(dtype, values);
 }

@@ -35,7 +35,8 @@ template <class Shape> class Flash {
   public:
     DEVICE Flash(const flash_args &args, const Item &item, FlashShared<Shape> &shared)
         : args(args), problem(args.common.problem), item(item), shared(shared), finder(problem, item),
-          mover(args, item), scorer(problem, item, scale_of_head(args.readings[0], item.kv_head)),
+          mover(args, item), queries(args, item),
+          scorer(problem, item, scale_of_head(args.readings[0], item.kv_head)),
           rows(problem.q.dtype, scorer.unit) {
     }
 
@@ -73,10 +74,9 @@ template <class Shape> class Flash {
     }
 
     DEVICE void start() {
-        finder.look_up(0);
-        queries.load(args, item);
         if (thread() == 0)
             shared.steps.sources.describe(args, item);
+        queries.settle();
         finder.publish(0, shared.steps.ring);
         finder.look_up(KeyRing::ROUND);
         if (Memory::TILES > 1)
@@ -93,6 +93,7 @@ template <class Shape> class Flash {
         if (Memory::TILES == 1)
             barrier();
         mover.stash(memory.tile_of(is_values));
+        finder.settle();
         if (starts_round)
             finder.publish(first + KeyRing::ROUND, memory.ring);
         is_incomplete = mover.fetch(memory.sources, !ends_step,

@@ -36,6 +36,11 @@ template <class Shape> class KeyFinder {
             begin = 0;
             end = int(tile::min<int64_t>(int64_t{blocks} * problem.block_size, item.key_end));
         }
+        look_up(0);
+    }
+
+    DEVICE void settle() {
+        tile::settle(entry);
     }
 
     DEVICE int count() const {

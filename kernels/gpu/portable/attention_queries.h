@@ -8,14 +8,17 @@ template <class Shape> using Scores = tile::Sums[Shape::DOWN * Shape::ACROSS];
 
 template <class Shape> class Queries {
   public:
-    DEVICE void load(const flash_args &args, const Item &item) {
+    DEVICE Queries(const flash_args &args, const Item &item) {
         if (args.has_whole_queries)
             load_whole(args.common.problem, item);
         else
             gather(args.common.problem, item);
+    }
+
+    DEVICE void settle() {
 #pragma unroll
-        for (tile::Vector &vector : vectors)
-            tile::settle(vector);
+        for (int n = 0; n < 4 * COUNT; n++)
+            tile::settle(vectors[n / 4].words[n % 4]);
     }
 
     // Over this wave's slice of the columns. `keys` is its first.

@@ -6,7 +6,8 @@
 //   line_max(), line_sum()               over the lanes that hold a line, for each of them
 //   Share, SHARE_VECTORS,                a Slab without the parts that other lanes repeat
 //   share_row(), share_k(), spread()
-//   settle()                             readies a loaded vector of a Share for use in many products
+//   settle()                             waits here for a word's load: a wait at a later use would be
+//                                        for all loads since then too
 //   to_share<D>(low, high)               32 places of sums as an own operand; a NaN may be lost
 //   line_offset<COLS>()                  where a line of 16-bit elements starts in shared memory, to suit
 //                                        the banks; it repeats after 16 lines

@@ -106,11 +106,8 @@ DEVICE int first_place() {
 
 #endif
 
-// Otherwise the compiler waits for the load before every product, and so for all later loads too.
-DEVICE void settle(Vector &vector) {
-#pragma unroll
-    for (uint32_t &word : vector.words)
-        word = opaque(int(word));
+template <class Word> DEVICE void settle(Word &word) {
+    word = Word(opaque(int(word)));
 }
 
 // Most of these targets cannot convert to bf16, and rounding ties away from zero takes a third of the steps.

@@ -49,12 +49,10 @@ DEVICE Slab spread(const Share &share) {
     return {{share.vectors[0], share.vectors[1]}};
 }
 
-// A load and a product want the words in different orders of registers. Unless some instruction comes
-// between them, they are moved before every product. blockIdx.y is 0.
-DEVICE void settle(Vector &vector) {
-#pragma unroll
-    for (uint32_t &word : vector.words)
-        word ^= blockIdx.y;
+// It takes a real instruction, and blockIdx.y is 0. That also frees the word from its load's order of
+// registers, which is not a product's.
+template <class Word> DEVICE void settle(Word &word) {
+    asm volatile("xor.b32 %0, %0, %1;" : "+r"(word) : "r"(blockIdx.y));
 }
 
 template <kiln_dtype D> DEVICE Share to_share(const Sums &low, const Sums &high) {
