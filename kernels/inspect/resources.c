@@ -67,11 +67,20 @@ static void check_alone(struct audit *audit, const struct amd_kernel *kernel) {
                  audit->arch->isa->wave_size);
 }
 
+static uint64_t most_lds(const struct audit *audit, const struct table_row *row) {
+    uint64_t most = 0;
+    for (const struct amd_kernel *kernel = audit->kernels.list;
+         kernel < audit->kernels.list + audit->kernels.count; kernel++)
+        if (kernel->lds > most && reaches(audit, row, kernel))
+            most = kernel->lds;
+    return most;
+}
+
 /* Returns whether it holds. */
-static bool check_claim(struct audit *audit, const struct amd_kernel *kernel,
-                        const struct resource_claim *claim) {
+static bool check_claim(struct audit *audit, const struct amd_kernel *kernel, const struct table_row *row) {
+    const struct resource_claim *claim = &row->claim;
     int before = audit->problems;
-    if (kernel->lds != (uint64_t)claim->lds)
+    if (kernel->lds != (uint64_t)claim->lds && kernel->lds == most_lds(audit, row))
         complain(audit, kernel->name, "it has %" PRIu64 " bytes of LDS, but a row claims %d", kernel->lds,
                  claim->lds);
     if (occupancy_of(kernel) < claim->occupancy)
@@ -91,7 +100,7 @@ static void check_against_rows(struct audit *audit, const struct amd_kernel *ker
             continue;
         reached = true;
         claimed |= row->claim.is_stated;
-        if (row->claim.is_stated && !check_claim(audit, kernel, &row->claim))
+        if (row->claim.is_stated && !check_claim(audit, kernel, row))
             return;
     }
     if (!reached)

@@ -123,6 +123,14 @@ def test_a_false_claim_fails(tree, claim, message):
     assert re.fullmatch(f"fma_64x64_f32: {message}", failures(tree))
 
 
+def test_a_claim_of_lds_is_held_to_a_variants_largest_kernel(tree):
+    kernels = listing(run(tree.kiln, "kernels", "--arch", tree.arch).stdout)
+    decode, prefill = (int(kernels[f"flash_256_{kind}"][4]) for kind in ("decode", "prefill"))
+    assert decode < prefill
+    edit_rows(tree, "flash_256", lambda row: row.get("resources", {}).update(lds=decode))
+    assert failures(tree) == f"flash_256_prefill: it has {prefill} bytes of LDS, but a row claims {decode}"
+
+
 def test_a_kernel_without_a_claim_fails(tree):
     edit_rows(tree, "fma_64x64", lambda row: row.pop("resources", None))
     assert failures(tree) == "fma_64x64_f32: no row states its resources"

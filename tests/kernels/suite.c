@@ -73,7 +73,7 @@ static double seconds_now(void) {
 void suite_run(struct rig *rig, const char *sections) {
     for (const struct section *each = SECTIONS; each < SECTIONS + sizeof SECTIONS / sizeof *SECTIONS;
          each++) {
-        if (sections && fnmatch(sections, each->name, 0) != 0)
+        if (sections && fnmatch(sections, each->name, FNM_EXTMATCH) != 0)
             continue;
         if (each->needs_table && !rig->table) {
             printf("SKIP: %s, as the table is not among the variants asked for\n", each->name);

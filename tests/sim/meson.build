@@ -60,3 +60,6 @@ endforeach
 test('bank conflicts',
   executable('bank_conflicts', 'bank_conflicts.c', include_directories: root_include, dependencies: cc.find_library('dl', required: false)),
   args: sim_libraries, suite: 'sim', timeout: 300)
+test('attention banks',
+  executable('attention_banks', 'attention_banks.c', include_directories: root_include, dependencies: cc.find_library('dl', required: false)),
+  args: sim_libraries, suite: 'sim', timeout: 300)

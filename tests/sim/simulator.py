@@ -55,8 +55,8 @@ def probe(
     return launch
 
 
-def simulated(target: str, wrong_layout: bool = False) -> dict[str, str]:
+def simulated(target: str, wrong_layout: bool = False, units: int = 1) -> dict[str, str]:
     """The environment in which hip:0 is a simulated `target`, so small that small problems fill it."""
     probes_path()
-    settings = stand_in(target=need_target(target), units=1)
+    settings = stand_in(target=need_target(target), units=units)
     return os.environ | settings | ({"KILN_SIM_WRONG_LAYOUT": "1"} if wrong_layout else {})

@@ -11,7 +11,7 @@ from simulator import FULL, HARNESS, MODEL_TARGETS, simulated
 GROUPS = {
     "dot": ["--variant", "dot_*", "--most-rows", "24"],
     "skinny": ["--variant", "skinny_*", "--most-rows", "72"],
-    "others": ["--variant", "!(dot_*|skinny_*|table)"],
+    "others": ["--variant", "!(dot_*|skinny_*|flash_*|table)"],
     "table": ["--variant", "table", "--most-weights", "2400000"],
 }
 
@@ -23,6 +23,7 @@ RUNS += [(target, "table") for target in BUILT if target not in MODEL_TARGETS]
 @pytest.mark.parametrize(("target", "group"), RUNS)
 def test_every_variant_is_right(target, group, capsys):
     command = [HARNESS, "--device", "hip:0", "--time-limit", "600", *GROUPS[group]]
+    command += ["--section", "!(attention*)"]  # those are test_attention.py's
     result = subprocess.run(
         command if FULL else [*command, "--quick"], env=simulated(target), capture_output=True, text=True
     )

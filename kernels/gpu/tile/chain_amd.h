@@ -131,10 +131,12 @@ template <kiln_dtype D> DEVICE Share to_share(const Sums &low, const Sums &high)
 }
 
 // The padding spreads the lanes that read a slab together. The stagger gives two lane groups, which read
-// lines SUMS apart in load_turned, a half of 32 banks each.
+// lines SUMS apart in load_turned, a half of 32 banks each: 64 banks need none.
 template <int COLS> DEVICE constexpr int line_offset(int line) {
     static_assert(COLS % 64 == 0, "a line fills the banks evenly");
-#if defined(__GFX9__)
+#if defined(__gfx950__)
+    return line * (COLS + 16);
+#elif defined(__GFX9__)
     return line * (COLS + 16) + line / 4 * 32;
 #elif defined(__GFX12__) && !defined(__gfx1250__)
     return line * (COLS + 8) + line / 8 * 32;
