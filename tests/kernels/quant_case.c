@@ -47,6 +47,8 @@ const struct named_scheme QUANT_SCHEMES[] = {
     {"int8-unscaled", {.values = KILN_I8}, {.values = KILN_I8}},
     {"int8-block", {KILN_I8, KILN_F32, 0, 1, 64}, {KILN_I8, KILN_F32, 0, 16, 128}},
     {"int8-zeros", {KILN_U8, KILN_F32, KILN_I32, 1, 0}, {KILN_I8, KILN_F32, KILN_I8, 1, 0}},
+    {"int8-g96", {KILN_I8, KILN_F32, 0, 1, 0}, {KILN_I8, KILN_F16, 0, 1, 96}},
+    {"fnuz-mx", {KILN_E5M2FNUZ, KILN_E8M0, 0, 1, 32}, {KILN_E4M3FNUZ, KILN_E8M0, 0, 1, 32}},
     {"bf8-int4", {KILN_E5M2, KILN_F32, 0, 1, 128}, {KILN_U4, KILN_F32, KILN_U8, 1, 64}},
     {"fnuz-int4", {KILN_E4M3FNUZ, KILN_F32, 0, 0, 0}, {KILN_I4, KILN_F32, 0, 1, 32}},
     {"mxfp8", {KILN_E4M3, KILN_E8M0, 0, 1, 32}, {KILN_E4M3, KILN_E8M0, 0, 1, 32}},

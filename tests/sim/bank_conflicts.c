@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "kernels/gpu/portable/gemm_args.h"
+#include "kernels/gpu/portable/quant_args.h"
 #include "tests/sim/sim.h"
 
 enum {
@@ -14,24 +14,44 @@ enum {
     LONG_K = 136, /* with a partial step */
 };
 
+struct kernel;
+typedef struct sim_bank_counts count_function(sim_run_function *run, const struct kernel *kernel,
+                                              enum sim_banking banking, int layout, int k);
+static count_function count_dense, count_quantized;
+
 static const struct kernel {
     const char *name;
     kiln_dtype dtype;
     bool may_be_absent;
+    count_function *count;
 } KERNELS[] = {
-    {"tiled_64x64_f16", KILN_F16, false},  {"tiled_128x128_f16", KILN_F16, false},
-    {"tiled_256x128_f16", KILN_F16, true}, {"fma_64x64_f32", KILN_F32, false},
-    {"fma_128x128_f32", KILN_F32, false},
+    {"tiled_64x64_f16", KILN_F16, false, count_dense},   {"tiled_128x128_f16", KILN_F16, false, count_dense},
+    {"tiled_256x128_f16", KILN_F16, true, count_dense},  {"fma_64x64_f32", KILN_F32, false, count_dense},
+    {"fma_128x128_f32", KILN_F32, false, count_dense},   {"widened_16x128", KILN_U4, false, count_quantized},
+    {"widened_64x128", KILN_U4, false, count_quantized}, {"native_16x128", KILN_I8, false, count_quantized},
+    {"native_64x128", KILN_I8, false, count_quantized},
 };
 
+static _Alignas(16) float zeros[ROWS * LONG_K], out[ROWS * COLS];
+
 static struct sim_bank_counts count(sim_run_function *run, const struct kernel *kernel,
-                                    enum sim_banking banking, bool along_k, int k) {
-    static _Alignas(16) float zeros[ROWS * LONG_K], out[ROWS * COLS];
+                                    enum sim_banking banking, void *args) {
     static struct gate_words words;
     static uint32_t cursor;
-    int64_t line_stride = along_k ? LONG_K : 1, k_stride = along_k ? 1 : ROWS;
     struct gate gate = {
         .words = (uintptr_t)&words, .request = (uintptr_t)&words, .cursors = (uintptr_t)&cursor, .tag = 1};
+    struct sim_launch launch = {kernel->name, 1, PORTABLE_THREADS, (void *[]){&gate, args},
+                                .banking = banking};
+    if (!run(&launch)) {
+        printf("%s\n", launch.fault);
+        exit(EXIT_FAILURE);
+    }
+    return launch.banks;
+}
+
+static struct sim_bank_counts count_dense(sim_run_function *run, const struct kernel *kernel,
+                                          enum sim_banking banking, int along_k, int k) {
+    int64_t line_stride = along_k ? LONG_K : 1, k_stride = along_k ? 1 : ROWS;
     struct portable_gemm_args args = {
         .problem = {.m = ROWS,
                     .n = COLS,
@@ -45,27 +65,45 @@ static struct sim_bank_counts count(sim_run_function *run, const struct kernel *
         .split_length = gemm_split_length(k, 1),
         .a_along_k = along_k,
         .b_along_k = along_k};
-    struct sim_launch launch = {kernel->name, 1, PORTABLE_THREADS, (void *[]){&gate, &args},
-                                .banking = banking};
-    if (!run(&launch)) {
-        printf("%s\n", launch.fault);
-        exit(EXIT_FAILURE);
-    }
-    return launch.banks;
+    return count(run, kernel, banking, &args);
+}
+
+static struct sim_bank_counts count_quantized(sim_run_function *run, const struct kernel *kernel,
+                                              enum sim_banking banking, int has_short_grains, int k) {
+    bool widens = kernel->dtype == KILN_U4;
+    int depth = widens ? QUANT_LONGEST_STEP : QUANT_STEP_BYTES,
+        parts = has_short_grains ? 1 : depth / QUANT_PART;
+    struct quant_view view = {(uintptr_t)zeros, .dtype = KILN_F32};
+    struct quant_factor factor = {view, view, view, .block_rows = 1};
+    struct quant_gemm_args args = {
+        .problem = {.m = 16, .n = COLS, .k = k, .a = factor, .b = factor},
+        .out = {(uintptr_t)out, COLS, 1, .dtype = KILN_F32},
+        .splits = 1,
+        .split_length = k,
+        .workers = 1,
+        .steps = {.tasks = SCALE_ROWS | SCALE_COLS | (widens ? MULTIPLY_F16 | ZERO_FROM_CODES : MULTIPLY_I8),
+                  .b_dtype = kernel->dtype,
+                  .b_bits = widens ? 4 : 8,
+                  .depth = depth,
+                  .slabs = widens ? depth / QUANT_PART : 1,
+                  .grain = {parts, (1U << 31) / (uint32_t)parts},
+                  .has_short_grains = has_short_grains,
+                  .in_order = widens && has_short_grains}};
+    return count(run, kernel, banking, &args);
 }
 
 /* The epilogue is the same for both lengths, so their difference is the loop's. */
 static bool check_kernel(sim_run_function *run, const struct kernel *kernel) {
     bool ok = true;
     for (enum sim_banking banking = SIM_BANKS_32; banking <= SIM_BANKS_64_CROSSED; banking++) {
-        for (int along_k = 0; along_k < 2; along_k++) {
-            struct sim_bank_counts less = count(run, kernel, banking, along_k, SHORT_K);
-            struct sim_bank_counts more = count(run, kernel, banking, along_k, LONG_K);
+        for (int layout = 0; layout < 2; layout++) {
+            struct sim_bank_counts less = kernel->count(run, kernel, banking, layout, SHORT_K);
+            struct sim_bank_counts more = kernel->count(run, kernel, banking, layout, LONG_K);
             long passes = (long)(more.passes - less.passes),
                  conflicts = (long)(more.conflicts - less.conflicts);
             bool is_free = passes > 0 && conflicts == 0;
-            printf("%-4s %s, banking %d, %s: %ld conflicts in %ld passes\n", is_free ? "ok" : "FAIL",
-                   kernel->name, banking, along_k ? "along k" : "transposing", conflicts, passes);
+            printf("%-4s %s, banking %d, layout %d: %ld conflicts in %ld passes\n", is_free ? "ok" : "FAIL",
+                   kernel->name, banking, layout, conflicts, passes);
             ok &= is_free;
         }
     }

@@ -52,3 +52,12 @@ def test_the_daemon_disables_them_and_serves_without_them(target, tmp_path, monk
     assert status["health"]["status"] == "degraded"
     assert {each["name"] for each in status["device"]["variants"] if each["state"] == "disabled"} == broken
     np.testing.assert_allclose(np.load("out.npy"), a.astype(float) @ b.astype(float).T, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("target", MODEL_TARGETS)
+def test_verification_fails_just_the_quantized_matrix_kernels(target):
+    variants = "@(widened|native|dequantized)_*"
+    command = [HARNESS, "--device", "hip:0", "--section", "verification", "--variant", variants]
+    result = subprocess.run(command, env=simulated(target, wrong_layout=True), capture_output=True, text=True)
+    scores = re.findall(r"^(ok|FAIL) +\d+ right +\d+ wrong +\d+ stops +([a-z]+)", result.stdout, re.MULTILINE)
+    assert set(scores) == {("FAIL", "widened"), ("FAIL", "native"), ("ok", "dequantized")}, result.stdout
