@@ -13,7 +13,7 @@ static const double NOT_CHOSEN = -1;
 
 /* Fills `weights` with one token's weight for each expert. */
 static void route(const struct moe *moe, int64_t token, double *weights) {
-    double logits[MOE_MAX_EXPERTS], largest = -INFINITY, all = 0, chosen = 0;
+    double logits[MOE_MAX_EXPERTS] = {0}, largest = -INFINITY, all = 0, chosen = 0;
     for (int expert = 0; expert < moe->experts; expert++) {
         logits[expert] = host_value(moe->logits, element_offset(moe->logits, token * moe->experts + expert));
         largest = fmax(largest, logits[expert]);
@@ -22,9 +22,10 @@ static void route(const struct moe *moe, int64_t token, double *weights) {
     for (int expert = 0; expert < moe->experts; expert++)
         all += exp(logits[expert] - largest);
     for (int choice = 0; choice < moe->top_k; choice++) {
-        int best = -1;
-        for (int expert = 0; expert < moe->experts; expert++)
-            if (weights[expert] == NOT_CHOSEN && (best < 0 || logits[expert] > logits[best]))
+        int best = 0;
+        for (int expert = 1; expert < moe->experts; expert++)
+            if (weights[expert] == NOT_CHOSEN &&
+                (weights[best] != NOT_CHOSEN || logits[expert] > logits[best]))
                 best = expert;
         weights[best] = exp(logits[best] - largest);
         chosen += weights[best];
@@ -77,21 +78,22 @@ static bool load_expert(const struct moe *moe, struct work *work, int64_t expert
            dense_rows_load(&work->down, &moe->down, moe->down.values->dtype, expert * moe->k, moe->k, error);
 }
 
-static bool run_expert(const struct moe *moe, struct work work, int64_t expert, struct expected *out,
+static bool run_expert(const struct moe *moe, struct work *work, int64_t expert, struct expected *out,
                        struct error *error) {
     bool ok = true;
     for (int64_t token = 0; ok && token < moe->tokens; token++) {
-        double weight = work.weights[token * moe->experts + expert];
+        double weight = work->weights[token * moe->experts + expert];
         if (weight == NOT_CHOSEN)
             continue;
-        ok = work.down.values || load_expert(moe, &work, expert, error);
+        ok = work->down.values || load_expert(moe, work, expert, error);
         if (ok) {
-            find_hidden(moe, &work, token);
-            add_expert(moe, &work, token, weight, out);
+            find_hidden(moe, work, token);
+            add_expert(moe, work, token, weight, out);
         }
     }
-    free(work.gate_up.values);
-    free(work.down.values);
+    free(work->gate_up.values);
+    free(work->down.values);
+    work->gate_up = work->down = (struct dense_rows){0};
     return ok;
 }
 
@@ -108,7 +110,7 @@ bool moe_reference(const struct moe *moe, struct expected *out, struct error *er
     bool ok = expected_allocate(out, count, error) &&
               dense_rows_load(&work.x, &moe->x, precision, 0, moe->tokens, error);
     for (int64_t expert = 0; ok && expert < moe->experts; expert++)
-        ok = run_expert(moe, work, expert, out, error);
+        ok = run_expert(moe, &work, expert, out, error);
     for (int64_t i = 0; ok && i < count; i++)
         out->bounds[i] =
             estimate_rounded((struct estimate){out->values[i], out->bounds[i]}, moe->out->dtype).bound;

@@ -21,6 +21,11 @@ Array = NDArray[Any]
 Block = tuple[int, int]
 
 
+def largest_float(dtype: str) -> float:
+    values = decode(np.arange(256, dtype=np.uint8), dtype)
+    return float(values[np.isfinite(values)].max())
+
+
 def pack(codes: Array) -> Array:
     even = np.pad(codes, [(0, 0)] * (codes.ndim - 1) + [(0, codes.shape[-1] % 2)]).astype(np.uint8) & 15
     return np.asarray(even[..., ::2] | even[..., 1::2] << 4, np.uint8)
@@ -33,7 +38,7 @@ def decode(stored: Array, dtype: str) -> Array:
         codes = np.stack([codes & 15, codes >> 4], axis=-1).reshape(*codes.shape[:-1], -1)
     if dtype in FLOATS:
         with np.errstate(invalid="ignore"):
-            return codes.view(FLOATS[dtype]).astype(np.float64)
+            return np.asarray(codes.view(FLOATS[dtype]), np.float64)
     least, most = INTEGERS[dtype]
     return np.where(codes > most, codes.astype(np.float64) + 2 * least, codes)
 
@@ -41,7 +46,7 @@ def decode(stored: Array, dtype: str) -> Array:
 def encode(values: Array, dtype: str) -> Array:
     """Raw bytes, rounded to nearest even and saturated."""
     if dtype in FLOATS:
-        most = float(ml_dtypes.finfo(FLOATS[dtype]).max)
+        most = largest_float(dtype)
         codes = np.clip(values, -most, most).astype(FLOATS[dtype]).view(np.uint8)
     else:
         codes = np.clip(np.rint(values), *INTEGERS[dtype]).astype(np.int64).astype(np.uint8)
@@ -64,7 +69,7 @@ def quantize(
     x: Array, dtype: str, block: Block, scale_dtype: Any = np.float32, with_zero: bool = False
 ) -> tuple[Array, Array, Array]:
     """The raw codes, the scale and the zero of f32 values."""
-    least, most = INTEGERS.get(dtype) or (0, float(ml_dtypes.finfo(FLOATS[dtype]).max))
+    least, most = INTEGERS.get(dtype) or (0, largest_float(dtype))
     low, high = per_block(np.minimum, x, block).clip(max=0), per_block(np.maximum, x, block).clip(min=0)
     absmax = np.maximum(-low, high)
     if scale_dtype == FLOATS["e8m0"]:
