@@ -13,7 +13,8 @@ kernels_sources += files(
   'quant/convert.c', 'quant/packed.c', 'quant/product.c', 'quant/quantize.c', 'quant/routing.c', 'quant/stream.c',
   'quant/stretch.c', 'quant/variants.c')
 cpu_isa_sources += files(
-  'quant/encode.c', 'quant/expand.c', 'quant/experts.c', 'quant/isa.c', 'quant/row.c', 'quant/split.c')
+  'quant/encode.c', 'quant/expand.c', 'quant/experts.c', 'quant/integer.c', 'quant/isa.c', 'quant/row.c',
+  'quant/split.c')
 
 kernels_sources += files('append/variants.c', 'delta/variants.c')
 cpu_isa_sources += files('append/token.c', 'delta/tile.c')

@@ -103,7 +103,7 @@ static int measure_shape(struct engine *engine, const struct shape *shape, const
         product.a = format->a;
         product.b = format->b;
         quant_load_create(&load, engine, &product);
-        printf("%-29s", name);
+        printf("%-29s %-13s", name, load.plans[0].variant->name);
         compare(&load, &dense, shape, shape->m == 1 ? format->target : 0, options->rounds);
         quant_load_destroy(&load);
     }
@@ -121,7 +121,8 @@ int main(int argc, char **argv) {
     const struct device_info *info = &engine_device(engine)->info;
     printf("kiln: %s, %s, %d threads. GB/s counts b with its scales and zeros.\n\n", info->name, info->arch,
            info->units);
-    printf("%-29s %8s %8s %6s %9s %7s %9s\n", "cell", "ms", "GFLOP/s", "GB/s", "bf16 ms", "speed", "range");
+    printf("%-29s %-13s %8s %8s %6s %9s %7s %9s\n", "cell", "variant", "ms", "GFLOP/s", "GB/s", "bf16 ms",
+           "speed", "range");
     int measured = 0;
     for (size_t i = 0; i < sizeof SHAPES / sizeof *SHAPES; i++)
         measured += measure_shape(engine, &SHAPES[i], &options);

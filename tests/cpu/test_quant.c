@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "kernels/core/random.h"
+#include "kernels/ops/convert_problem.h"
 #include "kernels/ops/quant_gemm_problem.h"
 #include "protocol/dtype.h"
 #include "tests/cpu/fixture.h"
@@ -24,6 +25,7 @@ enum {
 /* Each is cut into several tiles, or several steps of k. */
 static const struct quant_case LARGE[] = {
     {.call = {OP_GEMM_QUANT, BF16, W4(128), 3, 70, LONG_K}},
+    {.call = {OP_GEMM_QUANT, BF16, W4(32), 2, 40, 1024}, .data = DATA_WIDE_ZEROS},
     {.call = {OP_GEMM_QUANT, {KILN_E4M3, KILN_F32, 0, 1, 96}, {KILN_I8, KILN_F32, 0, 3, 96}, 40, 37, 2500}},
     {.call = {OP_GEMM_QUANT, BF16, W4(384), 70, 70, 1300, .act = "relu"}},
     {.call = {OP_GEMM_QUANT, {.values = KILN_I8}, {.values = KILN_I8}, 66, 40, 2100}},
@@ -35,15 +37,18 @@ static const struct quant_case LARGE[] = {
     {.call = {OP_DEQUANTIZE, BF16, {KILN_E2M1, KILN_E8M0, 0, 2, 96}, 9, .k = 20001}, .b_spacing = DENSE},
 };
 
-static struct contender widest_product(const struct rig *rig, int rows, int cols) {
+/* Forced, since the table would pass over a variant that fails its probes. */
+static struct contender widest_variant(const struct rig *rig, const struct sample *sample) {
+    const struct op *op = sample->calls[0].op;
     const struct variant *const *found = rig->device->variants;
-    while ((*found)->family != &quant_gemm_family)
+    while ((*found)->family !=
+           (op == &quantize_op || op == &dequantize_op ? &convert_family : &quant_gemm_family))
         found++;
-    return (struct contender){.variant = *found, .knobs = {{rows, cols}}};
+    return (struct contender){.variant = *found};
 }
 
-static char *run(struct rig *rig, struct contender *contender, const struct sample *sample,
-                 enum pacing pacing) {
+static char *run_as(struct rig *rig, struct contender *contender, const struct sample *sample,
+                    enum pacing pacing) {
     char *result = must_allocate(sample->size);
     struct error error = {0};
     bool ok = rig_run(rig, contender, sample, (struct schedule){pacing, 0}, result, &error) == RUN_DONE &&
@@ -52,10 +57,15 @@ static char *run(struct rig *rig, struct contender *contender, const struct samp
     return result;
 }
 
+static char *run(struct rig *rig, const struct sample *sample) {
+    struct contender contender = widest_variant(rig, sample);
+    return run_as(rig, &contender, sample, BACK_TO_BACK);
+}
+
 static char *run_and_check(struct rig *rig, struct sample *sample) {
     struct error error = {0};
     sample_reference(sample);
-    char *result = run(rig, rig->table, sample, BACK_TO_BACK);
+    char *result = run(rig, sample);
     ck_assert_msg(sample_check_values(sample, result, &error), "%s %d: %s", sample->title, (int)sample->seed,
                   error.message);
     return result;
@@ -63,22 +73,25 @@ static char *run_and_check(struct rig *rig, struct sample *sample) {
 
 START_TEST(threads_blocks_and_yields_leave_the_bits_alone) {
     struct rig *alone = open_rig(_i, 1), *several = open_rig(_i, 7);
-    struct contender small = widest_product(several, 1, 1);
+    int stops = 0;
     for (int i = 0; i < COUNT(LARGE); i++) {
         struct sample *sample = quant_sample("large case", (uint64_t)i, &LARGE[i]);
         sample_fill(sample);
         char *first = run_and_check(alone, sample);
-        for (int later = 0; later < (LARGE[i].call.op < OP_QUANTIZE ? 2 : 1); later++) {
+        for (int limit = 0; limit <= (LARGE[i].call.op < OP_QUANTIZE);
+             limit++) { /* 1 gives the least blocks */
+            struct contender contender = widest_variant(several, sample);
             struct error error = {0};
-            char *result = run(several, later ? &small : several->table, sample, YIELD_FIRST);
+            contender.knobs = (struct knob_values){{limit, limit}};
+            char *result = run_as(several, &contender, sample, YIELD_FIRST);
+            stops += contender.stops;
             ck_assert_msg(sample_check_same(sample, result, first, &error), "case %d: %s", i, error.message);
             free(result);
         }
         free(first);
         sample_destroy(sample);
     }
-    ck_assert_int_gt(small.stops, 0);
-    ck_assert_int_gt(several->table->stops, 0);
+    ck_assert_int_gt(stops, 0);
     close_rig(alone);
     close_rig(several);
 }
@@ -110,16 +123,17 @@ static void make_identity(const struct sample *sample, int block) {
     const struct tensor scale = sample_operand(sample, "b_scale", sample->image);
     const struct tensor zero = sample_operand(sample, "b_zero", sample->image);
     for (int64_t i = 0; i < tensor_elements(&b); i++) {
-        const int64_t own = i / block, level = b.dtype == KILN_U4 ? own % 15 : own % 4 - 2;
+        const int64_t own = i / block, level = tensor_present(&zero) ? own % 15 : 0;
         put_element(&scale, own, 1);
-        put_element(&zero, own, (double)level);
+        if (tensor_present(&zero))
+            put_element(&zero, own, (double)level);
         put_element(&b, i, (double)(level + (i / PICKED == i % PICKED)));
     }
 }
 
 START_TEST(small_activations_beside_large_ones_lose_no_bit) {
     static const struct scheme SCHEMES[] = {
-        W4(128), W4(32), {KILN_I4, KILN_F32, KILN_I8, 1, PICKED}, {KILN_E2M1, KILN_E8M0, KILN_F16, 1, 64}};
+        W4(128), W4(32), {KILN_I4, KILN_F32, 0, 1, PICKED}, {KILN_E2M1, KILN_E8M0, 0, 1, 64}};
     struct rig *rig = open_rig(_i, 1);
     for (int i = 0; i < COUNT(SCHEMES); i++) {
         const struct scheme activations = {.values = i % 2 ? KILN_F16 : KILN_BF16};
@@ -127,7 +141,7 @@ START_TEST(small_activations_beside_large_ones_lose_no_bit) {
             "identity", (struct quant_probe){OP_GEMM_QUANT, activations, SCHEMES[i], 4, PICKED, .k = PICKED});
         spread_activations(sample);
         make_identity(sample, SCHEMES[i].block_columns);
-        char *result = run(rig, rig->table, sample, BACK_TO_BACK);
+        char *result = run(rig, sample);
         const struct tensor a = sample_operand(sample, "a", sample->image),
                             out = sample_operand(sample, "out", result);
         for (int64_t at = 0; at < tensor_elements(&a); at++)
@@ -144,10 +158,10 @@ END_TEST
 /* The largest activations, codes and zeros that the integer method takes, and zeros just past them. */
 START_TEST(extreme_sums_do_not_overflow) {
     static const kiln_dtype CODES[] = {KILN_U4, KILN_I4, KILN_E2M1};
-    static const int ZEROS[] = {-128, -64, -41, -40, -33, -32, -23, -22, 9, 10, 23, 24, 31, 32, 64, 127};
+    static const int ZEROS[] = {-128, -64, -1, 0, 15, 63, 64, 65, 80, 127};
     struct rig *rig = open_rig(_i, 1);
     for (int i = 0; i < COUNT(CODES); i++) {
-        const struct scheme weights = {CODES[i], KILN_F32, KILN_I8, 1, RUN};
+        const struct scheme weights = {CODES[i], KILN_F32, i ? 0 : KILN_I8, 1, RUN};
         struct sample *sample = dense_product(
             "extremes", (struct quant_probe){
                             OP_GEMM_QUANT, {.values = KILN_F16}, weights, 2, QUAD * COUNT(ZEROS), .k = RUN});
@@ -157,8 +171,10 @@ START_TEST(extreme_sums_do_not_overflow) {
         for (int64_t at = 0; at < tensor_elements(&a); at++)
             put_element(&a, at, at < RUN ? 65504 : -65504);
         for (int64_t at = 0; at < tensor_elements(&b); at++) {
-            put_element(&b, at, at / RUN % 2 ? dtype_most(b.dtype) : dtype_least(b.dtype));
-            put_element(&zero, at / RUN, ZEROS[at / RUN / QUAD]);
+            const int64_t row = at / RUN;
+            put_element(&b, at, row % 2 ? dtype_most(b.dtype) : dtype_least(b.dtype));
+            if (tensor_present(&zero))
+                put_element(&zero, row, ZEROS[row / QUAD]);
         }
         free(run_and_check(rig, sample));
         sample_destroy(sample);
@@ -178,7 +194,7 @@ static void check_rows_alone(struct rig *rig, struct sample *sample, int rows) {
                 full.operands[index].address + (uint64_t)(row * tensor->shape[1] * dtype_size(tensor->dtype));
             tensor->shape[0] = 1;
         }
-        char *result = run(rig, rig->table, sample, BACK_TO_BACK);
+        char *result = run(rig, sample);
         const struct tensor alone = sample_operand(sample, "out", result),
                             among = sample_operand(sample, "out", together);
         for (int64_t col = 0; col < alone.shape[1]; col++) {
@@ -194,8 +210,10 @@ static void check_rows_alone(struct rig *rig, struct sample *sample, int rows) {
 /* Rows that the integer method declines lie among rows that it takes, and so do zeros. */
 START_TEST(a_row_has_the_same_bits_whichever_method_the_others_take) {
     static const struct scheme SCHEMES[] = {{KILN_U4, KILN_F32, KILN_F32, 1, 64},
-                                            {KILN_I4, KILN_F32, KILN_F32, 1, 3 * RUN},
-                                            {KILN_E4M3, KILN_F32, KILN_F32, 1, RUN}};
+                                            {KILN_U4, KILN_F32, KILN_F32, 1, 3 * RUN},
+                                            {KILN_U8, KILN_F32, KILN_F32, 1, RUN},
+                                            {KILN_E4M3, KILN_F32, 0, 1, 32},
+                                            {KILN_I8, KILN_F32, KILN_F32, 1, RUN}};
     struct rig *rig = open_rig(_i, 1);
     for (int i = 0; i < COUNT(SCHEMES); i++) {
         struct sample *sample = dense_product(
@@ -205,7 +223,7 @@ START_TEST(a_row_has_the_same_bits_whichever_method_the_others_take) {
         spread_activations(sample);
         put_element(&a, 4 * LONG_K + 300, INFINITY);
         put_element(&a, 5 * LONG_K + 300, NAN);
-        for (int64_t at = 0; at < tensor_elements(&zero); at++)
+        for (int64_t at = 0; tensor_present(&zero) && at < tensor_elements(&zero); at++)
             put_element(&zero, at, at == 5 * zero.shape[1] + 20 ? 0.5 : (double)(at % 8));
         check_rows_alone(rig, sample, 6);
         sample_destroy(sample);

@@ -64,10 +64,10 @@ INLINE void expand_lines(kiln_dtype dtype, struct lines to, const struct coded_r
         struct decoder decoder = make_decoder(row->zeros[walk.block], row->scales[walk.block]);
         const char *end = codes + smaller(walk.left, count) / LANES * vector_bytes;
         for (; codes < end; codes += 2 * vector_bytes, to.data += to.step) {
-            vec low = vec_decode(dtype, decoder, codes),
-                high = vec_decode(dtype, decoder, codes + vector_bytes);
-            vec_store(KILN_F32, to.data, vec_from_decoded_order(dtype, low));
-            vec_store(KILN_F32, to.data + LANES, vec_from_decoded_order(dtype, high));
+            vec values[2];
+            vec_decode(dtype, decoder, codes, values);
+            vec_store(KILN_F32, to.data, vec_from_decoded_order(dtype, values[0]));
+            vec_store(KILN_F32, to.data + LANES, vec_from_decoded_order(dtype, values[1]));
         }
         count -= walk.left;
     }

@@ -1,4 +1,4 @@
-#include "kernels/cpu/quant/isa.h"
+#include "kernels/cpu/quant/integer.h"
 
 const struct quant_kernels ISA_SYMBOL(quant_kernels) = {
     .gemm = &ISA_SYMBOL(gemm_kernels),

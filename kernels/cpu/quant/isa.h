@@ -6,7 +6,7 @@
 #include "kernels/cpu/quant/kernels.h"
 #include "kernels/cpu/simd/codes.h"
 
-_Static_assert((int)QUAD == (int)DOT_COLS && RUN % LINE == 0 && (int)LINE <= (int)ROW_PADDING,
+_Static_assert((int)QUAD == (int)DOT_COLS && RUN % LONGEST_LINE == 0 && LONGEST_LINE % LINE == 0,
                "kernels.h must suit every instruction set");
 
 enum {
@@ -41,31 +41,5 @@ void ISA_SYMBOL(quant_widen_ranges)(float *lows, float *highs, const float *valu
 void ISA_SYMBOL(quant_join_ranges)(float range[2], const float *lows, const float *highs, int64_t count);
 void ISA_SYMBOL(quant_encode)(uint8_t *codes, kiln_dtype dtype, const float *values, const float *scales,
                               const float *zeros, int64_t count);
-
-#ifdef HAS_BYTE_PRODUCTS
-enum {
-    DIGITS = 3,
-    MAX_TERMS = 2 * SPLIT_CHUNK / RUN
-};
-
-/* Lane by lane, sixteen activations of a run as unit * (d0 + 2^7 d1 + 2^14 d2). */
-struct term {
-    vec_bits digits[2][2][DIGITS]; /* for each load of codes, for its low and its high nibbles */
-    vec_mask total;                /* of the sixteen, in units */
-    vec unit;
-    int64_t offset, block; /* bytes into the chunk of b, and the run's first block */
-    uintptr_t ahead;
-};
-
-struct split_chunk {
-    int64_t count; /* 0 when it could not be split */
-    struct term terms[MAX_TERMS];
-};
-
-void ISA_SYMBOL(quant_split)(void *to, struct lines a, const struct quad_product *product);
-bool ISA_SYMBOL(quant_take_zeros)(int32_t *to, const struct strip *from, int64_t count, kiln_dtype dtype);
-bool ISA_SYMBOL(quant_multiply_split)(float sums[QUAD], const void *a, const struct coded_row b[QUAD],
-                                      const struct quad_blocks *blocks);
-#endif
 
 #endif

@@ -6,12 +6,16 @@
 #include <stddef.h>
 
 #include "kernels/cpu/gemm/kernels.h"
+#include "protocol/dtype.h"
 
 enum {
-    ROW_PADDING = 32,
+    LONGEST_LINE = 32,
+    ROW_PADDING = LONGEST_LINE,
     QUAD = 4,  /* rows of b that meet a together */
     RUN = 128, /* a multiple of every line, and what one term of a split row covers */
     SPLIT_CHUNK = 8 * DOT_CHUNK,
+    ROW_ZERO_DTYPES = DTYPES_PACKED | DTYPE_BIT(KILN_U8), /* for which multiply_row reads zeros */
+    MAX_SPLIT_SIZE = 64 << 10,
     QUAD_BLOCKS = SPLIT_CHUNK / 32 + ROW_PADDING,
 };
 
@@ -35,9 +39,8 @@ struct lines {
     int64_t step;
 };
 
-/* Adds the products of one row of a with elements `first` up to first + depth of four rows of b, which are
- * contiguous and start on whole bytes. Both numbers are multiples of RUN, and depth is at most SPLIT_CHUNK.
- */
+/* Elements `first` up to first + depth of four rows of b. The kernels that take it need rows that are
+ * contiguous and start on whole bytes, and multiples of RUN up to SPLIT_CHUNK. */
 struct quad_product {
     const struct coded_row *b;
     int64_t first, depth;
@@ -57,15 +60,17 @@ struct quant_kernels {
     void (*read)(float *to, const struct strip *from, int64_t count, float absent);
     /* Dequantizes up to SPLIT_CHUNK elements, and fills the last line with zeros. */
     void (*expand)(struct lines to, const struct coded_row *row, int64_t first, int64_t count);
-    /* The bits of expand and then METHOD_DOT, for 4 or 8 bits in blocks of whole lines. */
+    /* Adds to `sums` with the bits of expand and then METHOD_DOT, for 4 or 8 bits in blocks of whole lines.
+     */
     void (*multiply_row)(float sums[QUAD], struct lines a, const struct quad_product *product);
 
-    /* The integer method of split.c, or 0 and NULL: 4-bit codes in blocks of 32, 64 or whole runs. */
+    /* The integer method of integer.h, or 0 and NULL: 4-bit codes in blocks of 32, 64 or whole runs. Only u4
+     * may have zeros. */
     size_t split_size;
     /* Splits a row of a for any rows of b with these blocks. Here `first` is 0 and `ahead` is four rows. */
     void (*split)(void *to, struct lines a, const struct quad_product *product);
-    /* Fills a row of quad_blocks.zeros, for codes of `dtype`; false when the method cannot take some zero. */
-    bool (*take_zeros)(int32_t *to, const struct strip *from, int64_t count, kiln_dtype dtype);
+    /* Fills in the zeros; false when the method cannot take one of them. */
+    bool (*take_zeros)(struct quad_blocks *to, const struct strip from[QUAD], int64_t count);
     /* Reads only the values of b. False, with nothing added, when the row of a could not be split. */
     bool (*multiply_split)(float sums[QUAD], const void *a, const struct coded_row b[QUAD],
                            const struct quad_blocks *blocks);

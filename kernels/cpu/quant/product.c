@@ -15,8 +15,16 @@ enum {
     A_WORK = 32,       /* to prepare one element of a */
     STREAM_B_WORK = 2, /* and of b */
     PACKED_B_WORK = 16,
+    SCATTERED_B_WORK = 64,   /* more, when its elements or its scales are taken one by one */
     STREAMED_SPAN_ROWS = 32, /* in a call of many rows, packing b pays for a span with more */
 };
+
+/* With a quarter left for sums and padding. Packed rows may have a scale and a zero for every element. */
+_Static_assert(GEMM_INVARIANT_ROWS *(SPLIT_CHUNK * sizeof(float) + MAX_SPLIT_SIZE) <
+                       CPU_WORKSPACE_SIZE * 3 / 4 &&
+                   sizeof(float) * 2 * PACKED_MAX_SIDE * (2 * DOT_CHUNK + PACKED_STEP) <
+                       CPU_WORKSPACE_SIZE * 3 / 4,
+               "a tile must fit in its workspace");
 
 struct product_job {
     struct cpu_launch base;
@@ -131,6 +139,8 @@ static void run_tile(const struct cpu_launch *launch, int64_t tile, void *worksp
 
 static double tile_work(const struct quant_gemm_problem *p, int64_t rows, int64_t cols) {
     int64_t b_work = is_streamed(p, rows) ? STREAM_B_WORK : PACKED_B_WORK;
+    if (p->b.values.col_stride != 1 || (p->b.block_k % LONGEST_LINE && p->b.block_k < p->k))
+        b_work += SCATTERED_B_WORK;
     return (double)(rows * cols + rows * A_WORK + cols * b_work) * (p->k + RUN) * (p->swiglu ? 2 : 1);
 }
 

@@ -3,13 +3,13 @@
 
 INLINE void add_line(kiln_dtype dtype, vec sums[QUAD], const float *a, const struct decoder decoders[QUAD],
                      const char *const b[QUAD], int64_t offset) {
+    const vec low = vec_to_decoded_order(dtype, vec_load(KILN_F32, a));
+    const vec high = vec_to_decoded_order(dtype, vec_load(KILN_F32, a + LANES));
     UNROLL
-    for (int half = 0; half < 2; half++) {
-        vec factors = vec_to_decoded_order(dtype, vec_load(KILN_F32, a + half * LANES));
-        int64_t at = offset + half * LANES * code_bits(dtype) / 8;
-        UNROLL
-        for (int j = 0; j < QUAD; j++)
-            sums[j] = vec_accumulate(factors, vec_decode(dtype, decoders[j], b[j] + at), sums[j]);
+    for (int j = 0; j < QUAD; j++) {
+        vec weights[2];
+        vec_decode(dtype, decoders[j], b[j] + offset, weights);
+        sums[j] = vec_accumulate(high, weights[1], vec_accumulate(low, weights[0], sums[j]));
     }
 }
 
@@ -27,7 +27,8 @@ INLINE quad multiply(kiln_dtype dtype, struct lines a, struct quad_product p) {
         struct decoder decoders[QUAD];
         UNROLL
         for (int j = 0; j < QUAD; j++)
-            decoders[j] = make_decoder(p.b[j].zeros[walk.block], p.b[j].scales[walk.block]);
+            decoders[j] = make_decoder(dtype_in(dtype, ROW_ZERO_DTYPES) ? p.b[j].zeros[walk.block] : 0,
+                                       p.b[j].scales[walk.block]);
         const int64_t end = smaller(offset + walk.left * bits / 8, size);
         for (; offset < end; offset += LINE * bits / 8, a.data += a.step) {
             UNROLL

@@ -53,13 +53,16 @@ static void stream_plain(const struct piece *piece) {
 static bool fits_registers(const struct quant_gemm_problem *p, int line) {
     const struct quant_view *b = &p->b.values;
     int bits = dtype_bits(b->dtype);
+    if (p->b.zero.dtype != KILN_DTYPE_NONE && !dtype_in(b->dtype, ROW_ZERO_DTYPES))
+        return false;
     return bits <= 8 && b->col_stride == 1 && (bits == 8 || (b->row_stride | b->group_stride) % 2 == 0) &&
            (p->b.block_k % line == 0 || p->b.block_k >= p->k);
 }
 
 static bool fits_integers(const struct quant_kernels *kernels, const struct quant_gemm_problem *p) {
-    int block = p->b.block_k;
-    return kernels->split && fits_registers(p, kernels->gemm->line) && dtype_bits(p->b.values.dtype) == 4 &&
+    const int block = p->b.block_k;
+    const unsigned dtypes = p->b.zero.dtype == KILN_DTYPE_NONE ? DTYPES_PACKED : DTYPE_BIT(KILN_U4);
+    return kernels->split && fits_registers(p, kernels->gemm->line) && dtype_in(p->b.values.dtype, dtypes) &&
            (block == 32 || block == 64 || block % RUN == 0 || block >= p->k);
 }
 
@@ -129,15 +132,15 @@ static void open_quad(const struct stream *s, int64_t col) {
 
 /* The first chunk. False, with nothing added, when the zeros do not allow it. */
 static bool multiply_as_integers(const struct stream *s, int64_t col) {
+    struct strip zeros[QUAD];
     for (int j = 0; j < QUAD; j++) {
         const struct row_strips strips = stretch_strips(&s->of_b, b_row(s, col + j));
-        const bool keeps_zeros = col > 0 && strips.zeros.dtype == KILN_DTYPE_NONE;
-        if (!keeps_zeros &&
-            !s->kernels->take_zeros(s->blocks->zeros[j], &strips.zeros, s->of_b.blocks, strips.values.dtype))
-            return false;
         s->kernels->read(s->blocks->scales[j], &strips.scales, s->of_b.blocks, 1);
         s->b[j].values = strips.values;
+        zeros[j] = strips.zeros;
     }
+    if (s->b->values.dtype == KILN_U4 && !s->kernels->take_zeros(s->blocks, zeros, s->of_b.blocks))
+        return false;
     for (int64_t row = 0; row < s->piece->rows; row++) {
         float *sums = s->piece->sums + row * s->piece->sums_stride + col;
         if (!s->kernels->multiply_split(sums, split_row(s, row), s->b, s->blocks)) {

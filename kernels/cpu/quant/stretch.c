@@ -20,7 +20,8 @@ struct coded_row *stretch_carve_rows(const struct stretch *stretch, int64_t coun
     const struct strip absent = {0};
     struct coded_row *rows = carve(workspace, count * (int64_t)sizeof *rows);
     for (int64_t i = 0; i < count; i++) {
-        rows[i] = (struct coded_row){.block = stretch->block, .phase = stretch->phase};
+        rows[i] = (struct coded_row){
+            .values.dtype = stretch->factor->values.dtype, .block = stretch->block, .phase = stretch->phase};
         rows[i].scales = carve_floats(workspace, stretch->blocks + ROW_PADDING);
         rows[i].zeros = carve_floats(workspace, stretch->blocks + ROW_PADDING);
         stretch->kernels->read(rows[i].scales, &absent, stretch->blocks, 1);

@@ -43,6 +43,10 @@ INLINE vec_halves vec_load_i8_halves(const void *from) {
     return (vec_halves)_mm_cvtepi8_epi16(_mm_loadu_si64(from));
 }
 
+INLINE vec_shorts vec_load_i8_shorts(const void *from) {
+    return (vec_shorts)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));
+}
+
 INLINE vec vec_from_f16(vec_halves halves) {
     return _mm256_cvtph_ps((__m128i)halves);
 }

@@ -33,22 +33,43 @@ INLINE float raw_bytes_factor(kiln_dtype dtype) {
     return dtype == KILN_E4M3 ? 256 : dtype == KILN_E4M3FNUZ ? 128 : 1;
 }
 
+/* From codes that are sign-extended and shifted left by 7, so that the sign is in bits 15 and 14. In e4m3,
+ * only NaN's seven ones carry into bit 14, and so leave it set. */
+#define F16_FROM_E4M3(shifted) ((shifted) ^ (((shifted) + 0x80) & 0x4000))
+#define F16_FROM_E4M3FNUZ(shifted) (((shifted)&0xbfff) | (__typeof__(shifted))((shifted) == 0xc000))
+
 INLINE vec vec_load_bytes_raw(kiln_dtype dtype, const void *from) {
-    vec_halves halves = vec_load_i8_halves(from) << 7; /* the sign is in bits 15 and 14 */
+    vec_halves halves = vec_load_i8_halves(from) << 7;
     switch (dtype) {
     case KILN_I8:
         return vec_from_ints(vec_load_i8(from));
     case KILN_U8:
         return vec_from_ints((vec_mask)vec_load_u8(from));
-    case KILN_E4M3: /* only NaN's seven ones carry into bit 14, and so leave it set */
-        return vec_from_f16(halves ^ ((halves + 0x80) & 0x4000));
+    case KILN_E4M3:
+        return vec_from_f16(F16_FROM_E4M3(halves));
     case KILN_E4M3FNUZ:
-        return vec_from_f16((halves & 0xbfff) | (vec_halves)(halves == 0xc000));
+        return vec_from_f16(F16_FROM_E4M3FNUZ(halves));
     case KILN_E5M2:
         return vec_from_f16(vec_load_i8_halves(from) << 8);
     default:
         return vec_from_e5m2fnuz(vec_load_u8(from));
     }
+}
+
+/* Two vectors' worth, which for the e4m3 kinds takes fewer instructions than two calls. */
+INLINE void vec_load_two_bytes_raw(kiln_dtype dtype, const char *from, vec to[2]) {
+    if (dtype != KILN_E4M3 && dtype != KILN_E4M3FNUZ) {
+        to[0] = vec_load_bytes_raw(dtype, from);
+        to[1] = vec_load_bytes_raw(dtype, from + LANES);
+        return;
+    }
+    const vec_shorts shifted = vec_load_i8_shorts(from) << 7;
+    const union {
+        vec_shorts both;
+        vec_halves each[2];
+    } halves = {dtype == KILN_E4M3 ? F16_FROM_E4M3(shifted) : F16_FROM_E4M3FNUZ(shifted)};
+    to[0] = vec_from_f16(halves.each[0]);
+    to[1] = vec_from_f16(halves.each[1]);
 }
 
 /* LANES elements of i8, u8 or any fp8. */

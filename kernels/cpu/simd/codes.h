@@ -1,4 +1,4 @@
-/* Dequantizes LANES consecutive codes of any width: (code - zero) * scale, in two IEEE operations. */
+/* Dequantizes consecutive codes of any width: (code - zero) * scale, in two IEEE operations. */
 #ifndef KILN_KERNELS_CPU_SIMD_CODES_H
 #define KILN_KERNELS_CPU_SIMD_CODES_H
 
@@ -72,20 +72,30 @@ INLINE vec vec_load_nibbles(kiln_dtype dtype, const void *from) {
 }
 #endif
 
-/* The lanes come in the order that is cheapest: see the next two functions. */
-INLINE vec vec_decode(kiln_dtype dtype, struct decoder decoder, const void *from) {
-    if (code_bits(dtype) == 4) {
+INLINE vec vec_decode_nibbles(kiln_dtype dtype, struct decoder decoder, const void *from) {
 #ifdef HAS_NIBBLE_TABLE
-        vec values = vec_from_nibbles(dtype, vec_lane_numbers() << 28);
-        return vec_look_up_nibbles((values + decoder.minus_zero) * decoder.scale, from);
+    vec values = vec_from_nibbles(dtype, vec_lane_numbers() << 28);
+    return vec_look_up_nibbles((values + decoder.minus_zero) * decoder.scale, from);
 #else
-        return (vec_load_nibbles(dtype, from) + decoder.minus_zero) * decoder.scale;
+    return (vec_load_nibbles(dtype, from) + decoder.minus_zero) * decoder.scale;
 #endif
+}
+
+/* Two vectors, each with its lanes in the order that is cheapest: see the next two functions. */
+INLINE void vec_decode(kiln_dtype dtype, struct decoder decoder, const char *from, vec to[2]) {
+    const int64_t bits = code_bits(dtype);
+    const float factor = raw_bytes_factor(dtype);
+    if (bits == 8)
+        vec_load_two_bytes_raw(dtype, from, to);
+    UNROLL
+    for (int i = 0; i < 2; i++, from += LANES * bits / 8) {
+        if (bits == 4)
+            to[i] = vec_decode_nibbles(dtype, decoder, from);
+        else if (factor != 1)
+            to[i] = vec_fma(to[i], vec_splat(factor), decoder.minus_zero) * decoder.scale;
+        else
+            to[i] = ((bits == 8 ? to[i] : vec_load(dtype, from)) + decoder.minus_zero) * decoder.scale;
     }
-    vec raw = code_bits(dtype) == 8 ? vec_load_bytes_raw(dtype, from) : vec_load(dtype, from);
-    if (raw_bytes_factor(dtype) == 1)
-        return (raw + decoder.minus_zero) * decoder.scale;
-    return vec_fma(raw, vec_splat(raw_bytes_factor(dtype)), decoder.minus_zero) * decoder.scale;
 }
 
 INLINE vec vec_to_decoded_order(kiln_dtype dtype, vec value) {
@@ -107,7 +117,7 @@ INLINE vec vec_load_codes(kiln_dtype dtype, const void *from) {
         return (vec)(codes << 23 | ((vec_bits)((codes == 0) | (codes == 0xff)) & 1 << 22));
     }
     if (code_bits(dtype) == 4)
-        return vec_from_nibble_order(vec_decode(dtype, make_decoder(0, 1), from));
+        return vec_from_nibble_order(vec_decode_nibbles(dtype, make_decoder(0, 1), from));
     return code_bits(dtype) == 8 ? vec_load_bytes(dtype, from) : vec_load(dtype, from);
 }
 

@@ -43,6 +43,11 @@ INLINE vec_halves vec_load_i8_halves(const void *from) {
     return __builtin_convertvector(vec_load_i8(from), vec_halves);
 }
 
+INLINE vec_shorts vec_load_i8_shorts(const void *from) {
+    const int8_t *b = from;
+    return (vec_shorts){b[0], b[1], b[2], b[3], b[4], b[5], b[6], b[7]};
+}
+
 INLINE vec vec_from_f16(vec_halves h) {
     return (vec){f16_to_f32(h[0]), f16_to_f32(h[1]), f16_to_f32(h[2]), f16_to_f32(h[3])};
 }

@@ -13,6 +13,7 @@ typedef float vec __attribute__((vector_size(LANES * 4)));
 typedef uint32_t vec_bits __attribute__((vector_size(LANES * 4)));
 typedef int32_t vec_mask __attribute__((vector_size(LANES * 4))); /* what a comparison gives */
 typedef uint16_t vec_halves __attribute__((vector_size(LANES * 2)));
+typedef uint16_t vec_shorts __attribute__((vector_size(LANES * 4))); /* two vec_halves */
 typedef float quad __attribute__((vector_size(16)));
 
 #endif

@@ -5,6 +5,7 @@
  *   vec_accumulate              vec_fma that keeps c in its register, where a compiler would move and spill
  *   vec_widen                   16-bit lanes zero-extended to 32
  *   vec_load_i8, vec_load_u8    LANES bytes extended to 32 bits; vec_load_i8_halves, to 16
+ *   vec_load_i8_shorts          twice as many, to 16
  *   vec_from_f16, vec_to_f16    the latter to nearest even
  *   vec_transpose               LANES vectors, in place
  *   vec_sums                    the sums of four vectors' lanes, each added in the same order
