@@ -23,6 +23,14 @@ static void add_sparse(struct rig *rig) {
     }
 }
 
+/* A GPU sorts a list 256 entries and 4096 key blocks at a time. */
+static void add_long_lists(struct rig *rig) {
+    struct list list = {rig, "a long list of blocks", .quick_step = 1};
+    list_add(&list, (struct attention_case){KILN_F16, 8, 1, 1, {{2, 13000}}, .block = 1, .list = 300});
+    list_add(&list, (struct attention_case){
+                        KILN_BF16, 8, 1, 1, {{2, 13000}}, .block = 1, .list = 5, .window = 8500});
+}
+
 static void add_latent(struct rig *rig) {
     static const struct attention_case SPECS[] = {
         {0, 16, 2, 1, {{1, 70}}, .batch = 2, .latent = 64, .v_size = 24},
@@ -166,6 +174,7 @@ static void add_long(struct rig *rig) {
 
 void check_attention_kinds(struct rig *rig) {
     add_sparse(rig);
+    add_long_lists(rig);
     add_latent(rig);
     add_absorbed(rig);
     add_long(rig);

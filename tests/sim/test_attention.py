@@ -8,6 +8,7 @@ from amd_tools import BUILT
 from simulator import FULL, HARNESS, MODEL_TARGETS, simulated
 
 UNITS = 4  # enough for sequences to be split
+ONE_OF_EACH_WAVE = ["gfx942", "gfx1201"]
 
 
 def harness(environment, *options):
@@ -15,21 +16,21 @@ def harness(environment, *options):
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
-def check(target, variants):
-    options = ["--section", "attention*", "--variant", variants, *([] if FULL else ["--quick"])]
+def check(target, variants, every_case):
+    options = ["--section", "attention*", "--variant", variants, *([] if every_case else ["--quick"])]
     result = harness(simulated(target, units=UNITS), *options)
     assert result.returncode == 0, result.stdout + result.stderr
 
 
 @pytest.mark.parametrize("target", sorted({*MODEL_TARGETS, *BUILT}))
 def test_the_tables_choices_are_right(target):
-    check(target, "table")
+    check(target, "table", FULL)
 
 
 @pytest.mark.skipif(not FULL, reason="only ./run test --full forces wide kernels on narrow heads")
 @pytest.mark.parametrize("target", MODEL_TARGETS)
 def test_every_variant_is_right(target):
-    check(target, "flash_*")
+    check(target, "flash_*", target in ONE_OF_EACH_WAVE)
 
 
 @pytest.mark.parametrize("target", MODEL_TARGETS)

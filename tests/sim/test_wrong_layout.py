@@ -16,7 +16,8 @@ def uses_matrix_cores(variant):
 
 @pytest.mark.parametrize("target", MODEL_TARGETS)
 def test_the_harness_fails_just_the_matrix_kernels(target):
-    command = [HARNESS, "--device", "hip:0", "--quick", "--section", "cases", "--variant", "!(table)"]
+    variants = "@(dot|fma|skinny|tiled)_*"
+    command = [HARNESS, "--device", "hip:0", "--quick", "--section", "cases", "--variant", variants]
     result = subprocess.run(
         [*command, "--most-rows", "8"],
         env=simulated(target, wrong_layout=True),
