@@ -10,7 +10,7 @@
 /* Each ends with a variant that has no name. */
 extern const struct variant PORTABLE_CONVERT_VARIANTS[];
 extern const struct variant PORTABLE_QUANT_VARIANTS[];
-extern const struct variant PORTABLE_NATIVE_VARIANTS[FP8_KINDS][3]; /* a device has one of these lists */
+extern const struct variant PORTABLE_MATRIX_VARIANTS[MATRIX_KINDS][5]; /* a device has one of these lists */
 extern const struct variant PORTABLE_ROUTING_VARIANTS[];
 
 /* Adds the launch for a problem whose step is not CONVERT_QUANTIZE. */

@@ -42,9 +42,9 @@ static bool add_lists(struct variant_list *variants, const struct variant *const
 }
 
 bool variants_possible(const struct gpu_facts *facts, struct variant_list *variants, struct error *error) {
-    const struct variant *native[] = {PORTABLE_NATIVE_VARIANTS[facts->amd ? facts->amd->fp8 : FP8_NONE],
-                                      NULL};
-    return add_lists(variants, PORTABLE_LISTS, error) && add_lists(variants, native, error) &&
+    const struct variant *quantized[] = {
+        PORTABLE_MATRIX_VARIANTS[facts->amd ? facts->amd->matrix : MATRIX_PLAIN], NULL};
+    return add_lists(variants, PORTABLE_LISTS, error) && add_lists(variants, quantized, error) &&
            (!facts->has_wgmma || add_lists(variants, HOPPER_LISTS, error)) &&
            (!facts->amd || add_lists(variants, AMD_LISTS, error));
 }

@@ -1,5 +1,6 @@
 /* What the quantized cases make of their random data. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "kernels/core/random.h"
 #include "kernels/ops/scaled.h"
@@ -35,6 +36,19 @@ static const struct tensor *zero_of(const struct tensor *values) {
     return values + 2;
 }
 
+/* Reads every element first, since a repeating view has each several times. */
+static void shrink(const struct tensor *tensor, int exponent) {
+    int64_t count = count_of(tensor);
+    double *elements = calloc((size_t)count, sizeof *elements);
+    if (!elements)
+        abort();
+    for (int64_t i = 0; i < count; i++)
+        elements[i] = get_element(tensor, i);
+    for (int64_t i = 0; i < count; i++)
+        put_element(tensor, i, ldexp(elements[i], -exponent));
+    free(elements);
+}
+
 /* Brings an operand's values to about 2^-exponent, so that activations bend and f16 holds the results. */
 static void tame(const struct tensor *values, int exponent, enum quant_data data) {
     const struct tensor *zero = zero_of(values), *scale = scale_of(values);
@@ -46,8 +60,8 @@ static void tame(const struct tensor *values, int exponent, enum quant_data data
         put_element(zero, i, narrow_decode(values->dtype, (uint8_t)((int)get_element(zero, i) & 0xf)));
     if (!tensor_present(scale) && dtype_in(values->dtype, DTYPES_PLAIN))
         scale = values;
-    for (int64_t i = 0; exponent && !dtype_in(scale->dtype, DTYPES_FP8) && i < count_of(scale); i++)
-        put_element(scale, i, ldexp(get_element(scale, i), -exponent));
+    if (exponent && count_of(scale) && !dtype_in(scale->dtype, DTYPES_FP8))
+        shrink(scale, exponent);
 }
 
 static void tame_factors(const struct tensor *a, const struct tensor *b, enum quant_data data) {

@@ -33,21 +33,21 @@ static const struct amd_isa GFX125 = {
     .matrix_opcodes = {{0x33, 0x33}, {0x5d, 0x88}}};
 
 const struct amd_arch AMD_ARCHS[] = {
-    /* name     isa       family     vgprs granule fp8 */
-    {"gfx90a",  &CDNA2_3, "gfx90a",  512,  8,      FP8_NONE},
-    {"gfx942",  &CDNA2_3, "gfx942",  512,  8,      FP8_FNUZ},
-    {"gfx950",  &CDNA4,   "gfx950",  512,  8,      FP8_OCP},
-    {"gfx1100", &RDNA3,   "gfx110x", 1536, 24,     FP8_NONE},
-    {"gfx1101", &RDNA3,   "gfx110x", 1536, 24,     FP8_NONE},
-    {"gfx1102", &RDNA3,   "gfx115x", 1024, 16,     FP8_NONE},
-    {"gfx1103", &RDNA3,   "gfx115x", 1024, 16,     FP8_NONE},
-    {"gfx1150", &RDNA3,   "gfx115x", 1024, 16,     FP8_NONE},
-    {"gfx1151", &RDNA3,   "gfx1151", 1536, 24,     FP8_NONE},
-    {"gfx1152", &RDNA3,   "gfx115x", 1024, 16,     FP8_NONE},
-    {"gfx1153", &RDNA3,   "gfx115x", 1024, 16,     FP8_NONE},
-    {"gfx1200", &RDNA4,   "gfx120x", 1536, 24,     FP8_OCP},
-    {"gfx1201", &RDNA4,   "gfx120x", 1536, 24,     FP8_OCP},
-    {"gfx1250", &GFX125,  "gfx1250", 1024, 16,     FP8_OCP},
+    /* name     isa       family     vgprs granule matrix */
+    {"gfx90a",  &CDNA2_3, "gfx90a",  512,  8,      MATRIX_FLUSHING},
+    {"gfx942",  &CDNA2_3, "gfx942",  512,  8,      MATRIX_FNUZ},
+    {"gfx950",  &CDNA4,   "gfx950",  512,  8,      MATRIX_OCP},
+    {"gfx1100", &RDNA3,   "gfx110x", 1536, 24,     MATRIX_PLAIN},
+    {"gfx1101", &RDNA3,   "gfx110x", 1536, 24,     MATRIX_PLAIN},
+    {"gfx1102", &RDNA3,   "gfx115x", 1024, 16,     MATRIX_PLAIN},
+    {"gfx1103", &RDNA3,   "gfx115x", 1024, 16,     MATRIX_PLAIN},
+    {"gfx1150", &RDNA3,   "gfx115x", 1024, 16,     MATRIX_PLAIN},
+    {"gfx1151", &RDNA3,   "gfx1151", 1536, 24,     MATRIX_PLAIN},
+    {"gfx1152", &RDNA3,   "gfx115x", 1024, 16,     MATRIX_PLAIN},
+    {"gfx1153", &RDNA3,   "gfx115x", 1024, 16,     MATRIX_PLAIN},
+    {"gfx1200", &RDNA4,   "gfx120x", 1536, 24,     MATRIX_OCP},
+    {"gfx1201", &RDNA4,   "gfx120x", 1536, 24,     MATRIX_OCP},
+    {"gfx1250", &GFX125,  "gfx1250", 1024, 16,     MATRIX_OCP},
     {0},
 };
 // clang-format on

@@ -25,12 +25,13 @@ struct amd_isa {
     struct opcode_range matrix_opcodes[3];
 };
 
-/* The fp8 that matrix instructions take: the tile headers say the same. */
-enum fp8_kind {
-    FP8_NONE,
-    FP8_FNUZ,
-    FP8_OCP,
-    FP8_KINDS
+/* What its matrix instructions take, beyond f16, bf16 and i8. The tile headers say the same. */
+enum matrix_kind {
+    MATRIX_PLAIN,
+    MATRIX_FLUSHING, /* nothing, and they take subnormal inputs for zero */
+    MATRIX_FNUZ,
+    MATRIX_OCP,
+    MATRIX_KINDS
 };
 
 struct amd_arch {
@@ -38,7 +39,7 @@ struct amd_arch {
     const struct amd_isa *isa;
     const char *family;      /* its table */
     int vgprs, vgpr_granule; /* in a lane of a SIMD, for all its waves together */
-    enum fp8_kind fp8;
+    enum matrix_kind matrix;
 };
 
 /* Ends with one that has no name. */

@@ -18,18 +18,24 @@ struct quant_kernel {
     int tile_rows, tile_cols;
     unsigned native; /* the dtypes that it multiplies as they are */
     bool widens;
+    bool flushes; /* its instruction takes subnormals for zero */
 };
 
 static bool uses_matrix_cores(const struct quant_kernel *kernel) {
     return kernel->native || kernel->widens;
 }
 
-/* The 16-bit dtype that both operands are multiplied in. e5m2 has codes that are subnormal in f16. */
+/* Which has codes that are subnormal in f16. */
+static bool has_e5m2(const struct quant_gemm_problem *problem) {
+    return dtype_in(problem->a.values.dtype, DTYPES_E5M2) || dtype_in(problem->b.values.dtype, DTYPES_E5M2);
+}
+
+/* The 16-bit dtype that both operands are multiplied in. */
 static kiln_dtype widened_dtype(const struct quant_gemm_problem *problem) {
     kiln_dtype a = problem->a.values.dtype, b = problem->b.values.dtype;
     if (dtype_in(a, DTYPES_HALF) || dtype_in(b, DTYPES_HALF))
         return dtype_in(a, DTYPES_HALF) ? a : b;
-    return dtype_in(a, DTYPES_E5M2) || dtype_in(b, DTYPES_E5M2) ? KILN_BF16 : KILN_F16;
+    return has_e5m2(problem) ? KILN_BF16 : KILN_F16;
 }
 
 /* Whether `dtype` holds every difference of a code and a zero. */
@@ -57,20 +63,25 @@ static bool scales_fit(const struct quant_factor *factor, int32_t k, struct erro
                 factor->block_k);
 }
 
+static bool takes_dtypes(const struct quant_kernel *kernel, const struct quant_gemm_problem *problem) {
+    kiln_dtype a = problem->a.values.dtype, b = problem->b.values.dtype;
+    if (!kernel->widens)
+        return dtype_in(a, kernel->native) && dtype_in(b, kernel->native) && (a == KILN_I8) == (b == KILN_I8);
+    bool loses_codes = kernel->flushes && has_e5m2(problem) && widened_dtype(problem) == KILN_F16;
+    return b != KILN_F32 && problem->out.dtype != KILN_I32 && !loses_codes;
+}
+
 static bool dtypes_fit(const struct quant_kernel *kernel, const struct quant_gemm_problem *problem,
                        struct error *why) {
-    kiln_dtype a = problem->a.values.dtype, b = problem->b.values.dtype;
-    if (kernel->widens ? b == KILN_F32 || problem->out.dtype == KILN_I32
-                       : !dtype_in(a, kernel->native) || !dtype_in(b, kernel->native) ||
-                             (a == KILN_I8) != (b == KILN_I8))
-        return fail(why, KILN_BAD_VARIANT, "it does not take %s times %s to %s", dtype_name(a), dtype_name(b),
-                    dtype_name(problem->out.dtype));
+    const struct quant_factor *a = &problem->a, *b = &problem->b;
+    if (!takes_dtypes(kernel, problem))
+        return fail(why, KILN_BAD_VARIANT, "it does not take %s times %s to %s", dtype_name(a->values.dtype),
+                    dtype_name(b->values.dtype), dtype_name(problem->out.dtype));
     if (!kernel->widens)
-        return !(problem->a.zero.dtype || problem->b.zero.dtype) ||
-               fail(why, KILN_BAD_VARIANT, "it takes no zeros");
-    return !problem->a.zero.dtype || subtracts_exactly(&problem->a, widened_dtype(problem)) ||
+        return !(a->zero.dtype || b->zero.dtype) || fail(why, KILN_BAD_VARIANT, "it takes no zeros");
+    return !a->zero.dtype || subtracts_exactly(a, widened_dtype(problem)) ||
            fail(why, KILN_BAD_VARIANT, "it cannot subtract %s zeros from %s activations exactly",
-                dtype_name(problem->a.zero.dtype), dtype_name(a));
+                dtype_name(a->zero.dtype), dtype_name(a->values.dtype));
 }
 
 static bool fits(const struct variant *variant, const void *any_problem, const int *knobs,
@@ -234,30 +245,29 @@ static bool plan_product(const struct variant *variant, struct device *device, c
         .knobs = {{"splits", 0, 0, GEMM_MAX_SPLITS}}, .detail = &(const struct quant_kernel){__VA_ARGS__},   \
         .fits = fits, .plan = plan_product                                                                   \
     }
-#define WIDENED(rows)                                                                                        \
+#define WIDENED(rows, flushes_)                                                                              \
     QUANT("widened_" #rows "x128", "matrix cores, on weights widened in registers", rows, QUANT_TILE_COLS,   \
-          .widens = true)
-#define NATIVE(rows, fp8, summary)                                                                           \
-    QUANT("native_" #rows "x128", summary, rows, QUANT_TILE_COLS, .native = DTYPE_BIT(KILN_I8) | (fp8))
-#define NATIVE_LIST(fp8, summary)                                                                            \
+          .widens = true, .flushes = (flushes_))
+#define NATIVE(rows, fp8, names)                                                                             \
+    QUANT("native_" #rows "x128", "8-bit matrix cores, on " names, rows, QUANT_TILE_COLS,                    \
+          .native = DTYPE_BIT(KILN_I8) | (fp8))
+#define ON_MATRIX_CORES(flushes, fp8, names)                                                                 \
     {                                                                                                        \
-        NATIVE(16, fp8, summary), NATIVE(64, fp8, summary), {                                                \
+        WIDENED(16, flushes), WIDENED(64, flushes), NATIVE(16, fp8, names), NATIVE(64, fp8, names), {        \
             0                                                                                                \
         }                                                                                                    \
     }
 
 const struct variant PORTABLE_QUANT_VARIANTS[] = {
-    WIDENED(16),
-    WIDENED(64),
     QUANT("dequantized_64x64", "f32, any scheme and strides", QUANT_FMA_TILE, QUANT_FMA_TILE,
           .widens = false),
     {0},
 };
 
-const struct variant PORTABLE_NATIVE_VARIANTS[FP8_KINDS][3] = {
-    [FP8_NONE] = NATIVE_LIST(0, "8-bit matrix cores, on i8"),
-    [FP8_FNUZ] = NATIVE_LIST(DTYPE_BIT(KILN_E4M3FNUZ) | DTYPE_BIT(KILN_E5M2FNUZ),
-                             "8-bit matrix cores, on i8 or FNUZ fp8"),
-    [FP8_OCP] =
-        NATIVE_LIST(DTYPE_BIT(KILN_E4M3) | DTYPE_BIT(KILN_E5M2), "8-bit matrix cores, on i8 or OCP fp8"),
+const struct variant PORTABLE_MATRIX_VARIANTS[MATRIX_KINDS][5] = {
+    [MATRIX_PLAIN] = ON_MATRIX_CORES(false, 0, "i8"),
+    [MATRIX_FLUSHING] = ON_MATRIX_CORES(true, 0, "i8"),
+    [MATRIX_FNUZ] =
+        ON_MATRIX_CORES(false, DTYPE_BIT(KILN_E4M3FNUZ) | DTYPE_BIT(KILN_E5M2FNUZ), "i8 or FNUZ fp8"),
+    [MATRIX_OCP] = ON_MATRIX_CORES(false, DTYPE_BIT(KILN_E4M3) | DTYPE_BIT(KILN_E5M2), "i8 or OCP fp8"),
 };
