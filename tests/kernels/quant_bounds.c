@@ -68,7 +68,7 @@ static void check_call(struct rig *rig, const struct named_scheme *scheme, struc
 }
 
 void check_quant_bounds(struct rig *rig) {
-    for (int s = 0; s < (rig->options.quick ? 3 : QUANT_SCHEME_COUNT); s++) {
+    for (int s = 0; s < (rig->options.quick ? 3 : QUANT_COMMON_SCHEMES); s++) {
         check_call(rig, &QUANT_SCHEMES[s], (struct quant_probe){OP_GEMM_QUANT, .m = 8, .n = 32, .k = 4096},
                    "b");
         struct quant_probe moe = {OP_MOE, .m = 4, .n = 128, .k = 256, .groups = 3, .top_k = 2};

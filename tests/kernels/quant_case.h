@@ -29,6 +29,10 @@ struct quant_case {
     bool full_bias;       /* of out's shape */
 };
 
+enum {
+    QUANT_COMMON_SCHEMES = 12 /* the first ones, which get the most checks */
+};
+
 struct named_scheme {
     const char *name;
     struct scheme a, b;

@@ -45,7 +45,6 @@ static const struct shape LARGEST[] = {
 enum {
     ALIGNED_SMALL_SHAPES = 6,
     FAST_SCHEMES = 5,
-    COMMON_SCHEMES = 12,
 };
 
 static struct quant_case case_of(const struct named_scheme *scheme, struct shape shape) {
@@ -83,13 +82,13 @@ static void add_schemes(struct rig *rig) {
         for (int i = 0; i < COUNT(SMALL); i++)
             if (quick ? (s < FAST_SCHEMES ? i < ALIGNED_SMALL_SHAPES && (i < 2 || i == s + 2 || i == 5 - s)
                                           : i == s % COUNT(SMALL))
-                      : large || s < COMMON_SCHEMES || (i + s) % 3 == 0)
+                      : large || s < QUANT_COMMON_SCHEMES || (i + s) % 3 == 0)
                 add_varied(rig, scheme, SMALL[i], ++seed);
         for (int i = 0; !quick && i < COUNT(MEDIUM); i++)
             if (large || s < FAST_SCHEMES || i == s % COUNT(MEDIUM))
                 add_varied(rig, scheme, MEDIUM[i], ++seed);
         for (int i = 0; large && i < COUNT(LARGE); i++)
-            if (s < COMMON_SCHEMES || (i + s) % 3 == 0)
+            if (s < QUANT_COMMON_SCHEMES || (i + s) % 3 == 0)
                 add_varied(rig, scheme, LARGE[i], ++seed);
         for (int i = 0; large && s < FAST_SCHEMES && i < COUNT(LARGEST); i++)
             add_varied(rig, scheme, LARGEST[i], ++seed);
@@ -146,7 +145,7 @@ static void add_special_values(struct rig *rig) {
         const struct named_scheme *scheme = &QUANT_SCHEMES[s];
         bool thorough = rig_is_large(rig) || (!quick && s < FAST_SCHEMES);
         for (int i = 0; i < ALIGNED_SMALL_SHAPES; i++)
-            if (thorough || (s < COMMON_SCHEMES && i == s % ALIGNED_SMALL_SHAPES))
+            if (thorough || (s < QUANT_COMMON_SCHEMES && i == s % ALIGNED_SMALL_SHAPES))
                 add_special(rig, scheme, SMALL[i], DATA_NAN);
         for (int i = 0; dtype_bits(scheme->b.zero) == 8 && i <= thorough; i++)
             add_special(rig, scheme, SMALL[i], DATA_WIDE_ZEROS);
@@ -154,7 +153,7 @@ static void add_special_values(struct rig *rig) {
             add_special(rig, scheme, (struct shape){.m = i ? 72 : 1, .n = 256, .k = 128}, DATA_CODES_IN_B);
         if (!quick && dtype_in(scheme->a.values, DTYPES_FP8))
             add_special(rig, scheme, (struct shape){.m = 256, .n = 8, .k = 128}, DATA_CODES_IN_A);
-        if (thorough && s < COMMON_SCHEMES) {
+        if (thorough && s < QUANT_COMMON_SCHEMES) {
             add_special(rig, scheme, (struct shape){OP_GROUPED, 60, 40, 128, 60, 0}, DATA_SKEWED);
             add_special(rig, scheme, (struct shape){OP_GROUPED, 260, 16, 128, 70, 0}, DATA_SKEWED);
             add_special(rig, scheme, (struct shape){OP_MOE, 40, 32, 128, 20, 2}, DATA_SKEWED);

@@ -12,7 +12,6 @@
 enum {
     GROUPS = 6,
     QUICK_SCHEMES = 2,
-    CHECKED_SCHEMES = 12,
 };
 
 static const int ROW_COUNTS[] = {1, 9, 33, 2, 8, 16, 17, 32};
@@ -92,7 +91,7 @@ void check_quant_invariance(struct rig *rig) {
     bool large = rig_is_large(rig);
     for (int s = 0; s < (rig->options.quick ? QUICK_SCHEMES
                          : large            ? QUANT_SCHEME_COUNT
-                                            : CHECKED_SCHEMES);
+                                            : QUANT_COMMON_SCHEMES);
          s++) {
         const struct named_scheme *scheme = &QUANT_SCHEMES[s];
         if (scheme->a.block_rows > 1) /* its rows cannot be taken apart */
@@ -100,7 +99,7 @@ void check_quant_invariance(struct rig *rig) {
         for (int i = 0; i < COUNT(SMALL); i++)
             if (!rig->options.quick || i == s)
                 check_layer(rig, scheme, SMALL[i]);
-        for (int i = 0; large && s < CHECKED_SCHEMES && i < COUNT(LARGE); i++)
+        for (int i = 0; large && s < QUANT_COMMON_SCHEMES && i < COUNT(LARGE); i++)
             if (s < QUICK_SCHEMES + 2 || i == s % COUNT(LARGE))
                 check_layer(rig, scheme, LARGE[i]);
     }

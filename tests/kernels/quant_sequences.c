@@ -11,7 +11,6 @@
 enum {
     FEWEST_CPU_UNITS = 12, /* a CPU's tiles are larger than a GPU's */
     FEWEST_GPU_UNITS = 2,
-    YIELDING_SCHEMES = 12,
 };
 
 static struct tensor operand_of(const struct call *call, const char *name) {
@@ -98,7 +97,10 @@ void check_quant_yields(struct rig *rig) {
     int units =
         (int)larger(info->units, strcmp(info->spec, "cpu") == 0 ? FEWEST_CPU_UNITS : FEWEST_GPU_UNITS);
     bool quick = rig->options.quick;
-    int schemes = quick ? 1 : rig_is_large(rig) ? YIELDING_SCHEMES : 4, for_table = rig_is_large(rig) ? 4 : 1;
+    int schemes = quick               ? 1
+                  : rig_is_large(rig) ? QUANT_COMMON_SCHEMES
+                                      : 4,
+        for_table = rig_is_large(rig) ? 4 : 1;
     const struct family *products = &quant_gemm_family;
     check_yields(rig, (struct quant_probe){OP_GEMM_QUANT, .m = 8, .n = units * 600 - 8, .k = 128}, schemes,
                  for_table, products);
