@@ -14,36 +14,69 @@ struct Targets {
     uint32_t refused, spare;
 };
 
+// With no branch on the dtype, so that several can be on their way. A torn value is bounded like any other.
 DEVICE int64_t load_slot(const append_problem &problem, int token) {
-    return load_index(problem.slots, token * problem.slots.strides[AXIS_TOKEN]);
+    const bool is_wide = problem.slots.dtype == KILN_I64;
+    const uint64_t address =
+        problem.slots.address + token * problem.slots.strides[AXIS_TOKEN] * (is_wide ? 8 : 4);
+    const int32_t low = load<int32_t>(address), high = load<int32_t>(address + (is_wide ? 4 : 0));
+    return int64_t(uint64_t(is_wide ? high : low >> 31) << 32 | uint32_t(low));
 }
 
 DEVICE void copy_slot(const append_problem &problem, Targets &targets, int first, int token) {
-    int64_t slot = load_slot(problem, first + token), page = -1;
-    if (slot >= 0 && slot < problem.slot_count) {
-        page = slot;
-        store_shared(&targets.offsets[token], peel(page, problem.page_size));
-    }
+    const int64_t slot = load_slot(problem, first + token);
+    const bool is_valid = slot >= 0 && slot < problem.slot_count;
+    int64_t page = is_valid ? slot : -1;
+    store_shared<int32_t>(&targets.offsets[token], is_valid ? peel(page, problem.page_size) : 0);
     store_shared(&targets.slots[token], slot);
     store_shared(&targets.pages[token], int32_t(page));
 }
 
-DEVICE void scan_run(const gate &gate, const append_args &args, Targets &targets, int first, int count) {
-    const int start = first - first % APPEND_RUN_TOKENS, end = min(start + APPEND_RUN_TOKENS, args.end_token);
-    const int64_t most = args.problem.slot_count - 1;
-#pragma unroll 1
-    for (int token = start + thread(); token < end; token += APPEND_THREADS) {
-        const int64_t slot = load_slot(args.problem, token);
-        if (slot < -1 || slot > most) {
-            report_bad_index(gate, {INDEX_SLOTS, 1, {token}, slot, -1, most});
-            store_shared<uint32_t>(&targets.refused, 1);
-        }
-#pragma unroll 1
-        for (int earlier = 0; earlier < min(count, token - first); earlier++)
-            if (load_shared<int64_t>(&targets.slots[earlier]) == slot)
-                store_shared<int32_t>(&targets.pages[earlier], -1);
+// A thread's share of the slots of a run. Past the end it repeats the last.
+struct RunSlots {
+    static constexpr int COUNT = APPEND_RUN_TOKENS / APPEND_THREADS;
+    int64_t slots[COUNT];
+    const int start, last;
+
+    DEVICE RunSlots(const append_args &args, int token)
+        : start(token - token % APPEND_RUN_TOKENS + thread()), last(args.end_token - 1) {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            slots[i] = load_slot(args.problem, token_of(i));
     }
-}
+
+    DEVICE int token_of(int i) const {
+        return min(start + i * APPEND_THREADS, last);
+    }
+
+    DEVICE void check(const gate &gate, int64_t most, Targets &targets) const {
+        int64_t slot = 0;
+        int token = -1;
+#pragma unroll
+        for (int i = COUNT - 1; i >= 0; i--) {
+            const bool is_bad = slots[i] < -1 || slots[i] > most;
+            slot = is_bad ? slots[i] : slot;
+            token = is_bad ? token_of(i) : token;
+        }
+        if (token < 0)
+            return;
+        report_bad_index(gate, {INDEX_SLOTS, 1, {token}, slot, -1, most});
+        store_shared<uint32_t>(&targets.refused, 1);
+    }
+
+    DEVICE void drop_overwritten(Targets &targets, int first, int count) const {
+#pragma unroll 1
+        for (int own = 0; own < count; own++) {
+            const int64_t slot = load_shared<int64_t>(&targets.slots[own]);
+            bool is_taken = false;
+#pragma unroll
+            for (int i = 0; i < COUNT; i++)
+                is_taken |= slots[i] == slot && token_of(i) > first + own;
+            if (is_taken)
+                store_shared<int32_t>(&targets.pages[own], -1);
+        }
+    }
+};
 
 struct Scaling {
     float scale, zero;
@@ -68,11 +101,9 @@ DEVICE bool is_16_bit(kiln_dtype dtype) {
     return dtype == KILN_F16 || dtype == KILN_BF16;
 }
 
-DEVICE void move_piece(const append_side &side, int64_t from, Row row, int column) {
+DEVICE void encode_piece(const append_side &side, int64_t from, Row row, int column) {
     const attention_view &cache = side.cache.values;
     const Vector halves = load<Vector>(side.source.address + from * 2);
-    if (is_16_bit(cache.dtype))
-        return store(cache.address + offset_of(cache, row, column) * 2, halves);
     const Scaling scaling(side.cache, row, column);
     float values[APPEND_PIECE];
 #pragma unroll
@@ -95,25 +126,70 @@ DEVICE void move_element(const append_side &side, int64_t from, Row row, int col
               uint8_t(encode(cache.dtype, Scaling(side.cache, row, column).apply(value))));
 }
 
-DEVICE void move_side(const append_args &args, int which, const Targets &targets, int first, int count) {
-    const append_side &side = args.problem.sides[which];
-    const uint32_t width = args.in_pieces[which] ? APPEND_PIECE : 1, across = side.columns / width;
-    const uint32_t each = across * args.problem.heads;
-#pragma unroll 1
-    for (uint32_t i = thread(); i < count * each; i += APPEND_THREADS) {
-        const int token = int(i / each), head = int(i % each / across),
-                  column = int(i % each % across * width);
-        const int page = load_shared<int32_t>(&targets.pages[token]);
-        if (page < 0)
-            continue;
-        const Row row = {page, load_shared<int32_t>(&targets.offsets[token]), head};
-        const int64_t from = offset_of(side.source, {0, first + token, head}, column);
-        if (args.in_pieces[which])
-            move_piece(side, from, row, column);
-        else
-            move_element(side, from, row, column);
+// The pieces, or else the elements, of one side of a tile.
+struct Moves {
+    struct Move {
+        int64_t from;
+        Row row; // with a negative page, it is not written
+        int column;
+    };
+
+    const append_side &side;
+    const Targets &targets;
+    const int first;
+    const uint32_t width, across, each, total;
+
+    DEVICE Moves(const append_args &args, int which, const Targets &targets, int first, int count)
+        : side(args.problem.sides[which]), targets(targets), first(first),
+          width(args.in_pieces[which] ? APPEND_PIECE : 1), across(side.columns / width),
+          each(across * args.problem.heads), total(each * count) {
     }
-}
+
+    DEVICE Move at(uint32_t index) const {
+        const int token = int(index / each), head = int(index % each / across),
+                  column = int(index % each % across * width);
+        return {offset_of(side.source, {0, first + token, head}, column),
+                {load_shared<int32_t>(&targets.pages[token]), load_shared<int32_t>(&targets.offsets[token]),
+                 head},
+                column};
+    }
+
+    DEVICE void copy_pieces() const {
+        constexpr int IN_FLIGHT = 4;
+        const attention_view &cache = side.cache.values;
+#pragma unroll 1
+        for (uint32_t index = thread(); index < total; index += IN_FLIGHT * APPEND_THREADS) {
+            Vector pieces[IN_FLIGHT] = {};
+            uint64_t addresses[IN_FLIGHT] = {};
+#pragma unroll
+            for (int i = 0; i < IN_FLIGHT; i++) {
+                if (index + i * APPEND_THREADS >= total)
+                    continue;
+                const Move move = at(index + i * APPEND_THREADS);
+                pieces[i] = load<Vector>(side.source.address + move.from * 2);
+                addresses[i] =
+                    move.row.sequence < 0 ? 0 : cache.address + offset_of(cache, move.row, move.column) * 2;
+            }
+#pragma unroll
+            for (int i = 0; i < IN_FLIGHT; i++)
+                if (addresses[i])
+                    store(addresses[i], pieces[i]);
+        }
+    }
+
+    DEVICE void run() const {
+        if (width > 1 && is_16_bit(side.cache.values.dtype))
+            return copy_pieces();
+#pragma unroll 1
+        for (uint32_t index = thread(); index < total; index += APPEND_THREADS) {
+            const Move move = at(index);
+            if (move.row.sequence >= 0 && width > 1)
+                encode_piece(side, move.from, move.row, move.column);
+            else if (move.row.sequence >= 0)
+                move_element(side, move.from, move.row, move.column);
+        }
+    }
+};
 
 DEVICE void append(const gate &gate, const append_args &args) {
     SHARED Targets targets;
@@ -121,18 +197,20 @@ DEVICE void append(const gate &gate, const append_args &args) {
     for_each_tile(gate, args.workers, tiles, &targets.spare, [&](int64_t index) {
         const int first = args.first_token + int(index) * args.tile_tokens;
         const int count = args.only_checks ? 0 : min(args.tile_tokens, args.end_token - first);
+        const RunSlots run(args, first);
         if (thread() < count)
             copy_slot(args.problem, targets, first, thread());
         if (thread() == 0)
             store_shared<uint32_t>(&targets.refused, 0);
         barrier();
-        scan_run(gate, args, targets, first, count);
+        run.check(gate, args.problem.slot_count - 1, targets);
+        run.drop_overwritten(targets, first, count);
         barrier();
         if (load_shared<uint32_t>(&targets.refused))
             return;
 #pragma unroll 1
         for (int side = 0; side < 2; side++)
-            move_side(args, side, targets, first, count);
+            Moves(args, side, targets, first, count).run();
     });
 }
 

@@ -46,18 +46,22 @@ template <int ROWS, int LENGTH> struct Operand {
 
     // The block of sums at [row, column] becomes that at [column, row] of this.
     DEVICE void store_transposed(kiln_dtype dtype, int row, int column, const Sums &sums) {
+        uint32_t pairs[SUMS / 2];
+        with_16_bit(dtype, [&](auto d) {
 #pragma unroll
-        for (int s = 0; s < SUMS; s += 2) {
-            const uint32_t pair = narrow_as(dtype, sums.values[s], sums.values[s + 1]);
-            store_shared(&rows[column + sum_col(s)][row + sum_row(s)], uint16_t(pair));
-            store_shared(&rows[column + sum_col(s + 1)][row + sum_row(s + 1)], uint16_t(pair >> 16));
-        }
+            for (int s = 0; s < SUMS; s += 2)
+                pairs[s / 2] = narrow<decltype(d)::IS>(sums.values[s], sums.values[s + 1]);
+        });
+#pragma unroll
+        for (int s = 0; s < SUMS; s++)
+            store_shared(&rows[column + sum_col(s)][row + sum_row(s)], uint16_t(pairs[s / 2] >> s % 2 * 16));
     }
 };
 
 template <int KEY_SIZE> struct Chunks {
     static constexpr int BLOCKS = KEY_SIZE / 16 / CHUNKED_WAVES; // of a wave's rows of the state
     static constexpr int ROW_BYTES = CHUNK * 2;
+    static constexpr int SLABS_AT_ONCE = SLAB_VECTORS > 2 ? 1 : 4;
     using Keys = Operand<CHUNK, KEY_SIZE>;
     using Record = Operand<sizeof(chunk_record) / ROW_BYTES, CHUNK>;
 
@@ -112,25 +116,41 @@ template <int KEY_SIZE> struct Chunks {
         }
     }
 
+    // Past the end it repeats the last token, to which the record gives no weight. A thread keeps to one
+    // column, and past the last its vectors stay zeros.
     DEVICE void fetch_keys(int first) {
+        static_assert(CHUNKED_THREADS % Keys::ACROSS == 0, "a thread keeps to one column");
         const int64_t chunk =
             (int64_t{span.sequence} * problem.heads + span.head) * args.chunks + first / CHUNK;
-        Keys::for_share([&](int i, int token, int column) {
-            next_q[i] = load_keys(problem, problem.q, span.row(first + token), column);
-            next_k[i] = load_keys(problem, problem.k, span.row(first + token), column);
-        });
         Record::for_share([&](int i, int row, int column) {
             next_record[i] =
                 load<Vector>(args.records + chunk * sizeof(chunk_record) + row * ROW_BYTES + column * 2);
         });
+        const int column = opaque(thread()) % Keys::ACROSS * 8;
+        if (column >= problem.key_size)
+            return;
+        const uint64_t q = problem.q.address + (offset_of(problem.q, span.row(0)) + column) * 2;
+        const uint64_t k = problem.k.address + (offset_of(problem.k, span.row(0)) + column) * 2;
+        Keys::for_share([&](int i, int row, int) {
+            const uint32_t token = min(first + row, problem.tokens - 1);
+            next_q[i] = load<Vector>(q + token * (problem.q.strides[AXIS_TOKEN] * 2));
+            next_k[i] = load<Vector>(k + token * (problem.k.strides[AXIS_TOKEN] * 2));
+        });
     }
 
+    // Likewise, and it repeats the last column too.
     DEVICE void fetch_values(int first) {
+        const attention_view &v = problem.v;
+        const uint64_t head = v.address + offset_of(v, span.row(0)) * 2;
+        const int top = opaque(first + block_row() + sum_row(0)),
+                  left = opaque(span.column + block_column() + sum_col(0));
 #pragma unroll
-        for (uint32_t &value : next_v)
-            value = 0;
-        for_block(problem.v, first + block_row(), problem.tokens, block_column(),
-                  [&](int s, int64_t offset) { next_v[s] = load<uint16_t>(problem.v.address + offset * 2); });
+        for (int s = 0; s < SUMS; s++) {
+            const uint32_t token = min(top + sum_row(s) - sum_row(0), problem.tokens - 1);
+            const uint32_t column = min(left + sum_col(s) - sum_col(0), problem.value_size - 1);
+            next_v[s] = load<uint16_t>(head + token * (v.strides[AXIS_TOKEN] * 2) +
+                                       column * (v.strides[AXIS_COLUMN] * 2));
+        }
     }
 
     // One of the record's lists of decays, from its offset there.
@@ -148,18 +168,23 @@ template <int KEY_SIZE> struct Chunks {
     // decay(i, -1) times the rows in `keys` times the state.
     DEVICE Sums recall() const {
         Sums sums = {};
-#pragma unroll 2
-        for (int k = 0; k < problem.key_size; k += SLAB_K)
-            multiply_as(dtype, sums, shared.keys.slab(block_row(), k), shared.state.slab(block_column(), k));
+        with_16_bit(dtype, [&](auto d) {
+#pragma unroll SLABS_AT_ONCE
+            for (int k = 0; k < KEY_SIZE; k += SLAB_K)
+                multiply<decltype(d)::IS>(sums, shared.keys.slab(block_row(), k),
+                                          shared.state.slab(block_column(), k));
+        });
         apply_decays(offsetof(chunk_record, since_start), sums);
         return sums;
     }
 
     DEVICE void find_errors() {
         Sums errors = recall();
+        with_16_bit(dtype, [&](auto d) {
 #pragma unroll
-        for (int s = 0; s < SUMS; s++)
-            errors.values[s] = widen_as(dtype, next_v[s]) - errors.values[s];
+            for (int s = 0; s < SUMS; s++)
+                errors.values[s] = widen<decltype(d)::IS>(uint16_t(next_v[s])) - errors.values[s];
+        });
         shared.errors.store_transposed(dtype, block_row(), block_column(), errors);
     }
 
@@ -175,8 +200,17 @@ template <int KEY_SIZE> struct Chunks {
         multiply_as(dtype, outputs,
                     shared.record.slab(offsetof(chunk_record, scores) / ROW_BYTES + block_row()),
                     shared.changes.slab(block_column()));
-        for_block(problem.out, first + block_row(), problem.tokens, block_column(),
-                  [&](int s, int64_t offset) { store_output(problem, offset, outputs.values[s]); });
+        const attention_view &out = problem.out;
+        const auto store_all = [&](auto convert) {
+            for_block(out, first + block_row(), problem.tokens, block_column(), [&](int s, int64_t offset) {
+                const auto value = convert(problem.scale * outputs.values[s]);
+                store(out.address + offset * sizeof value, value);
+            });
+        };
+        if (out.dtype == KILN_F32)
+            store_all([](float value) { return value; });
+        else
+            store_all([&](float value) { return narrow_either(out.dtype, value); });
     }
 
     DEVICE void update_state() {

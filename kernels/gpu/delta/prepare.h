@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/gpu/delta/span.h"
+#include "kernels/gpu/portable/codecs.h"
 
 constexpr int CHUNKED_THREADS = CHUNKED_WAVES * tile::WAVE;
 
@@ -14,19 +15,16 @@ DEVICE int block_column() {
     return tile::wave() % 2 * 16;
 }
 
-// Few products are in flight here, so a branch costs less than a kernel for each dtype would.
-DEVICE void multiply_as(kiln_dtype dtype, tile::Sums &sums, const tile::Slab &a, const tile::Slab &b) {
+// One kernel serves both dtypes. With one wave on a SIMD a branch is slow, so each should cover much.
+template <class Work> DEVICE void with_16_bit(kiln_dtype dtype, Work work) {
     if (dtype == KILN_F16)
-        tile::multiply<KILN_F16>(sums, a, b);
+        work(Dtype<KILN_F16>());
     else
-        tile::multiply<KILN_BF16>(sums, a, b);
+        work(Dtype<KILN_BF16>());
 }
 
-// Eight columns of q or k, or zeros outside it.
-DEVICE tile::Vector load_keys(const delta_problem &problem, const attention_view &view, Row row, int column) {
-    return row.token < problem.tokens && column < problem.key_size
-               ? tile::load<tile::Vector>(view.address + (offset_of(view, row) + column) * 2)
-               : tile::Vector{};
+DEVICE void multiply_as(kiln_dtype dtype, tile::Sums &sums, const tile::Slab &a, const tile::Slab &b) {
+    with_16_bit(dtype, [&](auto d) { tile::multiply<decltype(d)::IS>(sums, a, b); });
 }
 
 struct Preparation {
@@ -44,17 +42,23 @@ struct Preparation {
         return {first.sequence, first.token + token, first.head};
     }
 
+    // Past the end it repeats the last token, whose beta there is 0.
     DEVICE tile::Slab load_slab(const attention_view &view, int token, int column) const {
-        tile::Slab slab;
+        tile::Slab slab = {};
 #pragma unroll
-        for (int i = 0; i < tile::SLAB_VECTORS; i++)
-            slab.vectors[i] =
-                load_keys(problem, view, row(token + tile::slab_row(i)), column + tile::slab_k(i));
+        for (int i = 0; i < tile::SLAB_VECTORS; i++) {
+            const Row place = {first.sequence,
+                               tile::min(first.token + token + tile::slab_row(i), problem.tokens - 1),
+                               first.head};
+            const uint64_t address = view.address + (offset_of(view, place) + column + tile::slab_k(i)) * 2;
+            if (column + tile::slab_k(i) < problem.key_size)
+                slab.vectors[i] = tile::load<tile::Vector>(address);
+        }
         return slab;
     }
 
     DEVICE void store_half(size_t matrix, int i, int j, float value) const {
-        tile::store(record + matrix + (i * CHUNK + j) * 2, uint16_t(narrow_as(problem.q.dtype, value, 0)));
+        tile::store(record + matrix + (i * CHUNK + j) * 2, narrow_either(problem.q.dtype, value));
     }
 
     DEVICE void fetch_gates(int i) const {

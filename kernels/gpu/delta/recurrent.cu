@@ -45,10 +45,10 @@ template <int KEY_SIZE, int WIDTH> struct Recurrence {
 
     // Zeros past `size`.
     template <int SIZE>
-    DEVICE void fetch_rows(float (&to)[BATCH][SIZE], const attention_view &view, int first, int count,
-                           int column, int size) {
+    DEVICE void fetch_rows(float (&to)[BATCH][SIZE], const attention_view &view, int turn, int first,
+                           int count, int column, int size) {
 #pragma unroll 1
-        for (int i = thread(); i < count * SIZE; i += RECURRENT_THREADS) {
+        for (int i = turn; i < count * SIZE; i += RECURRENT_THREADS) {
             const int token = i / SIZE, place = i % SIZE;
             store_shared<float>(
                 &to[token][place],
@@ -58,16 +58,18 @@ template <int KEY_SIZE, int WIDTH> struct Recurrence {
         }
     }
 
+    // Each part starts in another wave, so that a lone token's loads wait side by side.
     DEVICE void fetch(int first, int count) {
         const delta_problem &problem = args.problem;
-        fetch_rows(inputs.q, problem.q, first, count, 0, problem.key_size);
-        fetch_rows(inputs.k, problem.k, first, count, 0, problem.key_size);
-        fetch_rows(inputs.v, problem.v, first, count, span.column, problem.value_size);
-        if (const int token = RECURRENT_THREADS - 1 - thread(); token < count) {
-            const Row row = span.row(first + token);
-            store_shared(&inputs.decay[token], load_decay(problem, row));
-            store_shared(&inputs.beta[token], load_float(problem.beta, offset_of(problem.beta, row)));
-        }
+        constexpr int QUARTER = RECURRENT_THREADS / 4;
+        fetch_rows(inputs.q, problem.q, thread(), first, count, 0, problem.key_size);
+        fetch_rows(inputs.k, problem.k, thread() ^ 2 * QUARTER, first, count, 0, problem.key_size);
+        fetch_rows(inputs.v, problem.v, thread(), first, count, span.column, problem.value_size);
+        if (const int token = thread() ^ 2 * QUARTER; token < count)
+            store_shared(&inputs.decay[token], load_decay(problem, span.row(first + token)));
+        if (const int token = thread() ^ 3 * QUARTER; token < count)
+            store_shared(&inputs.beta[token],
+                         load_float(problem.beta, offset_of(problem.beta, span.row(first + token))));
     }
 
     // S^T times a vector in shared memory.
@@ -111,8 +113,14 @@ template <int KEY_SIZE, int WIDTH> struct Recurrence {
             for (int i = 0; i < bit; i++)
                 outputs[i] = row_lane & bit ? +outputs[i + bit] : +outputs[i];
         const int column = span.column + own_column + row_lane;
-        if (row_lane < WIDTH && column < problem.value_size)
-            store_output(problem, offset_of(problem.out, span.row(first + token), column), outputs[0]);
+        if (row_lane >= WIDTH || column >= problem.value_size)
+            return;
+        const int64_t offset = offset_of(problem.out, span.row(first + token), column);
+        if (problem.out.dtype == KILN_F32)
+            store(problem.out.address + offset * 4, problem.scale * outputs[0]);
+        else
+            store(problem.out.address + offset * 2,
+                  narrow_either(problem.out.dtype, problem.scale * outputs[0]));
     }
 
     DEVICE void run() {

@@ -23,12 +23,10 @@ DEVICE float load_decay(const delta_problem &problem, Row row) {
     return problem.g.dtype ? tile::exp2(LOG2_E * load_float(problem.g, offset_of(problem.g, row))) : 1;
 }
 
-DEVICE void store_output(const delta_problem &problem, int64_t offset, float sum) {
-    const attention_view &out = problem.out;
-    if (out.dtype == KILN_F32)
-        tile::store(out.address + offset * 4, problem.scale * sum);
-    else
-        tile::store(out.address + offset * 2, uint16_t(narrow_as(out.dtype, problem.scale * sum, 0)));
+// Both conversions cost less than a branch.
+DEVICE uint16_t narrow_either(kiln_dtype dtype, float value) {
+    const uint32_t as_f16 = tile::narrow<KILN_F16>(value, 0), as_bf16 = tile::narrow<KILN_BF16>(value, 0);
+    return uint16_t(dtype == KILN_F16 ? as_f16 : as_bf16);
 }
 
 template <int COLUMNS, int TOKENS, class Work>
