@@ -23,6 +23,10 @@ ANYWHERE int attention_list_of(const struct attention_problem *problem, int32_t 
     return queries <= ATTENTION_DECODE_QUERIES && !problem->block_indices.dtype ? LIST_SHORT : LIST_LONG;
 }
 
+ANYWHERE uint64_t pages_of(const struct attention_schedule *schedule, int sequence) {
+    return schedule->pages + (uint64_t)sequence * schedule->table_width * sizeof(int32_t);
+}
+
 /* The first key that a query at this position may see. */
 ANYWHERE int32_t attention_first_key(const struct attention_problem *problem, int32_t position) {
     return problem->window && position >= problem->window ? position - problem->window + 1 : 0;

@@ -1,5 +1,5 @@
-// Finding an item from its index in a list. Call these only after wait_for_inputs and is_behind_a_stop, since
-// they read what the launch ahead wrote, and with every lane of a wave together.
+// Finding an item from its index in a list. These read what attention_prepare wrote, so call them only once
+// it has ended without a stop, and with every lane of a wave together.
 #pragma once
 
 #include <stddef.h>
@@ -35,6 +35,10 @@ DEVICE uint32_t items_through(const attention_schedule &schedule, int list, int 
                                 list * sizeof(uint32_t));
 }
 
+DEVICE uint32_t items_before(const attention_schedule &schedule, int list, int sequence) {
+    return sequence ? items_through(schedule, list, sequence - 1) : 0;
+}
+
 DEVICE uint32_t count_items(const attention_args &args, int list) {
     return !args.schedule.is_uniform ? items_through(args.schedule, list, args.problem.batch - 1)
                                      : args.problem.batch * args.schedule.uniform_tally.items[list];
@@ -56,7 +60,8 @@ DEVICE int search_sequences(const attention_args &args, int list, uint32_t index
     return first;
 }
 
-DEVICE attention_sequence load_sequence(uint64_t address) {
+DEVICE attention_sequence load_sequence(const attention_schedule &schedule, int number) {
+    const uint64_t address = schedule.sequences + number * sizeof(attention_sequence);
     struct {
         tile::Vector parts[sizeof(attention_sequence) / sizeof(tile::Vector)];
     } whole;
@@ -73,17 +78,18 @@ struct Place {
     uint32_t index;
 };
 
+DEVICE Place find_uniform_place(const attention_schedule &schedule, int list, uint32_t index) {
+    const uint32_t each = schedule.uniform_tally.items[list];
+    Place place = {schedule.uniform, int(index / each), index % each};
+    place.sequence.first_partial = place.number * schedule.uniform_tally.partial_rows;
+    return place;
+}
+
 DEVICE Place find_place(const attention_args &args, int list, uint32_t index) {
-    const attention_schedule &schedule = args.schedule;
-    if (schedule.is_uniform) {
-        uint32_t each = schedule.uniform_tally.items[list];
-        Place place = {schedule.uniform, int(index / each), index % each};
-        place.sequence.first_partial = place.number * schedule.uniform_tally.partial_rows;
-        return place;
-    }
-    int number = search_sequences(args, list, index);
-    attention_sequence sequence = load_sequence(schedule.sequences + number * sizeof(attention_sequence));
-    return {sequence, number, index - (number ? items_through(schedule, list, number - 1) : 0)};
+    if (args.schedule.is_uniform)
+        return find_uniform_place(args.schedule, list, index);
+    const int number = search_sequences(args, list, index);
+    return {load_sequence(args.schedule, number), number, index - items_before(args.schedule, list, number)};
 }
 
 // Returns the remainder and leaves the quotient.

@@ -121,8 +121,16 @@ static struct bounds bound_lengths(const struct attention_args *args) {
 
 static bool add_copy_of_lengths(struct gpu *gpu, const struct attention_args *args, struct plan *plan,
                                 struct error *error) {
-    int64_t entries = (int64_t)args->problem.batch * args->schedule.table_width;
-    return add_step(gpu, "attention_prepare", args, 1 + divide_up(entries, ATTENTION_PAGE_TILE), plan, error);
+    struct gpu_geometry geometry = {.threads = ATTENTION_STEP_THREADS, .cluster = 1};
+    int resident;
+    if (!code_find(gpu, "attention_prepare", "attention_prepare", &geometry, &resident, error))
+        return false;
+    struct attention_args own = *args;
+    int64_t pieces =
+        divide_up((int64_t)args->problem.batch * args->schedule.table_width, ATTENTION_PAGE_TILE);
+    own.workers = (uint32_t)smaller(pieces, clamp(resident - 1, 1, GPU_MAX_WORKERS));
+    geometry.blocks = own.workers + 1;
+    return gpu_add_launch(plan, &geometry, &own, sizeof own, error);
 }
 
 static int64_t count_block_lists(const struct attention_args *args) {
@@ -156,6 +164,7 @@ bool attention_plan_steps(const struct variant *variant, struct device *device,
     if (larger(bounds.items[LIST_LONG] + bounds.items[LIST_SHORT], bounds.partial_rows) > INT32_MAX)
         return fail(error, KILN_LIMIT_EXCEEDED, "the call could have over %d tiles or partial rows",
                     INT32_MAX);
+
     claim_scratch(&args, bounds.partial_rows, plan);
     return (!has_lengths || add_copy_of_lengths(gpu, &args, plan, error)) &&
            (!problem->block_indices.dtype ||

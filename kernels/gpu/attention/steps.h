@@ -13,10 +13,9 @@ extern const struct variant PORTABLE_ATTENTION_VARIANTS[];
 /* Every variant's first two launch parameters: the fewest keys in a split, and how many items to make of one
  * sequence at most, in hundredths of the device's units. Both change the bits, so rows of a table that differ
  * only in the batch must agree on them. */
-#define ATTENTION_SPLIT_KNOBS                                                                                \
-    {"chunk", 256, 16, 1 << 20}, {                                                                           \
-        "spread", 100, 1, 1600                                                                               \
-    }
+// clang-format off
+#define ATTENTION_SPLIT_KNOBS {"chunk", 256, 16, 1 << 20}, {"spread", 100, 1, 1600}
+// clang-format on
 enum {
     KNOB_CHUNK,
     KNOB_SPREAD
@@ -27,7 +26,8 @@ struct attention_shape {
     int key_tile;
 };
 
-/* Adds a variant's own launches. `most_items` bounds each list, and is 0 for one that is sure to be empty. */
+/* Adds a variant's own launches. `most_items` bounds each list, and is 0 for one that is sure to be empty.
+ * They may start the next kernel only after waiting for their inputs: it reads the descriptors at once. */
 typedef bool attention_main_step(const struct variant *variant, struct gpu *gpu,
                                  const struct attention_args *args, const int64_t *most_items,
                                  const int *knobs, struct plan *plan, struct error *error);

@@ -1,6 +1,7 @@
 // Hopper's attention, for prefill, decode and any mix: one persistent kernel for each head size. The heads of
 // a group are rows of one tile, so they share a read of their keys. Four warps feed the consumers.
 #include "kernels/gpu/hopper/attention_consumer.cuh"
+#include "kernels/gpu/hopper/attention_loads.cuh"
 #include "kernels/gpu/hopper/attention_prefetch.cuh"
 #include "kernels/gpu/hopper/attention_scheduler.cuh"
 
@@ -32,6 +33,16 @@ template <class Shape> DEVICE void set_up(const hopper_attention_args &args, int
     tile::barrier();
 }
 
+// Each line of them would otherwise miss the constant cache when there is no time to spare.
+DEVICE void warm_arguments(const hopper_attention_args &args) {
+    constexpr int LINE_BYTES = 64;
+    uint32_t all = 0;
+#pragma unroll
+    for (int at = 0; at < int(offsetof(hopper_attention_args, q)); at += LINE_BYTES)
+        all |= reinterpret_cast<const uint32_t *>(&args)[at / sizeof(uint32_t)];
+    tile::store_shared(&control().unused, all);
+}
+
 template <class Shape, kiln_dtype D> DEVICE void attend(const gate &gate, const hopper_attention_args &args) {
     // What a block starts with, divided anew: 128 for each thread beside one or three groups, 168 beside two.
     constexpr int FEEDER_REGISTERS = Shape::GROUPS == 3 ? 32 : 40;
@@ -41,15 +52,15 @@ template <class Shape, kiln_dtype D> DEVICE void attend(const gate &gate, const 
     if (warp < Shape::CONSUMER_WARPS) {
         ptx::grow_registers<CONSUMER_REGISTERS>();
         if (warp == 0)
-            prefetch_first_item<Shape, true>(args);
-        else if (warp == 1 && !Shape::IS_LATENT)
-            prefetch_first_item<Shape, false>(args);
+            warm_arguments(args);
+        else if (warp == 1 && args.prefetch_keys)
+            prefetch_until_first_job<Shape>(args);
         AttentionConsumer<Shape, D>(args, warp).run();
     } else {
         ptx::shrink_registers<FEEDER_REGISTERS>();
         const int role = warp - Shape::CONSUMER_WARPS;
         if (role == SCHEDULES)
-            AttentionScheduler<Shape::TILE_KEYS>(gate, args).run();
+            AttentionScheduler<Shape>(gate, args).run();
         else if (role == LOADS_QUERIES)
             load_queries<Shape>(args);
         else if (role == LOADS_KEYS)
@@ -67,8 +78,4 @@ template <class Shape, kiln_dtype D> DEVICE void attend(const gate &gate, const 
     DEFINE_KERNEL(name##_f16, KILN_F16, __VA_ARGS__)                                                         \
     DEFINE_KERNEL(name##_bf16, KILN_BF16, __VA_ARGS__)
 
-#ifdef ONLY
-DEFINE_KERNEL(only, KILN_BF16, 128, 128, 128, 128, 2, 2, 2, 2)
-#else
 HOPPER_ATTENTION_KERNELS(DEFINE_KERNELS)
-#endif

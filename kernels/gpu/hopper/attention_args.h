@@ -9,21 +9,25 @@
  * that many keys. Two groups on 64 rows each take half of the values. Without V stages, the values are the
  * keys' first columns, and the keys' last 64 are the rope part.
  *
- * Kernels for the same head size agree on `keys`, so a row has the same bits in each. */
+ * Kernels for the same head size agree on `keys`, so a row has the same bits in each. The one for small
+ * sparse blocks does not. */
 #define HOPPER_ATTENTION_KERNELS(X)                                                                          \
-    X(hopper_attention_64x64, 64, 64, 64, 128, 1, 2, 6, 6)                                                   \
-    X(hopper_attention_128x64, 128, 64, 64, 128, 2, 2, 3, 3)                                                 \
-    X(hopper_attention_192x64, 192, 64, 64, 128, 3, 2, 3, 3)                                                 \
-    X(hopper_attention_128x96, 128, 96, 96, 128, 2, 2, 2, 2)                                                 \
-    X(hopper_attention_64x128, 64, 128, 128, 128, 1, 1, 3, 3)                                                \
-    X(hopper_attention_128x128, 128, 128, 128, 128, 2, 2, 2, 2)                                              \
+    X(hopper_attention_64x64, 64, 64, 64, 128, 1, 2, 5, 5)                                                   \
+    X(hopper_attention_128x64, 128, 64, 64, 128, 2, 2, 5, 5)                                                 \
+    X(hopper_attention_192x64, 192, 64, 64, 128, 3, 2, 5, 5)                                                 \
+    X(hopper_attention_128x96, 128, 96, 96, 128, 2, 2, 3, 2)                                                 \
+    X(hopper_attention_64x128, 64, 128, 128, 128, 1, 2, 3, 2)                                                \
+    X(hopper_attention_128x128, 128, 128, 128, 128, 2, 2, 3, 2)                                              \
+    X(hopper_attention_blocks, 64, 128, 128, 64, 1, 2, 2, 2)                                                 \
     X(hopper_attention_128x256, 128, 256, 256, 80, 2, 1, 2, 2)                                               \
     X(hopper_attention_64x512, 64, 512, 512, 64, 2, 1, 1, 1)                                                 \
-    X(hopper_attention_latent, 64, 576, 512, 64, 2, 1, 2, 0)
+    X(hopper_attention_32x576, 32, 576, 512, 64, 2, 2, 2, 0)                                                 \
+    X(hopper_attention_64x576, 64, 576, 512, 64, 2, 1, 2, 0)
 
 enum {
     PANEL_COLUMNS = 64, /* tiles lie in panels, a swizzled line wide */
-    ATTENTION_CONTROL_BYTES = 1024,
+    ATTENTION_CONTROL_BYTES = 2048,
+    NARROW_ROWS = 16,
     TOKEN_SHIFT = 16,
 };
 
@@ -40,10 +44,12 @@ struct box_maps {
 
 struct hopper_attention_args {
     struct attention_args common;
-    int32_t large_keys, small_keys; /* in a box of keys or values */
-    int32_t tiles_per_block;        /* of keys, in a sparse problem */
-    int32_t prefetch_keys;          /* of a worker's first item, while the kernel ahead ends */
+    struct divisor large_keys, small_keys; /* in a box of keys or values */
+    struct divisor page_size;
+    struct divisor tiles_per_block; /* of keys, in a sparse problem */
     int32_t token_multiplier;       /* a tile's row times this, less TOKEN_SHIFT bits, is its token */
+    int32_t prefetch_keys;          /* the most for a block */
+    uint32_t prefetch_clocks;       /* from one to the next */
     int32_t adjusts_scores;         /* by more than a positive scale */
     float exponent_scale;           /* from a score, adjusted or not, to base 2 */
     /* Queries go by (column, head, token, sequence), and keys by (column, token, head, page or sequence). */

@@ -3,13 +3,15 @@
 // another's products.
 #pragma once
 
-#include "kernels/gpu/hopper/attention_rows.cuh"
+#include "kernels/gpu/hopper/attention_narrow.cuh"
+#include "kernels/gpu/hopper/attention_results.cuh"
 #include "kernels/gpu/hopper/wgmma.cuh"
 
 template <class Shape, kiln_dtype D> class AttentionConsumer {
   public:
     DEVICE AttentionConsumer(const hopper_attention_args &args, int warp)
-        : args(args), group(warp / 4), group_row(Shape::SPLITS_VALUES ? 0 : group * HOPPER_GROUP_P),
+        : args(args), warp(warp), group(warp / 4),
+          group_row(Shape::SPLITS_VALUES ? 0 : group * HOPPER_GROUP_P),
           first_row(group_row + warp % 4 * HOPPER_WARP_P + tile::lane() / 4) {
     }
 
@@ -20,23 +22,21 @@ template <class Shape, kiln_dtype D> class AttentionConsumer {
         for_each_job([&](const Job &job, int tiles) {
             const int rows = uniform(job.item.tokens) * args.common.schedule.tilings[LIST_LONG].heads;
             takes_turns = GROUPS > 1 && (Shape::SPLITS_VALUES || rows > Shape::ROWS - HOPPER_GROUP_P);
-            if (rows > group_row)
-                attend(job.item, tiles);
-            else if (tiles)
+            if (rows <= group_row)
                 stand_by(tiles);
+            else if (!attend_narrow(job, tiles))
+                attend(job, tiles);
         });
     }
 
   private:
-    using Rows = AttentionRows<Shape, D>;
-    static constexpr int GROUPS = Shape::GROUPS, FIRST_TURN_BARRIER = 1;
+    using Rows = AttentionRows<Shape::TILE_KEYS, D>;
+    static constexpr int GROUPS = Shape::GROUPS, SUMS = Shape::GROUP_VALUES / 2;
 
     const hopper_attention_args &args;
-    const int group, group_row, first_row;
+    const int warp, group, group_row, first_row;
     bool takes_turns;
-    typename Shape::Queries queries;
-    typename Shape::Keys keys;
-    typename Shape::Values values;
+    ConsumerCursors<Shape> at;
 
     DEVICE void begin_turn() const {
         if (takes_turns)
@@ -50,27 +50,29 @@ template <class Shape, kiln_dtype D> class AttentionConsumer {
     }
 
     DEVICE void stand_by(int tiles) {
-        queries.wait_until_full();
-        queries.release();
+        if (!tiles)
+            return;
+        at.queries.wait_until_full();
+        at.queries.release();
 #pragma unroll 1
         for (; tiles > 0; tiles--) {
-            keys.wait_until_full();
-            keys.release();
+            at.keys.wait_until_full();
+            at.keys.release();
             if constexpr (!Shape::IS_LATENT) {
-                values.wait_until_full();
-                values.release();
+                at.values.wait_until_full();
+                at.values.release();
             }
         }
     }
 
     DEVICE KeyRange wait_for_keys() const {
-        keys.wait_until_full();
-        return control().ranges[keys.stage];
+        at.keys.wait_until_full();
+        return control().ranges[at.keys.stage];
     }
 
     DEVICE void start_scores(float (&scores)[Rows::SCORES]) const {
-        const uint64_t q = wgmma::describe(queries.data() + group_row * HOPPER_LINE_BYTES);
-        const uint64_t k = wgmma::describe(keys.data());
+        const uint64_t q = wgmma::describe(at.queries.data() + group_row * HOPPER_LINE_BYTES);
+        const uint64_t k = wgmma::describe(at.keys.data());
         wgmma::begin();
         wgmma::overwrite<D>(scores, q, k);
 #pragma unroll
@@ -82,11 +84,11 @@ template <class Shape, kiln_dtype D> class AttentionConsumer {
         wgmma::commit();
     }
 
-    DEVICE void start_sums(float (&sums)[Rows::SUMS], const uint32_t (&weights)[Rows::SCORES / 2]) const {
+    DEVICE void start_sums(float (&sums)[SUMS], const uint32_t (&weights)[Rows::SCORES / 2]) const {
         if constexpr (!Shape::IS_LATENT)
-            values.wait_until_full();
+            at.values.wait_until_full();
         const uint64_t v =
-            wgmma::describe<Shape::TILE_KEYS>((Shape::IS_LATENT ? keys.data() : values.data()) +
+            wgmma::describe<Shape::TILE_KEYS>((Shape::IS_LATENT ? at.keys.data() : at.values.data()) +
                                               first_column() / PANEL_COLUMNS * Shape::KEY_PANEL_BYTES);
         wgmma::begin();
 #pragma unroll
@@ -95,49 +97,45 @@ template <class Shape, kiln_dtype D> class AttentionConsumer {
         wgmma::commit();
     }
 
-    template <int PENDING>
-    DEVICE void weigh(Rows &rows, float (&scores)[Rows::SCORES], KeyRange range, bool is_last) {
-        const bool is_edge = rows.is_edge(range);
+    template <int PENDING> DEVICE void await_scores(float (&scores)[Rows::SCORES]) {
         wgmma::wait<PENDING>();
         wgmma::pin(scores);
         if constexpr (!Shape::IS_LATENT)
-            keys.release();
-        if (is_last)
-            queries.release();
-        rows.weigh(scores, range, is_edge);
+            at.keys.release();
     }
 
-    DEVICE void await_sums(float (&sums)[Rows::SUMS]) {
+    DEVICE void await_sums(float (&sums)[SUMS]) {
         wgmma::wait<0>();
         wgmma::pin(sums);
-        Shape::IS_LATENT ? keys.release() : values.release();
-    }
-
-    static DEVICE void round_weights(const float (&scores)[Rows::SCORES],
-                                     uint32_t (&weights)[Rows::SCORES / 2]) {
-#pragma unroll
-        for (int i = 0; i < Rows::SCORES / 2; i++) {
-            weights[i] = tile::narrow<D>(scores[2 * i], scores[2 * i + 1]);
-            asm volatile("" : "+r"(weights[i]));
-        }
+        Shape::IS_LATENT ? at.keys.release() : at.values.release();
     }
 
     DEVICE int first_column() const {
         return Shape::SPLITS_VALUES ? group * Shape::GROUP_VALUES : 0;
     }
 
-    DEVICE void attend(const Item &item, int tiles) {
-        Rows rows(args, item, first_row, first_column());
-        float sums[Rows::SUMS] = {};
+    DEVICE bool attend_narrow(const Job &job, int tiles) {
+        if constexpr (Shape::HAS_NARROW_PATH) {
+            if (uniform(job.is_narrow)) {
+                NarrowAttention<Shape, D>(args, job, at, warp).run(tiles);
+                return true;
+            }
+        }
+        return false;
+    }
+
+    DEVICE void attend(const Job &job, int tiles) {
+        Rows rows(args, job.item, first_row);
+        float sums[SUMS] = {};
         if (tiles) {
-            queries.wait_until_full();
+            at.queries.wait_until_full();
             Shape::SPLITS_VALUES ? run_in_step(rows, sums, tiles) : run_overlapped(rows, sums, tiles);
         }
-        rows.finish(sums);
+        store_rows(args, job.item, rows, sums, first_column());
     }
 
     // Wide tiles leave no room to hold two at once.
-    DEVICE void run_in_step(Rows &rows, float (&sums)[Rows::SUMS], int tiles) {
+    DEVICE void run_in_step(Rows &rows, float (&sums)[SUMS], int tiles) {
 #pragma unroll 1
         for (; tiles > 0; tiles--) {
             float scores[Rows::SCORES];
@@ -146,8 +144,11 @@ template <class Shape, kiln_dtype D> class AttentionConsumer {
             begin_turn();
             start_scores(scores);
             end_turn();
-            weigh<0>(rows, scores, range, tiles == 1);
-            round_weights(scores, weights);
+            await_scores<0>(scores);
+            if (tiles == 1)
+                at.queries.release();
+            rows.weigh(scores, range);
+            round_weights<D>(scores, weights);
             rows.rescale(sums);
             wgmma::pin(sums);
             start_sums(sums, weights);
@@ -155,13 +156,14 @@ template <class Shape, kiln_dtype D> class AttentionConsumer {
         }
     }
 
-    DEVICE void run_overlapped(Rows &rows, float (&sums)[Rows::SUMS], int tiles) {
+    DEVICE void run_overlapped(Rows &rows, float (&sums)[SUMS], int tiles) {
         float scores[Rows::SCORES];
         uint32_t weights[Rows::SCORES / 2];
         KeyRange range = wait_for_keys();
         start_scores(scores);
-        weigh<0>(rows, scores, range, tiles == 1);
-        round_weights(scores, weights);
+        await_scores<0>(scores);
+        rows.weigh(scores, range);
+        round_weights<D>(scores, weights);
         wgmma::pin(sums);
         if (tiles > 1)
             range = wait_for_keys();
@@ -171,15 +173,17 @@ template <class Shape, kiln_dtype D> class AttentionConsumer {
             start_scores(scores);
             start_sums(sums, weights);
             end_turn();
-            weigh<1>(rows, scores, range, tiles == 1);
+            await_scores<1>(scores);
+            rows.weigh(scores, range);
             wgmma::pin(scores);
             if (tiles > 1) // this branch also keeps ptxas from waiting for the sums before the softmax
                 range = wait_for_keys();
             await_sums(sums);
-            round_weights(scores, weights);
+            round_weights<D>(scores, weights);
             rows.rescale(sums);
             wgmma::pin(sums);
         }
+        at.queries.release();
         start_sums(sums, weights);
         await_sums(sums);
     }

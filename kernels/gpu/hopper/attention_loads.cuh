@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/gpu/hopper/attention_stages.cuh"
+#include "kernels/gpu/hopper/schedule.cuh"
 
 template <class Shape> DEVICE void load_queries(const hopper_attention_args &args) {
     const attention_tiling &tiling = args.common.schedule.tilings[LIST_LONG];
@@ -38,10 +39,20 @@ DEVICE KeyRange key_range(const hopper_attention_args &args, const Item &item, i
     const attention_problem &problem = args.common.problem;
     if (!problem.block_indices.dtype)
         return {item.key_begin + index * TILE_KEYS, item.key_end};
-    uint32_t entry = index;
-    const int part = split_off(entry, args.tiles_per_block);
+    uint32_t part = index;
+    const uint32_t entry = take(part, args.tiles_per_block);
     const int start = tile::load<int32_t>(item.indices + (1 + entry) * sizeof(int32_t)) * problem.block_size;
-    return {start + part * TILE_KEYS, start + tile::min(problem.block_size, item.keys - start)};
+    return {start + int(part) * TILE_KEYS, start + tile::min(problem.block_size, item.keys - start)};
+}
+
+// This would hold up the consumers between a product and its softmax.
+template <int TILE_KEYS>
+DEVICE void classify(const hopper_attention_args &args, const Item &item, KeyRange &range) {
+    const attention_problem &problem = args.common.problem;
+    const int end = range.first + TILE_KEYS;
+    range.is_edge = end > range.end || (problem.causal && end > item.position + 1) ||
+                    range.first < attention_first_key(&problem, item.position + item.tokens - 1);
+    range.is_plain = !range.is_edge && !args.adjusts_scores;
 }
 
 // The boxes that make up one tile of keys or values: large ones, then small ones.
@@ -49,26 +60,31 @@ template <int TILE_KEYS> struct Boxes {
     int large, count, rows;
 
     DEVICE Boxes(const hopper_attention_args &args, int keys) {
-        keys = max(0, tile::min(keys, TILE_KEYS));
-        large = uint32_t(keys) / args.large_keys;
-        const int small = keys == TILE_KEYS
-                              ? 0
-                              : tile::divide_up<uint32_t>(keys - large * args.large_keys, args.small_keys);
+        uint32_t left = max(0, tile::min(keys, TILE_KEYS));
+        large = take(left, args.large_keys);
+        left += args.small_keys.value - 1;
+        const int small = take(left, args.small_keys);
         count = large + small;
-        rows = large * args.large_keys + small * args.small_keys;
+        rows = large * args.large_keys.value + small * args.small_keys.value;
     }
 
     DEVICE int first_row(const hopper_attention_args &args, int box) const {
-        return box < large ? box * args.large_keys
-                           : large * args.large_keys + (box - large) * args.small_keys;
+        return box < large ? box * args.large_keys.value
+                           : large * args.large_keys.value + (box - large) * args.small_keys.value;
     }
 };
 
-DEVICE ptx::Coordinates locate_key(const attention_problem &problem, const Item &item, uint32_t key) {
-    if (!problem.block_table.dtype)
-        return {0, int(key), {item.kv_head, item.sequence}};
-    const int slot = split_off(key, problem.page_size);
-    return {0, slot, {item.kv_head, tile::load<int32_t>(item.indices + key * sizeof(int32_t))}};
+constexpr int USUAL_PAGE = 16;
+
+struct Slot {
+    int page, token; // a sequence that is not paged counts as one page
+};
+
+DEVICE Slot locate_key(const hopper_attention_args &args, const Item &item, uint32_t key) {
+    if (!args.common.problem.block_table.dtype)
+        return {item.sequence, int(key)};
+    const uint32_t entry = take(key, args.page_size);
+    return {tile::load<int32_t>(item.indices + entry * sizeof(int32_t)), int(key)};
 }
 
 // A weight of 0 does not hide the NaN that a stage may still hold.
@@ -83,30 +99,34 @@ template <class Shape> DEVICE void clear_values(uint32_t stage, int first_row) {
     ptx::fence_for_copy_engine();
 }
 
-// Calls `move(panel, map, coordinates)` for each panel of one box.
-template <class Shape, bool IS_KEYS, class Move>
-DEVICE void for_each_panel(const hopper_attention_args &args, bool is_large, ptx::Coordinates at, Move move) {
+template <class Shape, bool IS_KEYS>
+DEVICE void load_box_panels(const hopper_attention_args &args, bool is_large, ptx::Coordinates at,
+                            uint32_t to, uint32_t barrier, uint64_t policy) {
 #pragma unroll
     for (int panel = 0; panel < (IS_KEYS ? Shape::QK_PANELS : Shape::V_PANELS); panel++) {
         const bool is_rope = Shape::IS_LATENT && panel == Shape::V_PANELS;
         const box_maps &maps = is_rope ? args.k_rope : IS_KEYS ? args.k : args.v;
         at.inner = is_rope ? 0 : panel * PANEL_COLUMNS;
-        move(panel, is_large ? maps.large : maps.small, at);
+        ptx::load_box(to + panel * Shape::KEY_PANEL_BYTES, is_large ? maps.large : maps.small, at, barrier,
+                      policy);
     }
 }
 
+// Lanes look up a page each, and then one of them issues the copies: that is faster than each its own.
 template <class Shape, bool IS_KEYS, class Stages>
 DEVICE void load_tile(const hopper_attention_args &args, const Job &job, int index, Stages &stages) {
     constexpr int PANELS = IS_KEYS ? Shape::QK_PANELS : Shape::V_PANELS;
-    const attention_problem &problem = args.common.problem;
     const Item &item = job.item;
-    const KeyRange range = key_range<Shape::TILE_KEYS>(args, item, index);
-    const Boxes<Shape::TILE_KEYS> boxes(args,
-                                        (problem.block_indices.dtype ? range.end : item.keys) - range.first);
-    int box = tile::lane();
-    ptx::Coordinates at = {};
-    if (box < boxes.count) // its page arrives during the wait
-        at = locate_key(problem, item, range.first + boxes.first_row(args, box));
+    KeyRange range = key_range<Shape::TILE_KEYS>(args, item, index);
+    const int end = args.common.problem.block_indices.dtype ? range.end : item.keys;
+    const Boxes<Shape::TILE_KEYS> boxes(args, uniform(end - range.first));
+    auto locate = [&](int box) {
+        return box < boxes.count ? locate_key(args, item, range.first + boxes.first_row(args, box)) : Slot{};
+    };
+    Slot slot = locate(tile::lane()); // it arrives during the wait
+    if (IS_KEYS)
+        classify<Shape::TILE_KEYS>(args, item, range);
+    const int kv_head = uniform(item.kv_head);
     const uint64_t policy = ptx::cache_policy(uniform(job.is_read_once));
     stages.wait_until_empty();
     if ((!IS_KEYS || Shape::IS_LATENT) && boxes.rows < Shape::TILE_KEYS)
@@ -118,18 +138,25 @@ DEVICE void load_tile(const hopper_attention_args &args, const Job &job, int ind
         ptx::arrive_expecting(stages.full(), boxes.rows * PANELS * HOPPER_LINE_BYTES);
     }
     __syncwarp();
+    auto issue = [&](int box, bool is_large, int row) {
+        const ptx::Coordinates at = {
+            0, __shfl_sync(~0u, slot.token, box), {kv_head, __shfl_sync(~0u, slot.page, box)}};
+        if (ptx::elect_one())
+            load_box_panels<Shape, IS_KEYS>(args, is_large, at, stages.data() + row * HOPPER_LINE_BYTES,
+                                            stages.full(), policy);
+    };
+    if (boxes.large == Shape::TILE_KEYS / USUAL_PAGE && args.large_keys.value == USUAL_PAGE) {
+#pragma unroll
+        for (int box = 0; box < Shape::TILE_KEYS / USUAL_PAGE; box++)
+            issue(box, true, box * USUAL_PAGE);
+    } else {
 #pragma unroll 1
-    while (box < boxes.count) {
-        const uint32_t to = stages.data() + boxes.first_row(args, box) * HOPPER_LINE_BYTES;
-        for_each_panel<Shape, IS_KEYS>(
-            args, box < boxes.large, at, [&](int panel, const tensor_map &map, ptx::Coordinates from) {
-                ptx::load_box(to + panel * Shape::KEY_PANEL_BYTES, map, from, stages.full(), policy);
-            });
-        box += tile::WAVE;
-        if (box < boxes.count)
-            at = locate_key(problem, item, range.first + boxes.first_row(args, box));
+        for (int box = 0; box < boxes.count; box++) {
+            if (box && box % tile::WAVE == 0)
+                slot = locate(box + tile::lane());
+            issue(box % tile::WAVE, box < boxes.large, boxes.first_row(args, box));
+        }
     }
-    __syncwarp();
     stages.advance();
 }
 
@@ -145,6 +172,7 @@ template <class Shape> DEVICE void load_keys(const hopper_attention_args &args) 
                 load_tile<Shape, true>(args, job, index, keys);
         }
     });
+    tile::start_next_kernel();
 }
 
 template <class Shape> DEVICE void load_values(const hopper_attention_args &args) {

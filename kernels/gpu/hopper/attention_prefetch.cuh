@@ -1,68 +1,53 @@
-// While the kernels ahead end, memory would stand idle, so a block guesses its first decode item and has the
-// L2 fetch its keys. The index operands are not final yet, and nothing here trusts them or keeps a result.
+// Memory would stand idle while the short kernels ahead of a decode run, so one warp of each block has the L2
+// fetch keys and values until its first job comes. It goes no faster than memory can: a backlog there would
+// hold up those kernels. The index operands are not final yet, and nothing here trusts them or keeps a
+// result.
 #pragma once
 
-#include "kernels/gpu/hopper/attention_loads.cuh"
+#include "kernels/gpu/hopper/attention_stages.cuh"
 
-// As attention_prepare would place this block's item, among a wave's worth of sequences.
-DEVICE bool guess_place(const attention_args &args, Place &place) {
-    const attention_problem &problem = args.problem;
-    if (args.schedule.is_uniform) {
-        if (tile::block() >= count_items(args, LIST_SHORT))
-            return false;
-        place = find_place(args, LIST_SHORT, tile::block());
-        return true;
-    }
-    const int number = tile::min(tile::lane(), problem.batch - 1);
-    const int64_t keys = load_entry(problem.kv_lens, number, problem.keys);
-    const uint64_t queries = uint64_t(load_entry(problem.q_offsets, number + 1, problem.queries)) -
-                             uint64_t(load_entry(problem.q_offsets, number, 0));
-    place = {};
-    uint32_t own = 0;
-    if (tile::lane() < problem.batch && queries <= ATTENTION_DECODE_QUERIES && keys >= 0 &&
-        keys <= problem.keys) {
-        place.sequence.queries = int(queries);
-        place.sequence.keys = int(keys);
-        own = attention_divide(&args, &place.sequence).items[LIST_SHORT];
-    }
-    uint32_t through = own;
-#pragma unroll
-    for (int lanes = 1; lanes < tile::WAVE; lanes *= 2)
-        if (uint32_t before = __shfl_up_sync(~0u, through, lanes); tile::lane() >= lanes)
-            through += before;
-    place.number = __ffs(__ballot_sync(~0u, through > tile::block())) - 1;
-    if (place.number < 0)
-        return false;
-    place.index = tile::block() - __shfl_sync(~0u, through - own, place.number);
-    attention_sequence &sequence = place.sequence;
-    auto share = [&](auto &...fields) { ((fields = __shfl_sync(~0u, fields, place.number)), ...); };
-    share(sequence.queries, sequence.keys, sequence.origin, sequence.splits, sequence.chunk,
-          sequence.token_tiles, sequence.section_heads);
-    return true;
+// One key, in all its heads.
+DEVICE void prefetch_key(const attention_view &view, Row row, int heads, int columns) {
+    const bool is_one_span = heads == 1 || view.strides[AXIS_HEAD] == columns;
+#pragma unroll 1
+    for (; row.head < (is_one_span ? 1 : heads); row.head++)
+        ptx::prefetch_span(view.address + offset_of(view, row) * 2, (is_one_span ? heads : 1) * columns * 2);
 }
 
-template <class Shape, bool IS_KEYS> DEVICE void prefetch_first_item(const hopper_attention_args &args) {
+// Blocks start evenly over the first few sequences.
+template <class Shape> DEVICE void prefetch_until_first_job(const hopper_attention_args &args) {
+    constexpr int MOST_SEQUENCES = 8;
     const attention_problem &problem = args.common.problem;
-    Place place;
-    if (!args.prefetch_keys || !guess_place(args.common, place))
-        return;
-    const Item item = item_at(args.common, LIST_SHORT, place);
-    const int end = tile::min(item.key_end, item.key_begin + args.prefetch_keys);
+    const int sequences = tile::min(problem.batch, MOST_SEQUENCES), sequence = tile::block() % sequences;
+    const int64_t length = load_entry(problem.kv_lens, sequence, 0);
+    const int keys = uniform(length > 0 && length <= problem.keys ? int(length) : 0);
+    const int first = attention_first_key(&problem, keys - 1);
+    const int share =
+        tile::divide_up<uint32_t>(keys - first, tile::divide_up<uint32_t>(args.common.workers, sequences));
+    const int begin = first + tile::block() / sequences * share;
+    const int count = tile::min(tile::min(share, args.prefetch_keys), keys - begin);
+    auto page_of = [&](int index) {
+        const Row entry = {sequence, (begin + index) / problem.page_size, 0};
+        const int64_t page =
+            index < count ? load_index(problem.block_table, offset_of(problem.block_table, entry)) : -1;
+        return page < problem.pages ? int(max(page, int64_t{-1})) : -1;
+    };
+    int pages = 0;
+    uint32_t last = 0;
 #pragma unroll 1
-    for (int key = item.key_begin + tile::lane() * args.large_keys; key < end;
-         key += tile::WAVE * args.large_keys) {
-        ptx::Coordinates at = {0, key, {item.kv_head, item.sequence}};
-        if (problem.block_table.dtype) {
-            const int64_t page =
-                load_index(problem.block_table,
-                           offset_of(problem.block_table, {item.sequence, key / problem.page_size}));
-            if (page < 0 || page >= problem.pages)
-                continue;
-            at = {0, key % problem.page_size, {item.kv_head, int(page)}};
+    for (int index = 0; index < count && !__any_sync(~0u, JobCursor().is_full()); index++) {
+        if (index % tile::WAVE == 0)
+            pages = page_of(index + tile::lane());
+        const Row row = {__shfl_sync(~0u, pages, index), (begin + index) % problem.page_size, 0};
+        while (__any_sync(~0u, index && uint32_t(clock()) - last < args.prefetch_clocks)) {
         }
-        for_each_panel<Shape, IS_KEYS>(args, true, at, [](int, const tensor_map &map, ptx::Coordinates from) {
-            ptx::prefetch_box(map, from);
-        });
+        last = uint32_t(clock());
+        if (row.sequence >= 0 && ptx::elect_one()) {
+            prefetch_key(problem.k.values, row, problem.kv_heads, problem.qk_size);
+            if (Shape::IS_LATENT)
+                prefetch_key(problem.k_rope, row, 1, problem.rope_size);
+            else
+                prefetch_key(problem.v.values, row, problem.kv_heads, problem.v_size);
+        }
     }
-    __syncwarp();
 }

@@ -2,93 +2,107 @@
 // starts with the item of its own index, and claims another when its loads near their end.
 #pragma once
 
-#include "kernels/gpu/hopper/attention_stages.cuh"
+#include "kernels/gpu/hopper/attention_guess.cuh"
+#include "kernels/gpu/hopper/schedule.cuh"
 #include "kernels/gpu/portable/gate.h"
 
-struct ListPlace {
-    int list;
-    uint32_t index;
-};
-
-// Long items are bound by arithmetic and short ones by memory, so they are shuffled together. A few long ones
-// all go first, and short ones come last, so that no long one ends alone.
-DEVICE ListPlace interleave(uint32_t index, uint32_t longs, uint32_t shorts, uint32_t workers) {
-    const uint32_t mixed = longs + (longs > workers && shorts > 2 * workers ? shorts - 2 * workers : 0);
-    if (index >= mixed)
-        return {LIST_SHORT, index - longs};
-    if (mixed == longs)
-        return {LIST_LONG, index};
-    const uint64_t scaled = uint64_t{index} * longs + mixed - 1;
-    const uint32_t longs_before = uint32_t(scaled / mixed);
-    if (scaled - uint64_t{longs_before} * mixed + longs >= mixed)
-        return {LIST_LONG, longs_before};
-    return {LIST_SHORT, index - longs_before};
-}
-
-template <int TILE_KEYS> class AttentionScheduler {
+template <class Shape> class AttentionScheduler {
   public:
     DEVICE AttentionScheduler(const gate &gate, const hopper_attention_args &args)
         : gate_(gate), args(args), workers(args.common.workers), first(first_round(gate, 0)) {
     }
 
     DEVICE void run() {
-        // Without index operands the first job needs nothing from the kernel ahead.
-        bool has_waited = !args.common.schedule.is_uniform || args.common.problem.block_indices.dtype;
-        if (has_waited)
-            wait_for_inputs();
-        const uint32_t longs = count_items(args.common, LIST_LONG),
-                       shorts = count_items(args.common, LIST_SHORT);
-        const uint32_t total = longs + shorts;
-        const bool shares_counter = total - first > workers;
+        const attention_args &common = args.common;
         uint32_t index = first + tile::block();
+
+        Guess guess;
+        bool is_guessed = guess_job(guess, index);
+        tile::wait_for_inputs();
+        const bool is_stopped = is_behind_a_stop(gate_);
+        const uint32_t longs = count_items(common, LIST_LONG), shorts = count_items(common, LIST_SHORT);
+        if (is_guessed && !common.schedule.is_uniform) {
+            prefetch_pages(control().jobs[jobs.stage].item);
+            is_guessed = guess.is_confirmed(common.schedule);
+        }
+        const uint32_t total = is_stopped ? 0 : longs + shorts;
+        const bool shares_counter = !is_stopped && total - first > workers;
 #pragma unroll 1
-        for (int round = 0; index < total && !is_stopped; round++) {
-            Job job = describe(interleave(index, longs, shorts, workers));
-            if (!has_waited)
-                wait_for_inputs();
-            has_waited = true;
-            if (is_stopped)
-                break;
-            publish(job);
+        for (int round = 0; index < total; round++) {
+            const ListPlace at = interleave(index, longs, shorts, workers);
+            if (round || !is_guessed || at.list != guess.at.list || at.index != guess.at.index)
+                describe(at.list, find_place(common, at.list, at.index));
+            // The last round's loads end soon, and what follows takes microseconds to launch.
+            const bool is_ending =
+                index + workers >= total && control().jobs[jobs.stage].tiles <= ENDING_TILES;
+            publish();
+            if (is_ending)
+                tile::start_next_kernel();
             if (!shares_counter)
                 break;
             ptx::wait_for_phase(ptx::shared_address(&control().job_wanted), round % 2);
             index = uniform(tile::lane() ? 0 : claim(total));
         }
-        if (!has_waited) // or the kernel behind would not wait for the one ahead
-            wait_for_inputs();
-        publish({{}, NO_MORE_JOBS});
-        if (shares_counter && !is_stopped && tile::lane() == 0)
+        write({{}, NO_MORE_JOBS});
+        publish();
+        if (shares_counter && tile::lane() == 0)
             depart(total);
     }
 
   private:
+    static constexpr int TILE_KEYS = Shape::TILE_KEYS, ENDING_TILES = 4;
     const gate &gate_;
     const hopper_attention_args &args;
     const uint32_t workers, first;
-    bool is_stopped = false;
     JobCursor jobs;
 
-    DEVICE void wait_for_inputs() {
-        tile::wait_for_inputs();
-        tile::start_next_kernel();
-        is_stopped = is_behind_a_stop(gate_);
+    // By the sequence alone, since it changes the bits.
+    DEVICE bool is_narrow(int queries) const {
+        return Shape::HAS_NARROW_PATH && queries <= NARROW_ROWS &&
+               queries * args.common.schedule.group <= NARROW_ROWS &&
+               !args.common.problem.block_indices.dtype;
     }
 
-    DEVICE Job describe(ListPlace place) const {
-        Job job = {find_item(args.common, place.list, place.index)};
+    DEVICE bool guess_job(Guess &guess, uint32_t index) {
+        const attention_args &common = args.common;
+        if (common.problem.block_indices.dtype)
+            return false;
+        if (common.schedule.is_uniform) {
+            guess.at = {count_items(common, LIST_LONG) ? LIST_LONG : LIST_SHORT, index};
+            guess.place = find_uniform_place(common.schedule, guess.at.list, index);
+        } else if (!guess.make(common, index)) {
+            return false;
+        }
+        describe(guess.at.list, guess.place);
+        return true;
+    }
+
+    DEVICE void prefetch_pages(const Item &item) const {
+        uint32_t key = tile::min(item.key_begin + tile::lane() * TILE_KEYS, item.key_end - 1);
+        if (args.common.problem.block_table.dtype && item.key_begin < item.key_end)
+            ptx::prefetch_near(item.indices + take(key, args.page_size) * sizeof(int32_t));
+    }
+
+    DEVICE void describe(int list, const Place &place) {
+        Job job = {item_at(args.common, list, place)};
         const Item &item = job.item;
         job.tiles = tile::divide_up(item.key_end - item.key_begin, TILE_KEYS);
         if (args.common.problem.block_indices.dtype && item.tokens)
-            job.tiles = tile::load<int32_t>(item.indices) * args.tiles_per_block;
-        job.is_read_once = place.list == LIST_SHORT && item.heads == args.common.schedule.group;
-        return job;
+            job.tiles = tile::load<int32_t>(item.indices) * args.tiles_per_block.value;
+        job.is_read_once = list == LIST_SHORT && item.heads == args.common.schedule.group;
+        job.is_narrow = is_narrow(place.sequence.queries);
+        write(job);
     }
 
-    DEVICE void publish(const Job &job) {
+    // Into the next stage of jobs.
+    DEVICE void write(const Job &job) {
         jobs.wait_until_empty();
         if (tile::lane() == 0)
             control().jobs[jobs.stage] = job;
+        __syncwarp();
+    }
+
+    DEVICE void publish() {
         ptx::arrive_once(jobs.full());
         jobs.advance();
     }

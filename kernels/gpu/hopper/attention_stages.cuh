@@ -7,18 +7,25 @@
 
 extern __shared__ __align__(1024) unsigned char shared_memory[];
 
-constexpr int JOB_STAGES = 4, MOST_STAGES = 6;
+constexpr int JOB_STAGES = 4, MOST_STAGES = 5, NARROW_WARPS = 4;
+
+enum NamedBarrier {
+    NARROW_BARRIER = 1,
+    FIRST_TURN_BARRIER
+};
 
 struct Job {
     Item item;
     int tiles; // of keys; NO_MORE_JOBS ends the block
-    int is_read_once;
+    int is_read_once, is_narrow;
 };
 constexpr int NO_MORE_JOBS = -1;
 
 // Only the keys from `first` up to `end` count.
-struct alignas(8) KeyRange {
+struct alignas(16) KeyRange {
     int first, end;
+    int is_edge;  // it has keys that some row may not see
+    int is_plain; // no score is hidden or adjusted
 };
 
 enum RingName {
@@ -34,6 +41,8 @@ struct AttentionControl {
     uint64_t job_wanted;
     KeyRange ranges[MOST_STAGES]; // of the stages of keys
     Job jobs[JOB_STAGES];
+    float2 narrow_softmax[2][NARROW_WARPS][NARROW_ROWS]; // each warp's peak and total
+    uint32_t unused;
 };
 static_assert(sizeof(AttentionControl) <= ATTENTION_CONTROL_BYTES);
 
@@ -54,6 +63,9 @@ template <RingName NAME, int STAGES, int OFFSET = 0, int STAGE_BYTES = 0> struct
     }
     DEVICE uint32_t empty() const {
         return ptx::shared_address(&control().empty[NAME][stage]);
+    }
+    DEVICE bool is_full() const {
+        return ptx::has_phase_ended(full(), parity);
     }
     DEVICE void wait_until_full() const {
         ptx::wait_for_phase(full(), parity);
@@ -101,6 +113,7 @@ struct AttentionShape {
     static constexpr int CONSUMER_WARPS = 4 * GROUPS, THREADS = (GROUPS + 1) * HOPPER_GROUP_THREADS;
     static constexpr bool IS_LATENT = V_STAGES == 0;
     static constexpr bool SPLITS_VALUES = ROWS < GROUPS * HOPPER_GROUP_P;
+    static constexpr bool HAS_NARROW_PATH = V <= 128 && TILE_KEYS == 128;
     static constexpr int GROUP_VALUES = SPLITS_VALUES ? V / GROUPS : V;
     static constexpr int QK_PANELS = ATTENTION_PANELS(QK), V_PANELS = ATTENTION_PANELS(V);
     static constexpr int Q_PANEL_BYTES = ROWS * HOPPER_LINE_BYTES,
@@ -111,4 +124,11 @@ struct AttentionShape {
     using Queries = Cursor<QUERIES, Q_STAGES, ATTENTION_CONTROL_BYTES, Q_BYTES>;
     using Keys = Cursor<KEYS, K_STAGES, K_OFFSET, K_BYTES>;
     using Values = Cursor<VALUES, V_STAGES, K_OFFSET + K_STAGES * K_BYTES, V_PANELS * KEY_PANEL_BYTES>;
+};
+
+template <class Shape> struct ConsumerCursors {
+    typename Shape::Queries queries;
+    typename Shape::Keys keys;
+    typename Shape::Values values;
+    int narrow_set = 0;
 };

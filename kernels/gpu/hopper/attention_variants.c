@@ -4,13 +4,15 @@
 #include "kernels/gpu/attention/steps.h"
 #include "kernels/gpu/code.h"
 #include "kernels/gpu/hopper/attention_args.h"
+#include "kernels/gpu/hopper/gemm_host.h"
 #include "protocol/dtype.h"
 
 enum {
-    KNOB_PREFETCH_KIB = KNOB_SPREAD + 1
+    KNOB_PREFETCH = KNOB_SPREAD + 1 /* bytes a clock for each block */
 };
 
 enum {
+    MOST_PREFETCHED_BYTES = 160 << 10, /* for each block */
     ELEMENT_BYTES = 2,
     UNIT_BYTES = 16,
     SMALL_DENSE_KEYS = 16,
@@ -131,8 +133,10 @@ static bool map_keys(struct gpu *gpu, const struct hopper_attention_args *args,
                      const struct attention_view *view, int columns, struct box_maps *maps,
                      struct error *error) {
     struct extents extents = key_extents(&args->common.problem, columns);
-    return map_view(gpu, view, extents, AXIS_TOKEN, AXIS_HEAD, args->large_keys, 1, &maps->large, error) &&
-           map_view(gpu, view, extents, AXIS_TOKEN, AXIS_HEAD, args->small_keys, 1, &maps->small, error);
+    return map_view(gpu, view, extents, AXIS_TOKEN, AXIS_HEAD, (int)args->large_keys.value, 1, &maps->large,
+                    error) &&
+           map_view(gpu, view, extents, AXIS_TOKEN, AXIS_HEAD, (int)args->small_keys.value, 1, &maps->small,
+                    error);
 }
 
 static bool map_operands(struct gpu *gpu, struct hopper_attention_args *args, struct error *error) {
@@ -146,19 +150,29 @@ static bool map_operands(struct gpu *gpu, struct hopper_attention_args *args, st
            map_keys(gpu, args, &problem->k_rope, problem->rope_size, &args->k_rope, error);
 }
 
-static int common_divisor(int a, int b) {
-    return b ? common_divisor(b, a % b) : a;
-}
-
 /* No box may leave its page or its block. Past a whole tensor's end the copy engine gives zeros. */
 static void choose_boxes(const struct kernel *kernel, struct hopper_attention_args *args) {
     const struct attention_problem *problem = &args->common.problem;
-    args->large_keys = problem->block_table.dtype ? args->common.schedule.origin_grain : kernel->keys;
-    args->small_keys = problem->block_table.dtype ? 1 : SMALL_DENSE_KEYS;
-    if (problem->block_indices.dtype) {
-        args->small_keys = common_divisor(problem->block_size, SMALL_DENSE_KEYS);
-        args->tiles_per_block = (int32_t)divide_up(smaller(problem->block_size, problem->keys), kernel->keys);
+    args->large_keys = divisor_of(kernel->keys);
+    args->small_keys = divisor_of(SMALL_DENSE_KEYS);
+    if (problem->block_table.dtype) {
+        args->large_keys = divisor_of(args->common.schedule.origin_grain);
+        args->small_keys = divisor_of(1);
+        args->page_size = divisor_of(problem->page_size);
+    } else if (problem->block_indices.dtype) {
+        args->small_keys = divisor_of(1 << __builtin_ctz(problem->block_size | SMALL_DENSE_KEYS));
+        args->tiles_per_block =
+            divisor_of(divide_up(smaller(problem->block_size, problem->keys), kernel->keys));
     }
+}
+
+static void choose_prefetch(const struct kernel *kernel, int bytes_per_clock,
+                            struct hopper_attention_args *args) {
+    const struct attention_problem *problem = &args->common.problem;
+    int key_bytes = problem->kv_heads * ELEMENT_BYTES *
+                    (problem->qk_size + (kernel->is_latent ? problem->rope_size : problem->v_size));
+    args->prefetch_keys = MOST_PREFETCHED_BYTES / key_bytes;
+    args->prefetch_clocks = key_bytes / bytes_per_clock;
 }
 
 static bool add_main(const struct variant *variant, struct gpu *gpu, const struct attention_args *common,
@@ -170,9 +184,8 @@ static bool add_main(const struct variant *variant, struct gpu *gpu, const struc
     args.adjusts_scores = problem->softcap || problem->mask.dtype || problem->alibi_slopes.dtype ||
                           !(problem->scale > 0x1p-60F && problem->scale < 0x1p60F);
     args.exponent_scale = args.adjusts_scores ? LOG2_E : problem->scale * LOG2_E;
-    int key_bytes =
-        (problem->qk_size + (kernel->is_latent ? problem->rope_size : problem->v_size)) * ELEMENT_BYTES;
-    args.prefetch_keys = most_items[LIST_SHORT] ? knobs[KNOB_PREFETCH_KIB] * 1024 / key_bytes : 0;
+    if (problem->block_table.dtype && most_items[LIST_SHORT] && knobs[KNOB_PREFETCH])
+        choose_prefetch(kernel, knobs[KNOB_PREFETCH], &args);
     choose_boxes(kernel, &args);
 
     char name[64];
@@ -200,7 +213,7 @@ static bool plan_hopper(const struct variant *variant, struct device *device, co
     {.name = #name_,                                                                                         \
      .family = &attention_family,                                                                            \
      .summary = "wgmma and TMA: prefill, decode and mixed batches",                                          \
-     .knobs = {ATTENTION_SPLIT_KNOBS, {"prefetch_kib", 128, 0, 512}},                                        \
+     .knobs = {ATTENTION_SPLIT_KNOBS, {"prefetch", 12, 0, 64}},                                              \
      .detail =                                                                                               \
          &(const struct kernel){rows, qk, v, keys, groups,                                                   \
                                 ATTENTION_SHARED_BYTES(rows, qk, v, keys, q_stages, k_stages, v_stages),     \

@@ -119,6 +119,16 @@ DEVICE void arrive_in_cluster(uint32_t barrier) {
     asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
+DEVICE bool has_phase_ended(uint32_t barrier, int parity) {
+    uint32_t ended;
+    asm volatile(
+        "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+        : "=r"(ended)
+        : "r"(barrier), "r"(parity)
+        : "memory");
+    return ended;
+}
+
 DEVICE void wait_for_phase(uint32_t barrier, int parity) {
     asm volatile("{ .reg .pred done;\n"
                  "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
@@ -170,10 +180,14 @@ DEVICE void load_box(uint32_t to, const tensor_map &map, Coordinates at, uint32_
                  : "memory");
 }
 
-// Into the L2.
-DEVICE void prefetch_box(const tensor_map &map, Coordinates at) {
-    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1,%2,%3,%4}];" ::"l"(&map), "r"(at.inner),
-                 "r"(at.outer), "r"(at.batch[0]), "r"(at.batch[1]));
+// Into the L2, in whole 16-byte units.
+DEVICE void prefetch_span(uint64_t address, uint32_t bytes) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+}
+
+// Into the L1.
+DEVICE void prefetch_near(uint64_t address) {
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
 // To the same place, and the same barrier, in each block whose rank is a bit of `blocks`.
@@ -206,11 +220,18 @@ DEVICE void store_blocks(uint32_t row, const uint32_t (&pairs)[4]) {
                  : "memory");
 }
 
-DEVICE void load_blocks(uint32_t row, uint32_t (&words)[4]) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "r"(row)
-                 : "memory");
+// The reverse, with each block transposed if TURNED.
+template <bool TURNED = false> DEVICE void load_blocks(uint32_t row, uint32_t (&pairs)[4]) {
+#define LOAD_BLOCKS(turned)                                                                                  \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" turned ".shared.b16 {%0,%1,%2,%3}, [%4];"                   \
+                 : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])                            \
+                 : "r"(row)                                                                                  \
+                 : "memory")
+    if constexpr (TURNED)
+        LOAD_BLOCKS(".trans");
+    else
+        LOAD_BLOCKS("");
+#undef LOAD_BLOCKS
 }
 
 } // namespace ptx

@@ -74,3 +74,14 @@ DEVICE void for_each_tile(const gate &gate, uint32_t workers, int64_t tiles, voi
         tile::barrier();
     }
 }
+
+// The same for work that gains by starting early: it calls wait_for_inputs and is_behind_a_stop itself.
+template <class Work>
+DEVICE void for_each_early_tile(const gate &gate, uint32_t workers, int64_t tiles, void *spare, Work work) {
+    if (tiles > workers)
+        for_each_tile(gate, workers, tiles, spare, work);
+    else if (tile::block() < tiles)
+        work(tile::block());
+    else if (tile::block() == 0) // or the kernel behind would not wait for the one ahead
+        tile::wait_for_inputs();
+}

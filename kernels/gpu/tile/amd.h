@@ -110,6 +110,8 @@ DEVICE void atomic_or_shared(uint32_t *place, uint32_t bits) {
 }
 
 // A stream's kernels never overlap here.
+constexpr bool OVERLAPS_KERNELS = false;
+
 DEVICE void prefetch(uint64_t) {
 }
 

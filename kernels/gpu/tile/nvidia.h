@@ -107,6 +107,12 @@ DEVICE void prefetch(uint64_t address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+#if __CUDA_ARCH__ >= 900
+constexpr bool OVERLAPS_KERNELS = true;
+#else
+constexpr bool OVERLAPS_KERNELS = false;
+#endif
+
 DEVICE void wait_for_inputs() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -231,21 +237,24 @@ template <int COLS> DEVICE constexpr int sums_offset(int row) {
     asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                                       \
         "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                                              \
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                     \
-        : "r"(top[0]), "r"(bottom[0]), "r"(top[1]), "r"(bottom[1]), "r"(cols[0]), "r"(cols[1]))
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+
+// The instruction itself, on its own registers.
+template <kiln_dtype D> DEVICE void multiply_16x8(float *d, const uint32_t *a, const uint32_t *b) {
+    if constexpr (D == KILN_F16)
+        KILN_MMA("f16");
+    else
+        KILN_MMA("bf16");
+}
 
 template <kiln_dtype D> DEVICE void multiply(Sums &sums, const Slab &a, const Slab &b) {
 #pragma unroll
     for (int step = 0; step < 2; step++) {
+        const uint32_t *top = a.vectors[0].words + 2 * step, *bottom = a.vectors[1].words + 2 * step;
+        const uint32_t rows[] = {top[0], bottom[0], top[1], bottom[1]};
 #pragma unroll
-        for (int half = 0; half < 2; half++) {
-            float *d = sums.values + 4 * half;
-            const uint32_t *top = a.vectors[0].words + 2 * step, *bottom = a.vectors[1].words + 2 * step;
-            const uint32_t *cols = b.vectors[half].words + 2 * step;
-            if constexpr (D == KILN_F16)
-                KILN_MMA("f16");
-            else
-                KILN_MMA("bf16");
-        }
+        for (int half = 0; half < 2; half++)
+            multiply_16x8<D>(sums.values + 4 * half, rows, b.vectors[half].words + 2 * step);
     }
 }
 

@@ -20,7 +20,7 @@
 //   opaque(), opaque_uniform()         a lane's or a wave's value, whose uses are then worked out in place
 //                                      and not held in registers from before a loop
 //   read_again()                       the same for a kernel's arguments
-//   prefetch(), wait_for_inputs(),     overlap with the neighbouring kernels, where there is any
+//   prefetch(), wait_for_inputs(),     overlap with the neighbouring kernels, where OVERLAPS_KERNELS
 //   start_next_kernel()
 //   widen<D>(), narrow<D>()            16-bit floats, rounding to nearest even
 //   dot2<D>()                          a sum plus the products of two pairs of them
