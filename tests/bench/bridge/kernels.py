@@ -103,7 +103,16 @@ class Kernels:
             strides[:-1] = [2 * stride for stride in strides[:-1]]
         axes = c_int64 * len(shape)
         dtype = view.dtype or DTYPES[tensor.dtype]
-        self.call("operand", name, tensor.data_ptr(), dtype, len(shape), axes(*shape), axes(*strides), view.is_weights)
+        self.call(
+            "operand",
+            name,
+            tensor.data_ptr(),
+            dtype,
+            len(shape),
+            axes(*shape),
+            axes(*strides),
+            view.is_weights,
+        )
 
     def wait(self) -> None:
         self.call("wait")
