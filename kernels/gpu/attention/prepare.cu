@@ -37,14 +37,15 @@ DEVICE void store_sequence(uint64_t address, const attention_sequence &sequence)
         tile::Vector parts[sizeof(attention_sequence) / sizeof(tile::Vector)];
     } whole = __builtin_bit_cast(Whole, sequence);
 #pragma unroll
-    for (tile::Vector &part : whole.parts)
-        tile::store(address + (&part - whole.parts) * sizeof part, part);
+    for (unsigned i = 0; i < sizeof whole / sizeof(tile::Vector); i++)
+        tile::store(address + i * sizeof(tile::Vector), whole.parts[i]);
 }
 
 class Describer {
   public:
     DEVICE Describer(const gate &gate, const attention_args &args, Board &board)
         : gate_(gate), args(args), problem(args.problem), board(board) {
+        sequence.queries = -1; // like no other
     }
 
     // Where kernels overlap, a rehearsal on operands that are not final yet does most of the work ahead.
@@ -69,7 +70,7 @@ class Describer {
     bool is_real;
     attention_tally carried = {}, own = {};
     int carried_end = 0;
-    attention_sequence sequence = {0, 0, -1};
+    attention_sequence sequence = {};
 
     // Reports a value outside its range, and returns the nearest one inside.
     DEVICE int32_t bounded(int operand, int position, int64_t value, int64_t least, int64_t most) const {

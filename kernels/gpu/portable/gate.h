@@ -78,7 +78,7 @@ DEVICE void for_each_tile(const gate &gate, uint32_t workers, int64_t tiles, voi
 // The same for work that gains by starting early: it calls wait_for_inputs and is_behind_a_stop itself.
 template <class Work>
 DEVICE void for_each_early_tile(const gate &gate, uint32_t workers, int64_t tiles, void *spare, Work work) {
-    if (tiles > workers)
+    if (!tile::OVERLAPS_KERNELS || tiles > workers)
         for_each_tile(gate, workers, tiles, spare, work);
     else if (tile::block() < tiles)
         work(tile::block());
