@@ -86,6 +86,8 @@ static struct sim_bank_counts count_quantized(sim_run_function *run, const struc
                   .b_bits = widens ? 4 : 8,
                   .depth = depth,
                   .slabs = widens ? depth / QUANT_PART : 1,
+                  .single_slabs = has_short_grains || !widens ? 1 : parts,
+                  .load_size = sizeof(uint32_t),
                   .grain = {parts, (1U << 31) / (uint32_t)parts},
                   .has_short_grains = has_short_grains,
                   .in_order = widens && has_short_grains}};

@@ -1,6 +1,7 @@
 // From a block's range to its scale and zero, and from those to codes, as convert_problem.h defines them.
 #pragma once
 
+#include "kernels/gpu/portable/activation.h"
 #include "kernels/gpu/portable/convert_views.h"
 
 // The bits of how far values reach above and below zero. As integers, infinity and NaN are the largest.
@@ -24,8 +25,8 @@ class BlockScale {
         divisor = scale * boost;
         inverse = 1 / divisor;
         if (problem.zero.dtype && !is_nan)
-            zero =
-                tile::min(format.least + __builtin_rintf(divide(tile::as<float>(range.below))), format.most);
+            zero = tile::min(format.least + __builtin_rintf(divide(tile::as<float>(range.below) * boost)),
+                             format.most);
     }
 
     DEVICE void save(const convert_problem &problem, const Origins &origins, int row, int col) const {
@@ -38,12 +39,13 @@ class BlockScale {
 
     // Each word gets the codes of four values, or of the only one, side by side from its lowest bit.
     template <int COUNT> DEVICE void encode(kiln_dtype dtype, float (&values)[COUNT], uint32_t *words) const {
-#pragma unroll
-        for (int i = 0; i < COUNT; i++)
-            values[i] = divide(values[i]);
+        if (boost != 1) {
+            const float factor = tile::as<float>(tile::opaque(tile::as<int>(boost))); // or there is no branch
+            transform<COUNT>(values, [&](float value) { return value * factor; });
+        }
+        transform<COUNT>(values, [&](float value) { return divide(value); });
         if (is_small_integer(dtype)) {
-            pack(values, words,
-                 [&](float value) { return encode_integer(format, __builtin_rintf(value) + zero); });
+            encode_integers(values, words);
 #ifdef TILE_CONVERTS_OCP
         } else if (COUNT > 1 && (dtype == KILN_E4M3 || dtype == KILN_E5M2)) {
 #pragma unroll
@@ -77,11 +79,25 @@ class BlockScale {
     }
 
     // One correction of a product with the rounded inverse gives the rounded quotient, unless the remainder
-    // underflows, which `boost` prevents. The signs are arranged to keep -0.
+    // underflows, which `boost` on both sides prevents. The signs are arranged to keep -0.
     DEVICE float divide(float value) const {
-        value *= boost;
         const float guess = value * inverse;
         return __builtin_fmaf(-__builtin_fmaf(guess, divisor, -value), inverse, guess);
+    }
+
+    // A rounded float's bits are ROUNDER's plus its value. Packing is linear, so one sum then takes those
+    // bits off and counts every code from the least, and the least's own bits turn them into the dtype's.
+    template <int COUNT> DEVICE void encode_integers(const float (&values)[COUNT], uint32_t *words) const {
+        constexpr float ROUNDER = 0x1.8p23F;
+        const float least = format.least - zero, most = format.most - zero;
+        pack(values, words, [&](float value) {
+            return tile::as<uint32_t>(__builtin_fmaxf(__builtin_fminf(value, most), least) + ROUNDER);
+        });
+        const uint32_t ones = COUNT == 1 ? 1 : format.bits == 4 ? 0x1111 : 0x01010101;
+#pragma unroll
+        for (int i = 0; i < COUNT; i += 4)
+            words[i / 4] =
+                (words[i / 4] - ones * tile::as<uint32_t>(least + ROUNDER)) ^ ones * uint32_t(-format.least);
     }
 
     template <int COUNT, class Encode>

@@ -18,16 +18,20 @@ enum quantize_stage {
     QUANTIZE_ENCODE,
 };
 
-/* A team of threads takes one piece of one block: a stretch of its runs, counted row by row. */
+/* A team of threads takes one piece of one block: a stretch of its rounds, which are counted row by row. In a
+ * round the team covers a rectangle of runs QUANTIZE_HELD_RUNS times, a step apart. Shifts are powers of 2.
+ */
 struct quantize_args {
     struct convert_problem problem;
     uint32_t workers;
     int32_t stage;
     int32_t blocks_down, blocks_across;
-    int32_t run, runs_across;     /* elements in a run, and runs in a whole block's row */
-    int32_t team_shift;           /* a team has 2 to this power threads */
-    int32_t step_rows, step_runs; /* that many runs further */
-    int32_t pieces, piece_runs;
+    int32_t run;                      /* in elements */
+    int32_t team_shift, across_shift; /* its threads, and those side by side */
+    int32_t goes_down, step_shift;    /* a step is rows, or else columns */
+    int64_t plain_step, codes_step;
+    int32_t round_rows, round_cols, rounds_across;
+    int32_t pieces, piece_rounds;
     int64_t all_pieces;
     uint64_t ranges; /* two words for each piece of each block */
 };

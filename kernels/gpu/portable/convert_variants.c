@@ -5,11 +5,15 @@
 
 enum {
     VECTOR_BITS = 128,
-    PIECE_ROUNDS = 4,    /* times what a team can hold: a longer block is cut into pieces */
+    THREADS_SHIFT = 8,
+    PIECE_ROUNDS = 4,    /* a longer block is cut into pieces */
     RANGES_A_THREAD = 4, /* which bounds the pieces, since each reads the ranges of all */
-    COLUMN_RANGES = 64,  /* the same where one thread has a block to itself */
+    FEWEST_RANGES = 64,  /* that bound for a small team */
+    LONGEST_COLUMN = 1 << 16,
     MOST_TILE_ROUNDS = 8 /* runs for each thread in a tile of dequantize */
 };
+
+_Static_assert(1 << THREADS_SHIFT == PORTABLE_THREADS, "a team is at most a block");
 
 /* Whether every run of `run` elements lies in aligned vectors, or in one aligned part of one. */
 static bool has_aligned_runs(const struct convert_view *view, int run) {
@@ -46,29 +50,43 @@ static bool quantize_fits(const struct variant *variant, const void *any_problem
            fail(why, KILN_BAD_VARIANT, "it needs contiguous rows on 16-byte boundaries");
 }
 
-/* Neighbouring threads should read neighbouring memory, so narrow blocks side by side get a thread each. */
-static bool is_for_one_thread(const struct quantize_args *args, int64_t runs) {
-    return args->run == 1 && args->runs_across <= 4 && args->blocks_across >= 32 && runs <= 1 << 16;
+/* The least shift that reaches `count`, up to `most`. */
+static int shift_for(int64_t count, int most) {
+    int shift = 0;
+    while (shift < most && (int64_t)1 << shift < count)
+        shift++;
+    return shift;
+}
+
+static void shape_team(struct quantize_args *args) {
+    const struct convert_problem *problem = &args->problem;
+    int64_t rows = problem->block_rows, runs = problem->block_columns / args->run;
+    args->goes_down = rows >= QUANTIZE_HELD_RUNS && runs <= PORTABLE_THREADS;
+    int held_down = args->goes_down ? QUANTIZE_HELD_RUNS : 1, held_across = QUANTIZE_HELD_RUNS / held_down;
+    args->across_shift = shift_for(divide_up(runs, held_across), THREADS_SHIFT);
+    /* Neighbouring threads should read neighbouring memory, so a team is one row deep among narrow blocks. */
+    bool is_flat = args->run == 1 && runs <= 4 && args->blocks_across >= 32 && rows <= LONGEST_COLUMN;
+    int down_shift = is_flat ? 0 : shift_for(divide_up(rows, held_down), THREADS_SHIFT - args->across_shift);
+    args->team_shift = args->across_shift + down_shift;
+    args->step_shift =
+        args->goes_down ? down_shift : args->across_shift + shift_for(args->run, THREADS_SHIFT);
+    int64_t step = (int64_t)1 << args->step_shift;
+    args->plain_step = step * (args->goes_down ? problem->plain.row_stride : problem->plain.col_stride);
+    args->codes_step = step * (args->goes_down ? problem->codes.row_stride : problem->codes.col_stride);
+    args->round_rows = held_down << down_shift;
+    args->round_cols = held_across * args->run << args->across_shift;
 }
 
 static void divide_blocks(struct quantize_args *args) {
     const struct convert_problem *problem = &args->problem;
     args->blocks_down = (int32_t)divide_up(problem->rows, problem->block_rows);
     args->blocks_across = (int32_t)divide_up(problem->columns, problem->block_columns);
-    args->runs_across = problem->block_columns / args->run;
-    int64_t runs = (int64_t)problem->block_rows * args->runs_across;
-    int team = 1;
-    for (; team < PORTABLE_THREADS && runs > (int64_t)team * QUANTIZE_HELD_RUNS &&
-           !is_for_one_thread(args, runs);
-         team *= 2)
-        args->team_shift++;
-    args->step_rows = team / args->runs_across;
-    args->step_runs = team % args->runs_across;
-    int64_t round = (int64_t)team * QUANTIZE_HELD_RUNS;
-    int64_t pieces =
-        smaller(divide_up(runs, round * PIECE_ROUNDS), team == 1 ? COLUMN_RANGES : team * RANGES_A_THREAD);
-    args->piece_runs = (int32_t)smaller(round_up(divide_up(runs, pieces), round), runs);
-    args->pieces = (int32_t)divide_up(runs, args->piece_runs);
+    shape_team(args);
+    args->rounds_across = (int32_t)divide_up(problem->block_columns, args->round_cols);
+    int64_t rounds = args->rounds_across * divide_up(problem->block_rows, args->round_rows);
+    int64_t most_pieces = larger(RANGES_A_THREAD << args->team_shift, FEWEST_RANGES);
+    args->piece_rounds = (int32_t)smaller(larger(divide_up(rounds, most_pieces), PIECE_ROUNDS), rounds);
+    args->pieces = (int32_t)divide_up(rounds, args->piece_rounds);
     args->all_pieces = problem->batch * args->blocks_down * args->blocks_across * args->pieces;
 }
 

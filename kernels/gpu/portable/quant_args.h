@@ -8,6 +8,7 @@
 enum {
     QUANT_FMA_TILE = 64,
     QUANT_TILE_COLS = 128, /* on matrix cores, where the rest of these apply too */
+    QUANT_FEW_ROWS = 16,
     QUANT_STEP_BYTES = 64, /* of each line of b */
     QUANT_PART = 32,       /* the least stretch of k that can have a scale of its own */
     QUANT_LONGEST_STEP = 2 * QUANT_STEP_BYTES,
@@ -35,6 +36,8 @@ enum quant_task {
     KEEP_INTEGERS = 1 << 10,
     SCALE_ROWS = 1 << 11,
     SCALE_COLS = 1 << 12,
+    INT4_STEPS_F16 = 1 << 13, /* a step at once, where a tile of few rows leaves registers for it */
+    INT4_STEPS_BF16 = 1 << 14,
 };
 
 /* How it walks along k. */
@@ -42,10 +45,11 @@ struct quant_steps {
     uint32_t tasks;
     kiln_dtype b_dtype;
     int32_t b_bits, depth, slabs;
+    int32_t single_slabs;     /* multiplied one by one before a grain may end */
     struct part_count grain;  /* a stretch of k with one scale of each operand */
     int32_t has_short_grains; /* one may end inside a step */
     int32_t in_order;         /* of k, within a step of several slabs */
-    int32_t loads_vectors;    /* of b, or else words */
+    int32_t load_size;        /* of b: 16 or 4 bytes, or 1 from any strides */
 };
 
 struct quant_gemm_args {

@@ -8,26 +8,31 @@ template <int ROWS, bool NATIVE> struct Staged {
     ScaleTable<ROWS> scales;
 };
 
-// A round is a slab, or with short grains a part.
+// With short grains it goes part by part; otherwise the first part stands for the whole step.
 template <int ROWS, bool NATIVE>
 DEVICE void multiply_step(const quant_steps &steps, const Staged<ROWS, NATIVE> &staged, Slab (&codes)[ACROSS],
                           int k, int k_end, TileSums<ROWS, NATIVE> &sums) {
-    const int round_depth = NATIVE && !steps.has_short_grains ? steps.depth : QUANT_PART;
-    const int last = steps.has_short_grains ? tile::min(k + steps.depth, k_end) : k + steps.depth;
-    int round = 0;
+    const int last = tile::min(k + steps.depth, k_end);
+    int part = 0;
 #pragma unroll 1
     do {
-        const int part = steps.has_short_grains ? round : 0;
-        if constexpr (NATIVE)
+        const float *zeros = staged.scales.b[1][part];
+        if constexpr (NATIVE) {
             sums.multiply_native(staged.a, part, codes);
-        else
-            sums.multiply_widened(staged.a, round, codes, staged.scales.b[1][part]);
-        round++;
-        k += round_depth;
-        const bool ends_grain =
-            block_at(steps.grain, k) * steps.grain.parts * QUANT_PART == k || (k >= last && k >= k_end);
+        } else {
+            if (ROWS == QUANT_FEW_ROWS && steps.tasks & INT4_STEPS_F16)
+                sums.template multiply_int4<KILN_F16>(staged.a, codes, zeros);
+            if (ROWS == QUANT_FEW_ROWS && steps.tasks & INT4_STEPS_BF16)
+                sums.template multiply_int4<KILN_BF16>(staged.a, codes, zeros);
+#pragma unroll 1
+            for (int slab = part; slab < part + steps.single_slabs; slab++)
+                sums.multiply_widened(staged.a, slab, codes, zeros);
+        }
+        k += steps.has_short_grains ? int{QUANT_PART} : steps.depth;
+        const bool ends_grain = block_at(steps.grain, k) * steps.grain.parts * QUANT_PART == k || k >= k_end;
         if (ends_grain && !(NATIVE && steps.tasks & KEEP_INTEGERS))
             sums.end_grain(staged.scales, part);
+        part++;
     } while (k < last);
 }
 
@@ -46,6 +51,7 @@ DEVICE void walk_k(const quant_gemm_args &args, const quant_steps &steps, const 
     fetch(at.k_begin);
 #pragma unroll 1
     for (int k = at.k_begin; k < at.k_end; k += steps.depth) {
+        b.gather(k);
         if (k + steps.depth > at.k_end) {
             a.trim(k);
             b.trim(k);

@@ -117,7 +117,7 @@ template <int ROWS, bool NATIVE> class Activations {
 constexpr int ACROSS = QUANT_TILE_COLS / 16 / (PORTABLE_THREADS / tile::WAVE);
 
 DEVICE int first_col_of_wave() {
-    return tile::wave() * ACROSS * 16;
+    return tile::opaque_uniform(tile::wave()) * ACROSS * 16;
 }
 
 template <class Work> DEVICE void for_each_b_vector(Work work) {
@@ -128,12 +128,11 @@ template <class Work> DEVICE void for_each_b_vector(Work work) {
 
 class Weights {
   public:
-    tile::Slab held[ACROSS]; // each vector has the codes for all of the step's slabs, one after another
+    tile::Slab held[ACROSS] = {}; // each vector has the codes for all of the step's slabs, one after another
 
     DEVICE Weights(const quant_gemm_problem &problem, const quant_steps &steps, const MatrixTile &at)
         : bits(steps.b_bits), together(steps.in_order ? steps.b_bits : VECTOR_BYTES),
-          loads_vectors(steps.loads_vectors), end{at.k_end * steps.b_bits} {
-        const quant_view &view = problem.b.values;
+          load_size(steps.load_size), end{at.k_end * steps.b_bits}, view(problem.b.values) {
         for_each_b_vector([&](int j, int i) {
             const int line = at.b_line(problem, first_col_of_wave() + 16 * j + tile::slab_row(i));
             lines[j][i] =
@@ -144,7 +143,9 @@ class Weights {
     DEVICE void fetch(int k) {
         using namespace tile;
         together = opaque_uniform(together);
-        if (loads_vectors)
+        if (load_size == 1)
+            return;
+        if (load_size == VECTOR_BYTES)
             return for_each_b_vector([&](int j, int i) {
                 held[j].vectors[i] = load<Vector>(lines[j][i] + end.inside(offset(i, 0, k), VECTOR_BYTES));
             });
@@ -152,6 +153,30 @@ class Weights {
 #pragma unroll
             for (int w = 0; w < 4; w++)
                 held[j].vectors[i].words[w] = load<uint32_t>(lines[j][i] + end.inside(offset(i, w, k), 4));
+        });
+    }
+
+    // What fetch leaves out, just before its use. Registers cannot be indexed, so the words move up in turn.
+    DEVICE void gather(int k) {
+        if (load_size != 1)
+            return;
+        const int is_wide = tile::opaque_uniform(bits) == 16;
+        for_each_b_vector([&](int j, int i) {
+            uint32_t *words = held[j].vectors[i].words;
+#pragma unroll 1
+            for (int w = 0; w < 4; w++) {
+                const int first = tile::opaque(offset(i, w, tile::opaque_uniform(k)));
+                uint32_t word = 0;
+#pragma unroll
+                for (int b = 0; b < 4; b++) {
+                    const uint32_t byte = end.inside(first + b, 1);
+                    const int64_t element = (byte >> is_wide) * view.col_stride;
+                    word |= uint32_t{tile::load<uint8_t>(lines[j][i] + element * (1 + is_wide) +
+                                                         (byte & is_wide))}
+                            << 8 * b;
+                }
+                held[j].vectors[i] = {{words[1], words[2], words[3], word}};
+            }
         });
     }
 
@@ -170,7 +195,8 @@ class Weights {
     }
 
     int bits, together; // bytes in a row that a lane takes
-    bool loads_vectors;
+    int load_size;
     LineEnd end;
+    const quant_view &view;
     uint64_t lines[ACROSS][tile::SLAB_VECTORS];
 };

@@ -79,9 +79,9 @@ template <int ROWS> class Scales {
     DEVICE Scales(const quant_gemm_args &args, const MatrixTile &at, ScaleTable<ROWS> &table)
         : table(table), has_short_grains(args.steps.has_short_grains), k_end(at.k_end),
           a(args.problem.a, args.problem.a.scale, args.a_block, 0,
-            at.a_line(args.problem, tile::thread() % ROWS)),
+            at.a_line(args.problem, tile::opaque(tile::thread()) % ROWS)),
           b(args.problem.b, half ? args.problem.b.zero : args.problem.b.scale, args.b_block, at.group,
-            at.b_line(args.problem, tile::thread() % COLS)) {
+            at.b_line(args.problem, tile::opaque(tile::thread()) % COLS)) {
     }
 
     DEVICE void fetch(int k) {
@@ -113,7 +113,7 @@ template <int ROWS> class Scales {
     }
 
     ScaleTable<ROWS> &table;
-    int half = tile::wave() / (COLS / tile::WAVE);
+    int half = tile::opaque_uniform(tile::wave()) / (COLS / tile::WAVE);
     bool has_short_grains;
     int k_end;
     LineScales<1> a;

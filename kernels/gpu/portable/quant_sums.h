@@ -34,6 +34,21 @@ template <int ROWS, bool NATIVE> class TileSums {
             });
     }
 
+    // A whole step of int4 within one grain, which is most of decoding, with no branch between its slabs.
+    template <kiln_dtype D>
+    DEVICE void multiply_int4(const Panel &panel, const Slab (&codes)[ACROSS], const float *zeros) {
+#pragma unroll
+        for (int slab = 0; slab < MOST_PARTS; slab++) {
+            Slab cols[ACROSS];
+            for_each_b_vector(
+                [&](int j, int i) { cols[j].vectors[i].words[0] = opaque(codes[j].vectors[i].words[slab]); });
+            widen_int4<D>(cols, zeros);
+            for_each_block(panel, slab,
+                           [&](Sums &sum, const Slab &rows, int j) { multiply<D>(sum, rows, cols[j]); });
+            issue_loads(); // or the next slabs are widened first, and fill the registers
+        }
+    }
+
     DEVICE void multiply_native(const Panel &panel, int part, const Slab (&codes)[ACROSS]) {
         multiply_if<KILN_I8, KILN_I8>(MULTIPLY_I8, panel, part, codes);
         if constexpr (NATIVE_E4M3 != KILN_DTYPE_NONE) {

@@ -92,8 +92,9 @@ static bool fits(const struct variant *variant, const void *any_problem, const i
         return true;
     return dtypes_fit(variant->detail, problem, why) && scales_fit(&problem->a, problem->k, why) &&
            scales_fit(&problem->b, problem->k, why) &&
-           (has_lines_aligned_to(problem, sizeof(uint32_t)) ||
-            fail(why, KILN_BAD_VARIANT, "it needs b contiguous along K, in lines on 4-byte boundaries"));
+           (!dtype_in(problem->b.values.dtype, DTYPES_PACKED) || has_lines_aligned_to(problem, 1) ||
+            fail(why, KILN_BAD_VARIANT,
+                 "it needs a packed b contiguous along K, in lines that start on a byte"));
 }
 
 static struct convert_view convert_view_of(const struct quant_view *view) {
@@ -169,8 +170,16 @@ static void describe_steps(const struct quant_kernel *kernel, struct quant_gemm_
     steps->depth = QUANT_STEP_BYTES * 8 / steps->b_bits;
     steps->slabs = kernel->widens ? steps->depth / QUANT_PART : 1;
     steps->has_short_grains = grain % steps->depth != 0;
+    steps->single_slabs = steps->has_short_grains ? 1 : steps->slabs;
+    if (kernel->tile_rows == QUANT_FEW_ROWS && steps->b_bits == 4 && dtype_is_integer(steps->b_dtype) &&
+        !steps->has_short_grains && !(steps->tasks & ZERO_FROM_SUMS)) {
+        steps->tasks |= steps->tasks & MULTIPLY_F16 ? INT4_STEPS_F16 : INT4_STEPS_BF16;
+        steps->single_slabs = 0;
+    }
     steps->in_order = steps->has_short_grains && steps->slabs > 1;
-    steps->loads_vectors = !steps->in_order && has_lines_aligned_to(problem, QUANT_GEMM_A_ALIGNMENT);
+    steps->load_size = has_lines_aligned_to(problem, sizeof(uint32_t)) ? sizeof(uint32_t) : 1;
+    if (!steps->in_order && has_lines_aligned_to(problem, QUANT_GEMM_A_ALIGNMENT))
+        steps->load_size = QUANT_GEMM_A_ALIGNMENT;
 }
 
 /* The same for any number of rows up to GEMM_INVARIANT_ROWS, and for any height of tile. */

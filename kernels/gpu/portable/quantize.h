@@ -3,20 +3,17 @@
 
 #include "kernels/gpu/portable/block_scale.h"
 #include "kernels/gpu/portable/gate.h"
-#include "kernels/gpu/portable/sums.h"
 
-// A thread's way through its piece of a block.
-struct Walk {
-    int row, run;
-    int left; // runs from here to the piece's end
-
-    DEVICE void step(const quantize_args &args) {
-        const bool wraps = run >= args.runs_across - args.step_runs;
-        run += args.step_runs - (wraps ? args.runs_across : 0);
-        row += args.step_rows + wraps;
-        left -= 1 << args.team_shift;
-    }
-};
+// Most schemes need only one of the divisions that find a piece.
+DEVICE int peel_if_needed(int64_t &index, int size) {
+    if (size == 1)
+        return 0;
+    if (index >= size)
+        return peel(index, size);
+    const int all = int(index);
+    index = 0;
+    return all;
+}
 
 template <int WORDS> class Piece {
   public:
@@ -25,43 +22,45 @@ template <int WORDS> class Piece {
         const convert_problem &problem = args.problem;
         const bool exists = index < args.all_pieces;
         const int member = tile::thread() & ((1 << args.team_shift) - 1);
-        const int across = peel(index, args.blocks_across), down = peel(index, args.blocks_down);
-        const int number = peel(index, args.pieces);
-        const uint64_t ranges =
-            args.ranges +
-            ((index * args.blocks_down + down) * args.blocks_across + across) * args.pieces * sizeof(Range);
+        const int across = peel_if_needed(index, args.blocks_across),
+                  down = peel_if_needed(index, args.blocks_down);
+        const int number = peel_if_needed(index, args.pieces);
+        auto range_address = [&](int piece) {
+            const int64_t block = (index * args.blocks_down + down) * args.blocks_across + across;
+            return args.ranges + (block * args.pieces + piece) * sizeof(Range);
+        };
         const Origins origins(problem, index);
-        Piece piece(args, origins, down * problem.block_rows, across * problem.block_columns);
-        int64_t first_row = int64_t{number} * args.piece_runs + member;
-        const int first_run = peel(first_row, args.runs_across);
-        const Walk start = {int(first_row), first_run, exists ? args.piece_runs - member : 0};
+        Piece piece(args, origins, down * problem.block_rows, across * problem.block_columns, member, number,
+                    exists);
 
         Range range = {};
         if (args.stage != QUANTIZE_ENCODE)
-            range = piece.measure(start);
+            range = piece.measure();
         else
             for (int other = member; exists && other < args.pieces; other += 1 << args.team_shift)
-                range.include(tile::load<Range>(ranges + other * sizeof(Range)));
+                range.include(tile::load<Range>(range_address(other)));
         range = range_of_team(range, args.team_shift, of_waves);
         if (args.stage == QUANTIZE_MEASURE) {
             if (exists && member == 0)
-                tile::store(ranges + number * sizeof(Range), range);
+                tile::store(range_address(number), range);
             return;
         }
         const BlockScale scale(problem, range);
         if (exists && member == 0 && number == 0)
             scale.save(problem, origins, down, across);
-        piece.encode(start, scale);
+        piece.encode(scale);
     }
 
   private:
     static constexpr int HELD = QUANTIZE_HELD_RUNS;
 
-    DEVICE Piece(const quantize_args &args, const Origins &origins, int row, int col)
+    DEVICE Piece(const quantize_args &args, const Origins &origins, int row, int col, int member, int number,
+                 bool exists)
         : args(args), plain(origins.plain + offset_in(args.problem.plain, row, col)),
           codes(origins.codes + offset_in(args.problem.codes, row, col)),
-          rows(tile::min(args.problem.block_rows, args.problem.rows - row)),
-          cols(tile::min(args.problem.block_columns, args.problem.columns - col)) {
+          rows(exists ? tile::min(args.problem.block_rows, args.problem.rows - row) : 0),
+          cols(tile::min(args.problem.block_columns, args.problem.columns - col)), member(member),
+          number(number) {
     }
 
     static DEVICE Range range_of_team(Range range, int team_shift, Range *of_waves) {
@@ -76,82 +75,102 @@ template <int WORDS> class Piece {
         if (lane() == 0)
             store_shared(of_waves + wave(), range);
         barrier();
-#pragma unroll 1
-        for (int other = 1; other < waves; other++)
-            range.include(load_shared<Range>(of_waves + (wave() ^ other)));
-        return range;
-    }
-
-    DEVICE bool has(const Walk &at) const {
-        return at.left > 0 && uint32_t(at.row) < uint32_t(rows) && at.run * args.run < cols;
+        range = load_shared<Range>(of_waves + (wave() ^ (lane() & (waves - 1))));
+        return {wave_max(range.above), wave_max(range.below)};
     }
 
     DEVICE bool is_f32() const {
         return args.problem.plain.dtype == KILN_F32;
     }
 
-    DEVICE void hold(Walk &at) {
+    // Finds the thread's first run in a round of this piece, and how many of its runs lie inside the block.
+    DEVICE void enter(int round) {
+        int64_t down = int64_t{number} * args.piece_rounds + round;
+        const int across = peel_if_needed(down, args.rounds_across);
+        const int64_t row = down * args.round_rows + (member >> args.across_shift);
+        const int64_t col =
+            int64_t{across} * args.round_cols + (member & ((1 << args.across_shift) - 1)) * args.run;
+        const int left = int(args.goes_down ? rows - row : cols - col);
+        count = row < rows && col < cols ? tile::min(((left - 1) >> args.step_shift) + 1, HELD) : 0;
+        first_row = int(row);
+        first_col = int(col);
+    }
+
+    DEVICE void hold() {
         const convert_view &view = args.problem.plain;
+        const int size = is_f32() ? 4 : 2;
+        uint64_t address = view.address + (plain + offset_in(view, first_row, first_col)) * size;
 #pragma unroll
-        for (int i = 0; i < HELD; i++, at.step(args)) {
-#pragma unroll
-            for (int w = 0; w < WORDS; w++)
-                held[i][w] = 0;
-            if (!has(at))
-                continue;
+        for (int i = 0; i < HELD; i++, address += args.plain_step * size) {
             if constexpr (WORDS == 1) {
-                held[i][0] =
-                    load_bits(is_f32() ? 32 : 16, view.address, plain + offset_in(view, at.row, at.run));
+                held[i][0] = i < count ? load_bits(8 * size, address, 0) : 0;
             } else {
-                const uint64_t address = view.address +
-                                         (plain + at.row * view.row_stride) * (is_f32() ? 4 : 2) +
-                                         at.run * uint64_t{QUANTIZE_RUN_BYTES};
-                const tile::Vector vectors[] = {tile::load<tile::Vector>(address),
-                                                tile::load<tile::Vector>(address + sizeof(tile::Vector))};
 #pragma unroll
-                for (int w = 0; w < WORDS; w++)
-                    held[i][w] = vectors[w / 4].words[w % 4];
+                for (int half = 0; half < 2; half++) {
+                    const auto vector = i < count
+                                            ? tile::load<tile::Vector>(address + half * sizeof(tile::Vector))
+                                            : tile::Vector{};
+#pragma unroll
+                    for (int w = 0; w < 4; w++)
+                        held[i][4 * half + w] = vector.words[w];
+                }
             }
         }
     }
 
     // A float's bits order as its magnitude does, so a signed maximum finds the highest and an unsigned one
-    // the lowest. A 16-bit float competes from the top of a word.
-    DEVICE Range measure(Walk at) {
+    // the lowest.
+    DEVICE Range measure() {
+        using namespace tile;
         constexpr uint32_t SIGN = 1U << 31;
-        const int shift = is_f32() ? 0 : 16;
-        int32_t highest = 0;
-        uint32_t lowest = SIGN;
+        uint32_t highest = 0, lowest = is_f32() ? SIGN : twice(SIGN >> 16);
+        int round = 0;
 #pragma unroll 1
         do {
-            hold(at);
+            enter(round);
+            hold();
+            if (is_f32()) {
 #pragma unroll
-            for (int i = 0; i < HELD * WORDS; i++) {
-                const uint32_t word = held[i / WORDS][i % WORDS];
-                highest = tile::max(highest, tile::max(int32_t(word), int32_t(word << shift)));
-                lowest = tile::max(lowest, tile::max(word, word << shift));
+                for (int i = 0; i < HELD * WORDS; i++) {
+                    highest = tile::max<int32_t>(highest, held[i / WORDS][i % WORDS]);
+                    lowest = tile::max(lowest, held[i / WORDS][i % WORDS]);
+                }
+            } else {
+#pragma unroll
+                for (int i = 0; i < HELD * WORDS; i++) {
+                    highest = max2<int16_t>(highest, held[i / WORDS][i % WORDS]);
+                    lowest = max2<uint16_t>(lowest, held[i / WORDS][i % WORDS]);
+                }
             }
-        } while (at.left > 0);
-        const kiln_dtype dtype = args.problem.plain.dtype;
-        return {tile::as<uint32_t>(float_from_bits(dtype, uint32_t(highest) >> shift)),
-                tile::as<uint32_t>(float_from_bits(dtype, (lowest - SIGN) >> shift))};
+        } while (++round < args.piece_rounds);
+        auto magnitude = [&](uint32_t bits) {
+            const uint32_t larger = is_f32() ? bits & ~SIGN : tile::max(bits >> 16 & 0x7fff, bits & 0x7fff);
+            return as<uint32_t>(float_from_bits(args.problem.plain.dtype, larger));
+        };
+        return {magnitude(highest), magnitude(lowest)};
     }
 
-    DEVICE void encode(Walk at, const BlockScale &scale) {
-        const bool is_held = args.stage == QUANTIZE_WHOLE && args.piece_runs <= HELD << args.team_shift;
+    DEVICE void encode(const BlockScale &scale) {
+        const bool is_held = args.stage == QUANTIZE_WHOLE && args.piece_rounds == 1;
+        int round = 0;
 #pragma unroll 1
-        while (at.left > 0) {
-            if (Walk ahead = at; !is_held)
-                hold(ahead);
-            drain(held, [&](int, const uint32_t *words) {
-                if (has(at))
-                    encode_run(at, words, scale);
-                at.step(args);
-            });
-        }
+        do {
+            if (!is_held) {
+                enter(round);
+                hold();
+            }
+            int64_t offset = codes + offset_in(args.problem.codes, first_row, first_col);
+#pragma unroll 1
+            for (int run = 0; run < count; run++, offset += args.codes_step) {
+                encode_run(offset, held[0], scale);
+#pragma unroll
+                for (int i = 0; i < (HELD - 1) * WORDS; i++) // registers cannot be indexed
+                    held[i / WORDS][i % WORDS] = held[i / WORDS + 1][i % WORDS];
+            }
+        } while (++round < args.piece_rounds);
     }
 
-    DEVICE void encode_run(const Walk &at, const uint32_t *words, const BlockScale &scale) const {
+    DEVICE void encode_run(int64_t offset, const uint32_t *words, const BlockScale &scale) const {
         const convert_view &view = args.problem.codes;
         const kiln_dtype dtype = args.problem.plain.dtype;
         constexpr int COUNT = WORDS == 1 ? 1 : 2 * WORDS; // f32 fills only the first half
@@ -166,25 +185,23 @@ template <int WORDS> class Piece {
         tile::Vector fours;
         scale.encode(view.dtype, values, fours.words);
         if constexpr (WORDS == 1) {
-            store_bits(view, codes + offset_in(view, at.row, at.run), fours.words[0]);
+            store_bits(view, offset, fours.words[0] & (is_4_bit(view.dtype) ? 15 : 255));
+        } else if (is_4_bit(view.dtype)) {
+            const tile::HalfVector eights = {{tile::pick_bytes(fours.words[0], fours.words[1], 0x5410),
+                                              tile::pick_bytes(fours.words[2], fours.words[3], 0x5410)}};
+            const uint64_t address = view.address + (offset >> 1);
+            is_f32() ? tile::store(address, eights.words[0]) : tile::store(address, eights);
+        } else if (is_f32()) {
+            tile::store(view.address + offset, tile::HalfVector{{fours.words[0], fours.words[1]}});
         } else {
-            const int halved = is_4_bit(view.dtype);
-            const uint64_t address =
-                view.address + ((codes + at.row * view.row_stride + at.run * args.run) >> halved);
-            const tile::HalfVector half = {{halved ? fours.words[0] | fours.words[1] << 16 : fours.words[0],
-                                            halved ? fours.words[2] | fours.words[3] << 16 : fours.words[1]}};
-            if (args.run >> halved == sizeof fours)
-                tile::store(address, fours);
-            else if (args.run >> halved == sizeof half)
-                tile::store(address, half);
-            else
-                tile::store(address, half.words[0]);
+            tile::store(view.address + offset, fours);
         }
     }
 
     const quantize_args &args;
     int64_t plain, codes; // the offsets of the block's first element
-    int rows, cols;
+    int rows, cols, member, number;
+    int first_row = 0, first_col = 0, count = 0;
     uint32_t held[HELD][WORDS];
 };
 

@@ -163,6 +163,10 @@ template <kiln_dtype D> DEVICE uint32_t add2(uint32_t a, uint32_t b) {
     return pick_bytes(as<uint32_t>(low), as<uint32_t>(high), 0x7632);
 }
 
+template <class T> DEVICE uint32_t max2(uint32_t a, uint32_t b) {
+    return as<uint32_t>(__builtin_elementwise_max(as<Packed<T, 2>>(a), as<Packed<T, 2>>(b)));
+}
+
 DEVICE uint32_t multiply_f16(uint32_t a, uint32_t b) {
     return as<uint32_t>(as<Packed<_Float16, 2>>(a) * as<Packed<_Float16, 2>>(b));
 }

@@ -162,6 +162,10 @@ template <kiln_dtype D> DEVICE uint32_t add2(uint32_t a, uint32_t b) {
     return a;
 }
 
+template <class T> DEVICE uint32_t max2(uint32_t a, uint32_t b) {
+    return T(-1) > 0 ? __vmaxu2(a, b) : __vmaxs2(a, b);
+}
+
 DEVICE uint32_t multiply_f16(uint32_t a, uint32_t b) {
     asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     return a;

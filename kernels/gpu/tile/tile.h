@@ -25,6 +25,7 @@
 //   widen<D>(), narrow<D>()            16-bit floats, rounding to nearest even
 //   dot2<D>()                          a sum plus the products of two pairs of them
 //   add2<D>(), multiply_f16()          on pairs of them, where the results are exact
+//   max2<T>()                          of pairs of int16_t or uint16_t
 //   as<T>()                            the same bits as another type
 //   count_bits()                       that are set in a word
 //   pick_bytes()                       four of two words' eight bytes, named by hex digits, the last lowest
