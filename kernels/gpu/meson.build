@@ -3,7 +3,7 @@ kernels_sources += files(
   'amd/arch.c', 'amd/elf.c', 'amd/object.c',
   'hopper/gemm_variants.c', 'hopper/grid.c', 'hopper/operands.c', 'portable/gemm_variants.c')
 
-kernels_sources += files('attention/steps.c', 'hopper/attention_variants.c', 'portable/attention_variants.c')
+kernels_sources += files('attention/steps.c', 'hopper/attention_operands.c', 'hopper/attention_variants.c', 'portable/attention_variants.c')
 kernels_sources += files('append/variants.c', 'delta/variants.c')
 kernels_sources += files('portable/convert_variants.c', 'portable/quant_variants.c', 'portable/routing_variants.c')
 kernels_sources += files('hopper/quant_host.c', 'hopper/quant_wide_variants.c', 'hopper/stream_variants.c')

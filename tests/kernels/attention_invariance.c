@@ -19,6 +19,7 @@ static const struct attention_case SUBJECTS[] = {
     {KILN_F16, 64, 16, 1, {{1, 70}}, .page = 16, .latent = MLA_SIZE, .rope = 16, .sharpness = 0.1},
     {KILN_BF16, 128, 16, 1, {{1, 1100}}, .page = 64, .latent = MLA_SIZE, .rope = MLA_ROPE, .sharpness = 0.1},
     {KILN_BF16, 128, 32, 8, {{1, 4100}}, .page = 16, .causal = true},
+    {KILN_BF16, 128, 8, 2, {{5, 2100}}, .page = 16, .causal = true, .k_dtype = KILN_E4M3},
     {KILN_F16, 128, 2, 2, {{1, 33000}}, .page = 64, .causal = true},
     {KILN_BF16, 128, 16, 1, {{8, 2100}}, .page = 16, .causal = true},
     {KILN_BF16, 128, 8, 2, {{40, 2100}}, .page = 16, .causal = true},

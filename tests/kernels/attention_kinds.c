@@ -118,6 +118,29 @@ static void add_absorbed(struct rig *rig) {
 }
 
 /* Many splits of a decode, and on hardware more tiles than the device has workers. */
+/* Hopper has a decode kernel of its own for these. */
+static void add_e4m3_decodes(struct rig *rig) {
+    static const int HEADS[][2] = {{8, 2}, {3, 3}, {7, 1}, {24, 1}, {32, 2}}, SIZES[] = {128, 64, 96, 128};
+    struct list list = {rig, "e4m3 caches", .quick_step = 7};
+    for (int i = 0; i < (effort_of(rig) == EFFORT_HARDWARE ? 40 : 2); i++)
+        list_add(&list,
+                 (struct attention_case){0,
+                                         SIZES[i % COUNT(SIZES)],
+                                         HEADS[i % COUNT(HEADS)][0],
+                                         HEADS[i % COUNT(HEADS)][1],
+                                         {{1, 700}, {8, 129}, {3, 2}, {0, 9}, {i % 2 ? 20 : 5, 300}, {2, 0}},
+                                         6,
+                                         i % 13 == 12 ? 60 : 6,
+                                         .page = i % 7 == 6 ? 3 : 16,
+                                         .causal = true,
+                                         .window = i % 3 == 2 ? 200 : 0,
+                                         .softcap = i % 9 == 4 ? 5 : 0,
+                                         .sinks = i % 4 == 1,
+                                         .lse = true,
+                                         .k_dtype = KILN_E4M3,
+                                         .scales = i % 3 ? SCALE_HEADS : SCALE_TENSOR});
+}
+
 static void add_long(struct rig *rig) {
     struct list list = {rig, "long", .quick_step = 100};
     list_add(&list, (struct attention_case){0, 64, 2, 1, {{1, 2100}}, .lse = true});
@@ -177,5 +200,6 @@ void check_attention_kinds(struct rig *rig) {
     add_long_lists(rig);
     add_latent(rig);
     add_absorbed(rig);
+    add_e4m3_decodes(rig);
     add_long(rig);
 }

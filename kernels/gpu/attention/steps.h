@@ -39,6 +39,11 @@ bool attention_plan_steps(const struct variant *variant, struct device *device,
                           const struct attention_shape *shape, attention_main_step *main_step,
                           struct plan *plan, struct error *error);
 
+/* For a variant that has only a decode kernel of its own: flash_128's launch on the long list, if that may
+ * have items. Its tiles have PREFILL_ROWS_128 rows and 128 keys. */
+bool flash_add_long_list(struct gpu *gpu, const struct attention_args *common, int64_t most_items,
+                         struct plan *plan, struct error *error);
+
 /* Adds a kernel that takes attention_args and works through at most `tiles`. */
 bool attention_add_launch(struct gpu *gpu, const char *source, const char *name, int threads,
                           const struct attention_args *args, int64_t tiles, struct plan *plan,

@@ -5,24 +5,25 @@
 #include "kernels/gpu/attention/schedule.h"
 #include "kernels/gpu/hopper/gemm_args.h"
 
-/* X(name, rows, qk, v, keys, groups, Q stages, K stages, V stages): an item has that many rows, and a stage
- * that many keys. Two groups on 64 rows each take half of the values. Without V stages, the values are the
- * keys' first columns, and the keys' last 64 are the rope part.
+/* X(name, rows, qk, v, keys, groups, Q stages, K stages, V stages, bytes in an element of the caches): an
+ * item has that many rows, and a stage that many keys. Two groups on 64 rows each take half of the values.
+ * Without V stages, the values are the keys' first columns, and the keys' last 64 are the rope part.
  *
  * Kernels for the same head size agree on `keys`, so a row has the same bits in each. The one for small
- * sparse blocks does not. */
+ * sparse blocks does not. The one for e4m3 takes only the short list. */
 #define HOPPER_ATTENTION_KERNELS(X)                                                                          \
-    X(hopper_attention_64x64, 64, 64, 64, 128, 1, 2, 5, 5)                                                   \
-    X(hopper_attention_128x64, 128, 64, 64, 128, 2, 2, 5, 5)                                                 \
-    X(hopper_attention_192x64, 192, 64, 64, 128, 3, 2, 5, 5)                                                 \
-    X(hopper_attention_128x96, 128, 96, 96, 128, 2, 2, 3, 2)                                                 \
-    X(hopper_attention_64x128, 64, 128, 128, 128, 1, 2, 3, 2)                                                \
-    X(hopper_attention_128x128, 128, 128, 128, 128, 2, 2, 3, 2)                                              \
-    X(hopper_attention_blocks, 64, 128, 128, 64, 1, 2, 2, 2)                                                 \
-    X(hopper_attention_128x256, 128, 256, 256, 80, 2, 1, 2, 2)                                               \
-    X(hopper_attention_64x512, 64, 512, 512, 64, 2, 1, 1, 1)                                                 \
-    X(hopper_attention_32x576, 32, 576, 512, 64, 2, 2, 2, 0)                                                 \
-    X(hopper_attention_64x576, 64, 576, 512, 64, 2, 1, 2, 0)
+    X(hopper_attention_64x64, 64, 64, 64, 128, 1, 2, 5, 5, 2)                                                \
+    X(hopper_attention_128x64, 128, 64, 64, 128, 2, 2, 5, 5, 2)                                              \
+    X(hopper_attention_192x64, 192, 64, 64, 128, 3, 2, 5, 5, 2)                                              \
+    X(hopper_attention_128x96, 128, 96, 96, 128, 2, 2, 3, 2, 2)                                              \
+    X(hopper_attention_64x128, 64, 128, 128, 128, 1, 2, 3, 2, 2)                                             \
+    X(hopper_attention_128x128, 128, 128, 128, 128, 2, 2, 3, 2, 2)                                           \
+    X(hopper_attention_e4m3, 16, 128, 128, 128, 1, 2, 5, 5, 1)                                               \
+    X(hopper_attention_blocks, 64, 128, 128, 64, 1, 2, 2, 2, 2)                                              \
+    X(hopper_attention_128x256, 128, 256, 256, 80, 2, 1, 2, 2, 2)                                            \
+    X(hopper_attention_64x512, 64, 512, 512, 64, 2, 1, 1, 1, 2)                                              \
+    X(hopper_attention_32x576, 32, 576, 512, 64, 2, 2, 2, 0, 2)                                              \
+    X(hopper_attention_64x576, 64, 576, 512, 64, 2, 1, 2, 0, 2)
 
 enum {
     PANEL_COLUMNS = 64, /* tiles lie in panels, a swizzled line wide */
@@ -31,11 +32,7 @@ enum {
     TOKEN_SHIFT = 16,
 };
 
-#define ATTENTION_PANELS(columns) (((columns) + PANEL_COLUMNS - 1) / PANEL_COLUMNS)
-#define ATTENTION_SHARED_BYTES(rows, qk, v, keys, q_stages, k_stages, v_stages)                              \
-    (ATTENTION_CONTROL_BYTES +                                                                               \
-     HOPPER_LINE_BYTES * (ATTENTION_PANELS(qk) * ((rows) * (q_stages) + (keys) * (k_stages)) +               \
-                          ATTENTION_PANELS(v) * (keys) * (v_stages)))
+#define ATTENTION_PANELS(bytes) (((bytes) + HOPPER_LINE_BYTES - 1) / HOPPER_LINE_BYTES)
 
 /* What the large boxes leave of a tile comes in small ones, so that nothing past a sequence is read. */
 struct box_maps {

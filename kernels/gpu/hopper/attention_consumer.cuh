@@ -16,17 +16,12 @@ template <class Shape, kiln_dtype D> class AttentionConsumer {
     }
 
     DEVICE void run() {
-        takes_turns = GROUPS > 1;
-        if (group == GROUPS - 1)
-            end_turn();
-        for_each_job([&](const Job &job, int tiles) {
-            const int rows = uniform(job.item.tokens) * args.common.schedule.tilings[LIST_LONG].heads;
-            takes_turns = GROUPS > 1 && (Shape::SPLITS_VALUES || rows > Shape::ROWS - HOPPER_GROUP_P);
-            if (rows <= group_row)
-                stand_by(tiles);
-            else if (!attend_narrow(job, tiles))
-                attend(job, tiles);
-        });
+        if constexpr (Shape::HAS_BYTES)
+            for_each_job([&](const Job &job, int tiles) {
+                NarrowAttention<Shape, D>(args, job, at, warp).run(tiles);
+            });
+        else
+            run_any_rows();
     }
 
   private:
@@ -37,6 +32,20 @@ template <class Shape, kiln_dtype D> class AttentionConsumer {
     const int warp, group, group_row, first_row;
     bool takes_turns;
     ConsumerCursors<Shape> at;
+
+    DEVICE void run_any_rows() {
+        takes_turns = GROUPS > 1;
+        if (group == GROUPS - 1)
+            end_turn();
+        for_each_job([&](const Job &job, int tiles) {
+            const int rows = uniform(job.item.tokens) * args.common.schedule.tilings[LIST_SHORT].heads;
+            takes_turns = GROUPS > 1 && (Shape::SPLITS_VALUES || rows > Shape::ROWS - HOPPER_GROUP_P);
+            if (rows <= group_row)
+                stand_by(tiles);
+            else if (!attend_narrow(job, tiles))
+                attend(job, tiles);
+        });
+    }
 
     DEVICE void begin_turn() const {
         if (takes_turns)

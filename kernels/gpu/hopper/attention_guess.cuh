@@ -37,7 +37,7 @@ struct Guess {
     Place place;
 
     // As attention_prepare would have it, if there were only a wave's worth of sequences.
-    DEVICE bool make(const attention_args &args, uint32_t index) {
+    DEVICE bool make(const attention_args &args, uint32_t index, bool takes_longs) {
         const attention_problem &problem = args.problem;
         const int number = tile::min(tile::lane(), problem.batch - 1);
         const int64_t keys = load_entry(problem.kv_lens, number, problem.keys);
@@ -51,7 +51,7 @@ struct Guess {
             own = attention_divide(&args, &sequence);
         }
         sequence.first_partial = sum_through_lane(own.partial_rows) - own.partial_rows;
-        at = interleave(index, __reduce_add_sync(~0u, own.items[LIST_LONG]),
+        at = interleave(index, takes_longs ? __reduce_add_sync(~0u, own.items[LIST_LONG]) : 0,
                         __reduce_add_sync(~0u, own.items[LIST_SHORT]), args.workers);
         const uint32_t items = at.list == LIST_LONG ? own.items[LIST_LONG] : own.items[LIST_SHORT];
         const uint32_t through = sum_through_lane(items);

@@ -5,7 +5,7 @@
 #include "kernels/gpu/hopper/schedule.cuh"
 
 template <class Shape> DEVICE void load_queries(const hopper_attention_args &args) {
-    const attention_tiling &tiling = args.common.schedule.tilings[LIST_LONG];
+    const attention_tiling &tiling = args.common.schedule.tilings[LIST_SHORT];
     typename Shape::Queries queries;
     for_each_job([&](const Job &job, int tiles) {
         if (!tiles)
@@ -16,12 +16,12 @@ template <class Shape> DEVICE void load_queries(const hopper_attention_args &arg
         queries.wait_until_empty();
         if (tile::lane() == 0)
             ptx::arrive_expecting(queries.full(),
-                                  item.tokens * tiling.heads * Shape::QK_PANELS * HOPPER_LINE_BYTES);
+                                  item.tokens * tiling.heads * Shape::Q_PANELS * HOPPER_LINE_BYTES);
         __syncwarp();
 #pragma unroll 1
-        for (int box = tile::lane(); box < (is_whole ? 1 : item.tokens) * Shape::QK_PANELS;
+        for (int box = tile::lane(); box < (is_whole ? 1 : item.tokens) * Shape::Q_PANELS;
              box += tile::WAVE) {
-            const int token = box / Shape::QK_PANELS, panel = box % Shape::QK_PANELS;
+            const int token = box / Shape::Q_PANELS, panel = box % Shape::Q_PANELS;
             const bool is_rope = Shape::IS_LATENT && panel == Shape::V_PANELS;
             const box_maps &maps = is_rope ? args.q_rope : args.q;
             ptx::load_box(
@@ -103,7 +103,7 @@ template <class Shape, bool IS_KEYS>
 DEVICE void load_box_panels(const hopper_attention_args &args, bool is_large, ptx::Coordinates at,
                             uint32_t to, uint32_t barrier, uint64_t policy) {
 #pragma unroll
-    for (int panel = 0; panel < (IS_KEYS ? Shape::QK_PANELS : Shape::V_PANELS); panel++) {
+    for (int panel = 0; panel < (IS_KEYS ? Shape::K_PANELS : Shape::V_PANELS); panel++) {
         const bool is_rope = Shape::IS_LATENT && panel == Shape::V_PANELS;
         const box_maps &maps = is_rope ? args.k_rope : IS_KEYS ? args.k : args.v;
         at.inner = is_rope ? 0 : panel * PANEL_COLUMNS;
@@ -115,7 +115,7 @@ DEVICE void load_box_panels(const hopper_attention_args &args, bool is_large, pt
 // Lanes look up a page each, and then one of them issues the copies: that is faster than each its own.
 template <class Shape, bool IS_KEYS, class Stages>
 DEVICE void load_tile(const hopper_attention_args &args, const Job &job, int index, Stages &stages) {
-    constexpr int PANELS = IS_KEYS ? Shape::QK_PANELS : Shape::V_PANELS;
+    constexpr int PANELS = IS_KEYS ? Shape::K_PANELS : Shape::V_PANELS;
     const Item &item = job.item;
     KeyRange range = key_range<Shape::TILE_KEYS>(args, item, index);
     const int end = args.common.problem.block_indices.dtype ? range.end : item.keys;

@@ -3,115 +3,90 @@
 // at the end.
 #pragma once
 
-#include "kernels/gpu/hopper/attention_rows.cuh"
+#include <type_traits>
+
+#include "kernels/gpu/hopper/attention_narrow_products.cuh"
 
 template <class Shape, kiln_dtype D> class NarrowAttention {
   public:
+    // The lane is opaque, or its addresses would fill the registers from one job to the next.
     DEVICE NarrowAttention(const hopper_attention_args &args, const Job &job, ConsumerCursors<Shape> &at,
                            int warp)
         : args(args), job(job), at(at), warp(warp), lane(tile::opaque(tile::lane())),
-          rows(args, job.item, lane / 4) {
+          rows(args, job.item, lane / 4), products{lane}, key_scale(scale_of(args.common.problem.k)),
+          value_scale(scale_of(args.common.problem.v)) {
     }
 
     DEVICE void run(int tiles) {
-        if (tiles)
-            read_queries();
-#pragma unroll 1
-        for (int left = tiles; left > 0; left--) {
-            uint32_t weights[KEYS / 4];
-            weigh_keys(weights);
-            if (left > 1)
-                at.keys.release();
-            rows.rescale(sums);
-            add_values(weights);
+        if (tiles) {
+            at.queries.wait_until_full();
+            products.read_queries(at.queries.data());
+            at.queries.release();
         }
-        // Each warp leaves its sums where its own last keys were.
-        float *board =
-            reinterpret_cast<float *>(shared_memory + (at.keys.data() - ptx::shared_address(shared_memory)));
+#pragma unroll 1
+        for (int left = tiles; left > 0; left--)
+            add_tile(left == 1);
         if (tiles) {
             at.narrow_set ^= 1;
-            share_results(board);
+            share_results();
             ptx::fence_for_copy_engine();
             ptx::wait_at_barrier<HOPPER_GROUP_THREADS>(NARROW_BARRIER);
         }
-        store_results(board, tiles > 0);
+        store_results(tiles > 0);
         // The vote gathers the lanes. After a __syncwarp here, ptxas takes all that follows for divergent.
-        if (__all_sync(~0u, tiles))
+        if (__all_sync(~0u, tiles)) {
             at.keys.release();
+            if (Shape::HAS_BYTES)
+                at.values.release();
+        }
     }
 
   private:
-    static constexpr int KEYS = Shape::TILE_KEYS / NARROW_WARPS, STEPS = Shape::QK / 16, UNIT_BYTES = 16;
-    static constexpr int LINE_FLOATS = HOPPER_LINE_BYTES / sizeof(float),
-                         LINE_UNITS = HOPPER_LINE_BYTES / UNIT_BYTES;
-    static_assert(KEYS == 2 * NARROW_ROWS && Shape::V_PANELS <= Shape::QK_PANELS);
+    static_assert(Shape::TILE_KEYS == NARROW_WARPS * NARROW_KEYS && NARROW_KEYS == 2 * NARROW_ROWS);
 
     const hopper_attention_args &args;
     const Job &job;
     ConsumerCursors<Shape> &at;
     const int warp;
-    const uint32_t lane; // opaque, or its addresses would fill the registers from one job to the next
-    AttentionRows<KEYS, D> rows;
-    uint32_t queries[STEPS][4];
-    float sums[Shape::V / 2] = {};
+    const uint32_t lane;
+    AttentionRows<NARROW_KEYS, D> rows;
+    std::conditional_t<Shape::HAS_BYTES, BytesProducts<Shape, D>, HalvesProducts<Shape, D>> products;
+    const float key_scale, value_scale;
 
-    // The address that a lane gives to load_blocks, for four blocks that stand DOWN high, from a row that is
-    // a multiple of 8 and a 16-byte unit that is a multiple of their width.
-    template <int PANEL_BYTES, int DOWN> DEVICE uint32_t blocks_at(uint32_t stage, int row, int unit) const {
-        const uint32_t own =
-            lane % (8 * DOWN) * HOPPER_LINE_BYTES + (lane / (8 * DOWN) ^ lane % 8) * UNIT_BYTES;
-        return stage + (own ^ unit % LINE_UNITS * UNIT_BYTES) + unit / LINE_UNITS * PANEL_BYTES +
-               row * HOPPER_LINE_BYTES;
+    DEVICE float scale_of(const attention_cache &cache) const {
+        if (!Shape::HAS_BYTES || !cache.scale.dtype)
+            return 1;
+        return load_float(cache.scale, offset_of(cache.scale, {0, 0, job.item.kv_head / cache.block_heads}));
     }
 
-    DEVICE void read_queries() {
-        at.queries.wait_until_full();
-#pragma unroll
-        for (int i = 0; i < STEPS; i++)
-            ptx::load_blocks(blocks_at<Shape::Q_PANEL_BYTES, 2>(at.queries.data(), 0, 2 * i), queries[i]);
-        at.queries.release();
-    }
-
-    DEVICE void weigh_keys(uint32_t (&weights)[KEYS / 4]) {
+    // The last tile's stages are kept for the results.
+    DEVICE void add_tile(bool is_last) {
+        const int own = warp * NARROW_KEYS;
         at.keys.wait_until_full();
         KeyRange range = control().ranges[at.keys.stage];
-        range.first += warp * KEYS;
-        const uint32_t own = at.keys.data() + warp * KEYS * HOPPER_LINE_BYTES;
-        float scores[KEYS / 2] = {};
-#pragma unroll
-        for (int i = 0; i < STEPS; i += 2) {
-#pragma unroll
-            for (int j = 0; j < KEYS / 8; j++) {
-                uint32_t keys[4];
-                ptx::load_blocks(blocks_at<Shape::KEY_PANEL_BYTES, 1>(own, 8 * j, 2 * i), keys);
-                tile::multiply_16x8<D>(scores + 4 * j, queries[i], keys);
-                tile::multiply_16x8<D>(scores + 4 * j, queries[i + 1], keys + 2);
-            }
-        }
+        range.first += own;
+        NarrowScores scores = {};
+        products.add_scores(at.keys.data() + own * HOPPER_LINE_BYTES, scores);
+        if (Shape::HAS_BYTES)
+            transform<NARROW_KEYS / 2>(scores, [&](float score) { return score * key_scale; });
         rows.weigh(scores, range);
-        round_weights<D>(scores, weights);
-    }
-
-    DEVICE void add_values(const uint32_t (&weights)[KEYS / 4]) {
+        if (!is_last)
+            at.keys.release();
+        rows.rescale(products.sums);
         at.values.wait_until_full();
-        const uint32_t own = at.values.data() + warp * KEYS * HOPPER_LINE_BYTES;
-#pragma unroll
-        for (int i = 0; i < KEYS / 16; i++) {
-#pragma unroll
-            for (int j = 0; j < Shape::V / 8; j += 2) {
-                uint32_t values[4];
-                ptx::load_blocks<true>(blocks_at<Shape::KEY_PANEL_BYTES, 2>(own, 16 * i, j), values);
-                tile::multiply_16x8<D>(sums + 4 * j, weights + 4 * i, values);
-                tile::multiply_16x8<D>(sums + 4 * j + 4, weights + 4 * i, values + 2);
-            }
-        }
-        at.values.release();
+        products.add_values(at.values.data() + own * HOPPER_LINE_BYTES, scores);
+        if (!is_last || !Shape::HAS_BYTES)
+            at.values.release();
     }
 
-    // In floats. A panel's 64 columns of a row take two lines, turned so that rows start in different banks.
-    static DEVICE uint32_t sum_offset(uint32_t warp, uint32_t row, uint32_t column) {
-        return column / PANEL_COLUMNS * (Shape::KEY_PANEL_BYTES / sizeof(float)) +
-               (warp * KEYS + 2 * row) * LINE_FLOATS + (column % PANEL_COLUMNS ^ row % 4 * 8);
+    // A warp leaves its sums where its own last keys were, and its values if those are bytes. A panel's 64
+    // columns of a row take two lines, turned so that rows start in different banks.
+    DEVICE uint32_t sum_address(uint32_t warp, uint32_t row, uint32_t column) const {
+        const uint32_t second_panel =
+            Shape::HAS_BYTES ? at.values.data() : at.keys.data() + Shape::KEY_PANEL_BYTES;
+        return (column < PANEL_COLUMNS ? at.keys.data() : second_panel) +
+               (warp * NARROW_KEYS + 2 * row) * HOPPER_LINE_BYTES +
+               (column % PANEL_COLUMNS ^ row % 4 * 8) * sizeof(float);
     }
 
     // Jobs take the two sets in turn: the barrier keeps a warp from getting further ahead.
@@ -119,7 +94,7 @@ template <class Shape, kiln_dtype D> class NarrowAttention {
         return control().narrow_softmax[at.narrow_set][warp][row];
     }
 
-    DEVICE void share_results(float *board) const {
+    DEVICE void share_results() const {
 #pragma unroll
         for (int h = 0; h < 2; h++) {
             const int row = lane / 4 + 8 * h;
@@ -128,15 +103,14 @@ template <class Shape, kiln_dtype D> class NarrowAttention {
                 continue;
             if (own_column() == 0)
                 softmax_of(warp, row) = softmax;
-#pragma unroll
-            for (int j = 0; j < Shape::V / 8; j++)
-                *reinterpret_cast<float2 *>(board + sum_offset(warp, row, 8 * j) +
-                                            lane % 4 * 2) = {sums[4 * j + 2 * h], sums[4 * j + 2 * h + 1]};
+            products.for_each_pair(h, [&](uint32_t first, uint32_t within, float2 pair) {
+                *in_stage<float2>(sum_address(warp, row, first) + within * sizeof(float)) = pair;
+            });
         }
     }
 
     // A warp takes a row, and a lane four columns.
-    DEVICE void store_results(const float *board, bool has_keys) const {
+    DEVICE void store_results(bool has_keys) const {
         const attention_problem &problem = args.common.problem;
         const int column = 4 * lane;
         const int count = uniform(job.item.tokens * job.item.heads);
@@ -151,7 +125,7 @@ template <class Shape, kiln_dtype D> class NarrowAttention {
                     const float2 softmax = softmax_of(i, row);
                     peaks[i] = softmax.x;
                     totals[i] = softmax.y;
-                    parts[i] = tile::load_shared<tile::Quad>(board + sum_offset(i, row, column));
+                    parts[i] = *in_stage<tile::Quad>(sum_address(i, row, column));
                 }
                 folded.add(peaks, totals, parts);
             }
@@ -159,6 +133,8 @@ template <class Shape, kiln_dtype D> class NarrowAttention {
             const Row place = job.item.row(seat.token, seat.head);
             const bool is_partial = job.item.splits > 1;
             const float log = folded.finish(is_partial ? MINUS_INFINITY : sink_of(problem, place.head));
+            if (Shape::HAS_BYTES)
+                folded.scale(value_scale);
             if (column >= problem.v_size)
                 continue;
             if (is_partial)

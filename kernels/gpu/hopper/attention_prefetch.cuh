@@ -7,11 +7,13 @@
 #include "kernels/gpu/hopper/attention_stages.cuh"
 
 // One key, in all its heads.
-DEVICE void prefetch_key(const attention_view &view, Row row, int heads, int columns) {
+template <class Shape> DEVICE void prefetch_key(const attention_view &view, Row row, int heads, int columns) {
+    constexpr int BYTES = Shape::HAS_BYTES ? 1 : 2;
     const bool is_one_span = heads == 1 || view.strides[AXIS_HEAD] == columns;
 #pragma unroll 1
     for (; row.head < (is_one_span ? 1 : heads); row.head++)
-        ptx::prefetch_span(view.address + offset_of(view, row) * 2, (is_one_span ? heads : 1) * columns * 2);
+        ptx::prefetch_span(view.address + offset_of(view, row) * BYTES,
+                           (is_one_span ? heads : 1) * columns * BYTES);
 }
 
 // Blocks start evenly over the first few sequences.
@@ -43,11 +45,11 @@ template <class Shape> DEVICE void prefetch_until_first_job(const hopper_attenti
         }
         last = uint32_t(clock());
         if (row.sequence >= 0 && ptx::elect_one()) {
-            prefetch_key(problem.k.values, row, problem.kv_heads, problem.qk_size);
+            prefetch_key<Shape>(problem.k.values, row, problem.kv_heads, problem.qk_size);
             if (Shape::IS_LATENT)
-                prefetch_key(problem.k_rope, row, 1, problem.rope_size);
+                prefetch_key<Shape>(problem.k_rope, row, 1, problem.rope_size);
             else
-                prefetch_key(problem.v.values, row, problem.kv_heads, problem.v_size);
+                prefetch_key<Shape>(problem.v.values, row, problem.kv_heads, problem.v_size);
         }
     }
 }

@@ -13,7 +13,7 @@ struct RowSeat {
 
 DEVICE RowSeat seat_of(const hopper_attention_args &args, const Item &item, int row) {
     const int token = row * args.token_multiplier >> TOKEN_SHIFT;
-    const int head = row - token * args.common.schedule.tilings[LIST_LONG].heads;
+    const int head = row - token * args.common.schedule.tilings[LIST_SHORT].heads;
     return token < item.tokens && head < item.heads ? RowSeat{token, head, true} : RowSeat{};
 }
 

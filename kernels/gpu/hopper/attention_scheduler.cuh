@@ -20,7 +20,8 @@ template <class Shape> class AttentionScheduler {
         bool is_guessed = guess_job(guess, index);
         tile::wait_for_inputs();
         const bool is_stopped = is_behind_a_stop(gate_);
-        const uint32_t longs = count_items(common, LIST_LONG), shorts = count_items(common, LIST_SHORT);
+        const uint32_t longs = Shape::HAS_BYTES ? 0 : count_items(common, LIST_LONG),
+                       shorts = count_items(common, LIST_SHORT);
         if (is_guessed && !common.schedule.is_uniform) {
             prefetch_pages(control().jobs[jobs.stage].item);
             is_guessed = guess.is_confirmed(common.schedule);
@@ -70,7 +71,7 @@ template <class Shape> class AttentionScheduler {
         if (common.schedule.is_uniform) {
             guess.at = {count_items(common, LIST_LONG) ? LIST_LONG : LIST_SHORT, index};
             guess.place = find_uniform_place(common.schedule, guess.at.list, index);
-        } else if (!guess.make(common, index)) {
+        } else if (!guess.make(common, index, !Shape::HAS_BYTES)) {
             return false;
         }
         describe(guess.at.list, guess.place);

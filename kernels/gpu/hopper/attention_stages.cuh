@@ -50,6 +50,10 @@ DEVICE AttentionControl &control() {
     return *reinterpret_cast<AttentionControl *>(shared_memory);
 }
 
+template <class T> DEVICE T *in_stage(uint32_t address) {
+    return reinterpret_cast<T *>(shared_memory + (address - ptx::shared_address(shared_memory)));
+}
+
 // One warp's place in a ring whose stages start OFFSET bytes into shared memory.
 template <RingName NAME, int STAGES, int OFFSET = 0, int STAGE_BYTES = 0> struct Cursor {
     static_assert(STAGES <= MOST_STAGES);
@@ -107,18 +111,21 @@ template <class Work> DEVICE void for_each_job(Work work) {
     }
 }
 
-template <int ROWS_, int QK_, int V_, int TILE_KEYS_, int GROUPS_, int Q_STAGES, int K_STAGES, int V_STAGES>
+template <int ROWS_, int QK_, int V_, int TILE_KEYS_, int GROUPS_, int Q_STAGES, int K_STAGES, int V_STAGES,
+          int CACHE_BYTES>
 struct AttentionShape {
     static constexpr int ROWS = ROWS_, QK = QK_, V = V_, TILE_KEYS = TILE_KEYS_, GROUPS = GROUPS_;
     static constexpr int CONSUMER_WARPS = 4 * GROUPS, THREADS = (GROUPS + 1) * HOPPER_GROUP_THREADS;
+    static constexpr bool HAS_BYTES = CACHE_BYTES == 1;
     static constexpr bool IS_LATENT = V_STAGES == 0;
     static constexpr bool SPLITS_VALUES = ROWS < GROUPS * HOPPER_GROUP_P;
     static constexpr bool HAS_NARROW_PATH = V <= 128 && TILE_KEYS == 128;
     static constexpr int GROUP_VALUES = SPLITS_VALUES ? V / GROUPS : V;
-    static constexpr int QK_PANELS = ATTENTION_PANELS(QK), V_PANELS = ATTENTION_PANELS(V);
+    static constexpr int Q_PANELS = ATTENTION_PANELS(2 * QK), K_PANELS = ATTENTION_PANELS(CACHE_BYTES * QK),
+                         V_PANELS = ATTENTION_PANELS(CACHE_BYTES * V);
     static constexpr int Q_PANEL_BYTES = ROWS * HOPPER_LINE_BYTES,
                          KEY_PANEL_BYTES = TILE_KEYS * HOPPER_LINE_BYTES;
-    static constexpr int Q_BYTES = QK_PANELS * Q_PANEL_BYTES, K_BYTES = QK_PANELS * KEY_PANEL_BYTES;
+    static constexpr int Q_BYTES = Q_PANELS * Q_PANEL_BYTES, K_BYTES = K_PANELS * KEY_PANEL_BYTES;
     static constexpr int K_OFFSET = ATTENTION_CONTROL_BYTES + Q_STAGES * Q_BYTES;
 
     using Queries = Cursor<QUERIES, Q_STAGES, ATTENTION_CONTROL_BYTES, Q_BYTES>;

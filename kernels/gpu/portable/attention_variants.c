@@ -164,3 +164,13 @@ static bool plan_flash(const struct variant *variant, struct device *device, con
 const struct variant PORTABLE_ATTENTION_VARIANTS[] = {
     FLASH(64, true), FLASH(128, true), FLASH(256, true), FLASH(576, false), {0},
 };
+
+static const struct variant FLASH_128 = FLASH(128, true);
+
+bool flash_add_long_list(struct gpu *gpu, const struct attention_args *common, int64_t most_items,
+                         struct plan *plan, struct error *error) {
+
+    struct flash_args args = args_of(FLASH_128.detail, common);
+    args.list = LIST_LONG;
+    return !most_items || add_list(&FLASH_128, gpu, &args, most_items, plan, error);
+}
