@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import torch
-from bridge import Plan, View, count_sets
+from bridge import Plan, Side, View, count_sets
 
 from .cell import PAGE, Bench, Cell, Operands, Shape, indices, is_close, rand, scatter_pages
 from .peers import CUDNN, EVERY_BACKEND, compile_flex_ahead, flex_peer, sdpa_peers
@@ -22,11 +22,22 @@ def causal_cell(sets: list[Operands], is_paged: bool, cache: torch.dtype = torch
     return Cell(str(shape), op, arguments, sets[-1].is_right, shape.flops, shape.bytes * cache.itemsize // 2)
 
 
+def beside_torch(bench: Bench, sets: list[Operands], is_paged: bool, peers: dict[str, Side]) -> None:
+    cell = causal_cell(sets, is_paged)
+    for name, side in peers.items():
+        result = side[-1]()
+        assert isinstance(result, torch.Tensor)
+        sets[-1].out.copy_(result.transpose(1, 2))
+        if not cell.is_right():
+            print(f"{cell.name}: {name} is WRONG")
+            bench.wrong += 1
+    bench.measure(replace(cell, peers=peers))
+
+
 def beside_sdpa(bench: Bench, shapes: list[Shape], is_paged: bool, is_standard: bool = True) -> None:
     for shape in shapes:
         sets = make_sets(shape)
-        peers = sdpa_peers(sets, CUDNN if is_standard else EVERY_BACKEND)
-        bench.measure(replace(causal_cell(sets, is_paged), peers=peers))
+        beside_torch(bench, sets, is_paged, sdpa_peers(sets, CUDNN if is_standard else EVERY_BACKEND))
 
 
 def prefill(bench: Bench) -> None:
@@ -60,19 +71,17 @@ def fp8(bench: Bench) -> None:
         bench.measure(replace(cell, peers={"bf16": bench.plan(cell.op, causal_cell(sets, True).sets)}))
 
 
-def chunked(bench: Bench, with_flex: bool = True) -> None:
+def chunked(bench: Bench) -> None:
     """Prefill after a cached prefix."""
     shapes = [
         Shape(1, queries, cached + queries)
         for cached in (0, 4096, 16384)
         for queries in (16, 128, 512, 2048, 8192)
     ]
-    if with_flex:
-        compile_flex_ahead(shapes)
+    compile_flex_ahead(shapes)
     for shape in [replace(shape, window=window) for window in (0, 1024) for shape in shapes]:
         sets = make_sets(shape)
-        peers = sdpa_peers(sets, EVERY_BACKEND) | ({"flex": flex_peer(sets)} if with_flex else {})
-        bench.measure(replace(causal_cell(sets, True), peers=peers))
+        beside_torch(bench, sets, True, sdpa_peers(sets, EVERY_BACKEND) | {"flex": flex_peer(sets)})
 
 
 def join(first: dict[str, object], second: dict[str, object]) -> dict[str, object]:

@@ -7,6 +7,7 @@ from functools import partial
 from multiprocessing import get_context
 
 import torch
+import torch._inductor.config
 from bridge import Side
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
@@ -34,7 +35,7 @@ def attend(backend: SDPBackend, shape: Shape, mask: torch.Tensor | None, *qkv: t
 
 def bottom_right_flash(*qkv: torch.Tensor) -> object:
     """What SDPA runs for a causal_lower_right bias."""
-    return torch.ops.aten._scaled_dot_product_flash_attention(*qkv, is_causal=True)
+    return torch.ops.aten._scaled_dot_product_flash_attention(*qkv, is_causal=True)[0]
 
 
 def is_served(call: Callable[[], object]) -> bool:
