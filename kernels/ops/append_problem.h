@@ -16,7 +16,7 @@ enum {
 /* The keys or the values. */
 struct append_side {
     struct attention_view source; /* f16, bf16 or f32, with no sequence axis */
-    struct attention_cache cache; /* those, or 8-bit */
+    struct attention_cache cache; /* those, or 8-bit with a scale and a zero in any real dtype */
     int32_t columns;              /* may be 0 */
 };
 

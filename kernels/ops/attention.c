@@ -61,6 +61,15 @@ static void read_sizes(struct attention *a) {
     }
 }
 
+/* It stays f32, which is refused, when no operand is narrower. */
+static kiln_dtype precision_of(const struct attention *a) {
+    const struct tensor *operands[] = {a->q, a->w_uk, a->k.values, a->v.values, a->k_rope};
+    for (size_t i = 0; i < sizeof operands / sizeof(const struct tensor *); i++)
+        if (dtype_in(operands[i]->dtype, DTYPES_HALF))
+            return operands[i]->dtype;
+    return dtype_in(a->k.values->dtype, DTYPES_QUANTIZED) ? KILN_BF16 : KILN_F32;
+}
+
 struct attention attention_read(const struct call *call) {
     const struct attention_sources *sources = call->op->detail;
     struct attention a = {
@@ -90,6 +99,7 @@ struct attention attention_read(const struct call *call) {
         .out_dtype = (kiln_dtype)param(call, "out_dtype").integer,
     };
     read_sizes(&a);
+    a.precision = precision_of(&a);
     struct param_value scale = param(call, "scale");
     a.scale = scale.given ? scale.real : 1 / sqrt((double)larger(a.qk_size + a.rope_size, 1));
     return a;
@@ -108,16 +118,12 @@ static double keys_seen(const struct attention *a) {
     return (double)keys;
 }
 
-static double bytes_of(const struct tensor *tensor) {
-    return (double)tensor_elements(tensor) * dtype_size(tensor->dtype);
-}
-
 /* A paged cache may be far larger than what one call reads of it. */
 static double cache_bytes(const struct attention *a, const struct tensor *cache) {
     double reach =
         (double)a->batch * (double)(a->window ? smaller(a->keys, a->window + a->queries) : a->keys);
     double slots = (double)cache->shape[0] * (double)cache->shape[1];
-    return slots > reach ? bytes_of(cache) * reach / slots : bytes_of(cache);
+    return slots > reach ? stored_bytes(cache) * reach / slots : stored_bytes(cache);
 }
 
 struct op_cost attention_cost(const struct call *call) {
@@ -134,7 +140,7 @@ struct op_cost attention_cost(const struct call *call) {
     for (const struct tensor *each = call->operands; each < call->operands + call->op->operand_count;
          each++) {
         bool is_cache = each == a.k.values || each == a.v.values || each == a.k_rope;
-        cost.bytes += is_cache ? cache_bytes(&a, each) : bytes_of(each);
+        cost.bytes += is_cache ? cache_bytes(&a, each) : stored_bytes(each);
     }
     return cost;
 }

@@ -27,6 +27,7 @@ struct attention {
     int64_t window, block_size;
     double scale, softcap;
     kiln_dtype out_dtype; /* KILN_DTYPE_NONE when the request names none */
+    kiln_dtype precision; /* of the products: q's dtype, or the 16 bits that an f32 q is rounded to */
 
     /* As in attention_problem, but of the K and V that the op defines. They hold once the ranks are right. */
     int64_t batch, queries, keys, heads, kv_heads, qk_size, rope_size, v_size;
@@ -54,7 +55,19 @@ bool attention_lower(const struct call *call, struct planner *planner, struct er
 bool mla_lower(const struct call *call, struct planner *planner, struct error *error);
 bool attention_reference(const struct call *call, struct expected *outputs, struct error *error);
 
-/* Lowers attention whose keys, values and k_rope have all four axes. */
+struct attention_copies {
+    struct tensor q, q_rope;
+    struct cache_copies {
+        struct tensor values, scale, zero;
+    } k, v;
+};
+
+/* Adds the steps that convert what an attention_problem cannot describe, and points `attention` to their
+ * results in `copies`. It leaves the v of a latent op alone. */
+bool attention_adapt(struct attention *attention, struct attention_copies *copies, struct planner *planner,
+                     struct error *error);
+
+/* Lowers adapted attention whose keys, values and k_rope have all four axes. */
 bool attention_solve(const struct attention *attention, struct planner *planner, struct error *error);
 
 /* The attention family's probes. */

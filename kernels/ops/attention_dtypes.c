@@ -1,35 +1,22 @@
 /* The dtypes that attention takes, and the scales of its caches. */
 #include "kernels/ops/attention.h"
 
-#include <inttypes.h>
-
-#include "kernels/ops/attention_view.h"
-
-static bool check_cache(const struct attention *a, const struct scaled *cache, struct error *error) {
-    if (!tensor_present(cache->scale) && !tensor_present(cache->zero))
-        return true;
-    if (!cache_check_scales(cache, error))
-        return false;
-    int64_t tokens = scaled_block_rows(cache);
-    return !attention_is_latent(a) || tokens == 1 || tokens == cache->values->shape[1] ||
-           fail(error, KILN_UNSUPPORTED,
-                "%sblock gives %" PRId64 " tokens one scale, but it must be 1 token, or 0 for all",
-                cache->prefix, tokens);
-}
-
 bool attention_check_dtypes(const struct attention *a, struct error *error) {
-    if (!check_dtype_in("q", a->q->dtype, DTYPES_HALF, error) ||
+    if (!check_dtype_in("q", a->q->dtype, DTYPES_PLAIN, error) ||
         !check_dtype_in("out_dtype", a->out_dtype, DTYPES_PLAIN, error))
         return false;
-    unsigned of_q = DTYPE_BIT(a->q->dtype),
-             of_cache = of_q | (tensor_present(a->w_dkv) ? DTYPE_BIT(KILN_F32) : DTYPES_BYTE);
+    if (a->precision == KILN_F32)
+        return fail(error, KILN_BAD_DTYPE, "q is f32 and %s is %s, but attention multiplies f16 or bf16",
+                    a->k.name, dtype_name(a->k.values->dtype));
+    unsigned of_q = DTYPE_BIT(a->precision),
+             of_cache = of_q | (tensor_present(a->w_dkv) ? DTYPE_BIT(KILN_F32) : DTYPES_QUANTIZED);
     const struct {
         const struct tensor *tensor;
         unsigned dtypes;
     } rules[] = {
         {a->k.values, of_cache},
         {a->v.values, of_cache},
-        {a->q_rope, of_q},
+        {a->q_rope, of_q | DTYPE_BIT(KILN_F32)},
         {a->k_rope, of_q},
         {a->w_uk, of_q},
         {a->w_uv, of_q},
@@ -52,5 +39,6 @@ bool attention_check_dtypes(const struct attention *a, struct error *error) {
     if (tensor_present(a->out) && a->out_dtype && a->out->dtype != a->out_dtype)
         return fail(error, KILN_BAD_DTYPE, "out is %s but out_dtype is %s", dtype_name(a->out->dtype),
                     dtype_name(a->out_dtype));
-    return check_cache(a, &a->k, error) && check_cache(a, &a->v, error);
+    return scaled_check(&a->k, DTYPES_SCALE, DTYPES_REAL, error) &&
+           scaled_check(&a->v, DTYPES_SCALE, DTYPES_REAL, error);
 }

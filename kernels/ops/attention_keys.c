@@ -54,7 +54,7 @@ static double cache_roundings(const struct scaled *cache) {
 }
 
 static void load_plain(struct head_keys *keys, const struct attention *a, int64_t sequence, int64_t head) {
-    double roundoff = unit_roundoff(a->q->dtype);
+    double roundoff = unit_roundoff(a->precision);
     for (int64_t j = 0; j < keys->end - keys->first; j++) {
         double *k = keys->k + j * (a->qk_size + a->rope_size), *v = keys->v + j * a->v_size;
         int64_t at = row_of(a, sequence, keys->first + j, head);
@@ -74,7 +74,7 @@ static void load_latents(struct head_keys *keys, const struct attention *a, int6
             continue;
         }
         for (int64_t e = 0; e < a->w_dkv->shape[0]; e++) {
-            double x = round_to_dtype(a->q->dtype,
+            double x = round_to_dtype(a->precision,
                                       (float)load_broadcast(a->k.values, 0, sequence, keys->first + j, e));
             load_row(a->w_dkv, e, keys->weights);
             for (int64_t l = 0; l < a->latent_size; l++)
@@ -105,7 +105,7 @@ static void load_projected(struct head_keys *keys, const struct attention *a, in
     if (head == 0)
         load_latents(keys, a, sequence);
     double roundoff =
-        unit_roundoff(a->q->dtype) * sqrt(1 + cache_roundings(&a->k) + tensor_present(a->w_dkv));
+        unit_roundoff(a->precision) * sqrt(1 + cache_roundings(&a->k) + tensor_present(a->w_dkv));
     double k_weight = project(keys, a->w_uk, head, a->qk_size, keys->k, a->qk_size + a->rope_size);
     double v_weight = project(keys, a->w_uv, head, a->v_size, keys->v, a->v_size);
     for (int64_t j = 0; j < keys->end - keys->first; j++) {

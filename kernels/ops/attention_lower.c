@@ -76,5 +76,7 @@ bool attention_solve(const struct attention *a, struct planner *planner, struct 
 
 bool attention_lower(const struct call *call, struct planner *planner, struct error *error) {
     struct attention attention = attention_read(call);
-    return attention_solve(&attention, planner, error);
+    struct attention_copies copies;
+    return attention_adapt(&attention, &copies, planner, error) &&
+           attention_solve(&attention, planner, error);
 }

@@ -4,15 +4,15 @@
 #include <float.h>
 
 /* clang-format off */
-#define QUERIES(shape) {"q", shape, .summary = "queries: f16 or bf16"}
+#define QUERIES(shape) {"q", shape, .summary = "queries: f16 or bf16, or f32 that is rounded to them"}
 
 #define DENSE_OPERANDS \
     QUERIES("[B, Sq, H, D]"), \
-    {"k", "[B, Sk, Hkv, D]", .summary = "keys: q's dtype, or fp8, i8 or u8"}, \
+    {"k", "[B, Sk, Hkv, D]", .summary = "keys: f16 or bf16 as q is, or quantized"}, \
     {"v", "[B, Sk, Hkv, Dv]", .summary = "values: likewise"}
 
 #define SCALE_OPERANDS(cache) \
-    {cache "_scale", "one for each block", "scales an 8-bit " cache, .optional = true}, \
+    {cache "_scale", "one for each block", "scales " cache, .optional = true}, \
     {cache "_zero", "as " cache "_scale", "subtracted from " cache " first", .optional = true}
 
 #define ROPE_OPERANDS(q_shape, k_shape) \
@@ -75,7 +75,7 @@ const struct op attention_op = {
 
 static const struct operand_spec PAGED_OPERANDS[] = {
     QUERIES("[T, H, D]"),
-    {"k_cache", "[pages, page, Hkv, D]", .summary = "keys: q's dtype, or fp8, i8 or u8"},
+    {"k_cache", "[pages, page, Hkv, D]", .summary = "keys: f16 or bf16 as q is, or quantized"},
     {"v_cache", "[pages, page, Hkv, Dv]", .summary = "values: likewise"},
     {"block_table", "[B, max_pages]", .summary = "i32 or i64: each sequence's pages, in order"},
     {"q_offsets", "[B + 1]", .summary = "i32 or i64: where each sequence starts in q, from 0 to T"},
@@ -137,7 +137,7 @@ const struct op block_sparse_attention_op = {
 
 static const struct operand_spec MLA_OPERANDS[] = {
     QUERIES("[B, Sq, H, D]"),
-    {"c", "[B, Sk, L] or [pages, page, L]", .summary = "latents: q's dtype, or fp8, i8 or u8"},
+    {"c", "[B, Sk, L] or [pages, page, L]", .summary = "latents: f16 or bf16 as q is, or quantized"},
     UP_PROJECTIONS,
     ROPE_OPERANDS("[B, Sq, H, R]", "[B, Sk, R] or [pages, page, R]"),
     {"block_table", "[B, max_pages]", "i32 or i64: each sequence's pages, when c is paged", .optional = true},
@@ -146,7 +146,7 @@ static const struct operand_spec MLA_OPERANDS[] = {
     BATCH_OPERANDS,
 };
 
-static const struct param_spec MLA_PARAMS[] = {SHARED_PARAMS("0"), BLOCK_PARAM("c", "tokens (1 or all)")};
+static const struct param_spec MLA_PARAMS[] = {SHARED_PARAMS("0"), BLOCK_PARAM("c", "tokens")};
 
 const struct op mla_decode_op = {
     .name = "mla_decode",

@@ -100,9 +100,11 @@ static int64_t gather_terms(const struct work *work, const struct query *query) 
 }
 
 static void load_query(const struct attention *a, struct query *query) {
-    for (int64_t c = 0; c < a->qk_size + a->rope_size; c++)
-        query->columns[c] = load_broadcast(c < a->qk_size ? a->q : a->q_rope, query->batch, query->token,
-                                           query->head, c < a->qk_size ? c : c - a->qk_size);
+    for (int64_t c = 0; c < a->qk_size + a->rope_size; c++) {
+        double value = load_broadcast(c < a->qk_size ? a->q : a->q_rope, query->batch, query->token,
+                                      query->head, c < a->qk_size ? c : c - a->qk_size);
+        query->columns[c] = round_to_dtype(a->precision, (float)value);
+    }
     query->norm = sqrt(reference_dot(query->columns, query->columns, a->qk_size + a->rope_size));
 }
 
@@ -130,7 +132,7 @@ static void work_out_row(const struct work *work, struct query *query) {
         lse = part_of(work->lse, (query->batch * a->heads + query->head) * a->queries + query->token);
     load_query(a, query);
     struct softmax_row row = {work->terms, gather_terms(work, query), a->v_size,
-                              optional(a->sinks, query, -INFINITY), a->q->dtype};
+                              optional(a->sinks, query, -INFINITY), a->precision};
     softmax_reference(&row, out, lse);
     bool finite = work->keys.finite && isfinite(query->norm);
     settle(*lse.values, lse.bounds, KILN_F32, finite);

@@ -18,9 +18,6 @@ extern const axis_order TOKENS;
 struct attention_view view_of(const struct tensor *tensor, const axis_order order);
 struct attention_cache cache_of(const struct scaled *cache);
 
-/* Checks a cache's scale and zero, if it has either. */
-bool cache_check_scales(const struct scaled *cache, struct error *error);
-
 /* Whether it has contiguous columns, and each row starts on a multiple of `grain` elements in memory. */
 bool view_has_aligned_rows(const struct attention_view *view, int grain);
 

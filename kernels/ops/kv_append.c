@@ -52,6 +52,14 @@ static struct scaled cache_in(const struct call *call, int side) {
                            .block_columns = call->params[side].pair[1]};
 }
 
+static bool check_scales(const struct scaled *cache, struct error *error) {
+    if (is_scaled(cache) && !dtype_in(cache->values->dtype, DTYPES_BYTE))
+        return fail(error, KILN_BAD_DTYPE, "%s is %s, but only fp8, i8 and u8 take %s%s", cache->name,
+                    dtype_name(cache->values->dtype), cache->prefix,
+                    tensor_present(cache->scale) ? "scale" : "zero");
+    return scaled_check(cache, DTYPES_SCALE, DTYPES_REAL, error);
+}
+
 static bool check_side(const struct call *call, int side, struct error *error) {
     const struct tensor *source = &call->operands[side];
     struct scaled cache = cache_in(call, side);
@@ -62,7 +70,7 @@ static bool check_side(const struct call *call, int side, struct error *error) {
                     shape_text(source).text, elements, APPEND_MAX_TOKEN_ELEMENTS);
     return check_dtype_in(OPERANDS[side].name, source->dtype, DTYPES_PLAIN, error) &&
            check_dtype_in(cache.name, cache.values->dtype, DTYPES_PLAIN | DTYPES_BYTE, error) &&
-           cache_check_scales(&cache, error);
+           check_scales(&cache, error);
 }
 
 static bool infer(const struct call *call, struct tensor *outputs, struct error *error) {

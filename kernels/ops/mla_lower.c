@@ -2,6 +2,7 @@
  * mix of the rows of c, times w_uv, all heads attend to c itself, between two small products. */
 #include "kernels/ops/attention.h"
 
+#include "kernels/core/arithmetic.h"
 #include "kernels/ops/family.h"
 #include "kernels/ops/gemm_problem.h"
 
@@ -25,7 +26,8 @@ static bool solve_for_tokens(struct planner *planner, const struct family *famil
                              struct error *error) {
     const struct token_planner *self = (const struct token_planner *)planner;
     struct gemm_problem product = *(const struct gemm_problem *)problem;
-    product.call_rows = self->tokens;
+    /* Heads whose weights are empty, or the same, have become rows of one matrix. */
+    product.call_rows = larger(self->tokens, product.m);
     return self->next->solve(self->next, family, &product, error);
 }
 
@@ -79,6 +81,9 @@ bool mla_lower(const struct call *call, struct planner *planner, struct error *e
     struct attention a = attention_read(call);
     if (a.batch == 0 || a.queries == 0 || a.heads == 0)
         return true;
+    struct attention_copies copies;
+    if (!attention_adapt(&a, &copies, planner, error))
+        return false;
     struct tensor c = *a.k.values;
     if (tensor_present(a.w_dkv)) {
         c = (struct tensor){.dtype = a.q->dtype, .rank = 3, .shape = {a.batch, a.keys, a.latent_size}};
