@@ -2,13 +2,13 @@ cli_deps = [libkiln_dep, protocol_dep, jansson_dep, math_dep]
 
 cli_operands_lib = static_library('cli-operands',
   'array.c', 'convert.c', 'daemon.c', 'file.c', 'location.c', 'npy.c', 'operand.c', 'safetensors.c',
-  'safetensors_write.c',
+  'safetensors_write.c', 'rewrite.c',
   dependencies: cli_deps)
 
 executable('kiln',
   'bench.c', 'bench_gemm.c', 'bench_latency.c', 'bench_startup.c', 'inspect.c', 'main.c', 'ops.c',
   'product.c', 'run.c', 'status.c', 'timing.c',
-  'import.c', 'packed_layer.c', 'quantize.c', 'quantizer.c', 'rewrite.c', 'unpack.c',
+  'import.c', 'packed_layer.c', 'quantize.c', 'quantizer.c', 'unpack.c',
   link_with: cli_operands_lib,
   dependencies: cli_deps,
   install: true,

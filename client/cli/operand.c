@@ -1,16 +1,21 @@
 #include "client/cli/operand.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "client/cli/daemon.h"
 #include "client/cli/npy.h"
+#include "client/cli/rewrite.h"
 #include "client/cli/safetensors.h"
 #include "protocol/dtype.h"
 
 static bool open_input(struct operand *input, struct error *error) {
     const struct location *location = &input->location;
+    if (input->is_output && access(location->path, F_OK) != 0 && errno == ENOENT)
+        return fail(error, KILN_BAD_FILE,
+                    "there is no such file; it is updated in place, so first save zeros of its shape there");
     if (!file_open(location->path, &input->file, error))
         return false;
     bool found = location->is_npy ? npy_find(&input->file, &input->stored, error)
@@ -100,7 +105,7 @@ static bool check_file(const struct operand *first, const struct named_array *ar
         return fail(error, KILN_INVALID_ARGUMENT, "%s goes there too, and an .npy file holds one array",
                     arrays[1].name);
     /* FILE:TENSOR reads as a change to one tensor, so it must not drop the others. */
-    if (!first->location.tensor || access(first->destination, F_OK) != 0)
+    if (first->is_input || !first->location.tensor || access(first->destination, F_OK) != 0)
         return true;
     struct file file;
     bool ok = file_open(first->destination, &file, error) && safetensors_holds_only(&file, arrays, error);
@@ -109,6 +114,8 @@ static bool check_file(const struct operand *first, const struct named_array *ar
 }
 
 static bool save_file(const struct operand *first, const struct named_array *arrays, struct error *error) {
+    if (first->is_input && !first->location.is_npy)
+        return rewrite_update(first->destination, arrays, error);
     return file_replace(first->destination, first->location.is_npy ? npy_write : safetensors_write, arrays,
                         error);
 }

@@ -30,7 +30,7 @@ bool operand_load(struct operand *operand, kiln_client *client, struct error *er
 /* Refuses outputs that would overwrite each other, or tensors beside a named one. */
 bool operands_check_outputs(const struct operand *operands, size_t count, struct error *error);
 
-/* Outputs with one .safetensors path go into that file together. */
+/* Outputs with one .safetensors path go into that file together. An update in place keeps the rest of it. */
 bool operands_save_outputs(const struct operand *operands, size_t count, struct error *error);
 
 #endif

@@ -165,6 +165,45 @@ bool rewrite_run(struct rewrite *rewrite, rewrite_filler *fill, void *context, s
     return ok || (!blamed && file_blame("output", rewrite->output_path, error));
 }
 
+static const char *stored_name(const struct rewrite *rewrite, const struct named_array *arrays,
+                               size_t index) {
+    bool is_lone = json_object_size(rewrite->input.tensors) == 1 && !arrays[1].name;
+    return is_lone ? json_object_iter_key(json_object_iter(rewrite->input.tensors)) : arrays[index].name;
+}
+
+static bool put_arrays(struct rewrite *rewrite, void *context, struct error *error) {
+    const struct named_array *arrays = context;
+    for (size_t i = 0; arrays[i].name; i++)
+        if (!rewrite_put(rewrite, stored_name(rewrite, arrays, i), PART_CODES, 0, arrays[i].data,
+                         array_bytes(&arrays[i].tensor), error))
+            return false;
+    return true;
+}
+
+static bool list_updated(struct rewrite *rewrite, const struct named_array *arrays, struct error *error) {
+    for (size_t i = 0; arrays[i].name; i++)
+        if (!rewrite_add(rewrite, stored_name(rewrite, arrays, i), PART_CODES, &arrays[i].tensor, error))
+            return false;
+    const char *name;
+    json_t *entry;
+    json_object_foreach(rewrite->input.tensors, name, entry) {
+        if (!json_object_get(rewrite->header, name) && !rewrite_keep(rewrite, name, error))
+            return rewrite_blame(rewrite, name, error);
+    }
+    return true;
+}
+
+bool rewrite_update(const char *resolved, const struct named_array *arrays, struct error *error) {
+    struct rewrite rewrite = {resolved, resolved, .file.fd = -1, .header = json_object(),
+                              .kept = json_object()};
+    snprintf(rewrite.destination, sizeof rewrite.destination, "%s", resolved);
+    bool ok =
+        file_open(resolved, &rewrite.file, error) && safetensors_open(&rewrite.file, &rewrite.input, error) &&
+        list_updated(&rewrite, arrays, error) && rewrite_run(&rewrite, put_arrays, (void *)arrays, error);
+    rewrite_close(&rewrite);
+    return ok;
+}
+
 void rewrite_report(size_t done, size_t total, const char *name, const kiln_tensor *tensor,
                     const char *detail) {
     char shown[ERROR_MESSAGE_SIZE];

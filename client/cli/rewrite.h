@@ -48,6 +48,10 @@ bool rewrite_run(struct rewrite *rewrite, rewrite_filler *fill, void *context, s
 bool rewrite_put(struct rewrite *rewrite, const char *name, enum part part, uint64_t offset, const void *data,
                  size_t size, struct error *error);
 
+/* All of the above for a file that keeps its other tensors and its metadata, while `arrays` replace those of
+ * their names. A lone array replaces a lone tensor, whatever its name. */
+bool rewrite_update(const char *resolved, const struct named_array *arrays, struct error *error);
+
 /* Prints "[ 3/12] NAME  SHAPE  DETAIL". */
 void rewrite_report(size_t done, size_t total, const char *name, const kiln_tensor *tensor,
                     const char *detail);

@@ -5,6 +5,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 SLOTS = np.array([5, -1, 11, 0, 5, 7], np.int32)
@@ -49,10 +50,31 @@ def test_both_caches_may_share_a_file(daemon, operands):
         )
 
 
-def test_8_bit_caches_are_scaled_and_saturate(daemon, operands):
+def test_a_file_keeps_all_else_that_it_holds(daemon, operands):
+    lone = operands.pop("v_cache")
+    operands["flags"] = np.array([True, False, True])
+    save_file(operands, "all.safetensors", {"format": "pt"})
+    save_file({"layer.0.v": lone}, "lone.safetensors")
+    keys = [f"{name}=all.safetensors:{name}" for name in ("k", "v", "slots", "k_cache")]
+    daemon.kiln("run", "kv_append", *keys, "v_cache=lone.safetensors")
+    wanted = operands | {"k_cache": appended(operands["k_cache"], operands["k"])}
+    np.testing.assert_equal(load_file("all.safetensors"), wanted)
+    np.testing.assert_equal(load_file("lone.safetensors"), {"layer.0.v": appended(lone, operands["v"])})
+    with safe_open("all.safetensors", "np") as file:
+        assert file.metadata() == {"format": "pt"}
+
+
+def test_a_missing_cache_is_explained(daemon, refusal, operands):
+    del operands["k_cache"]
+    message = refusal("--socket", daemon.socket, "run", "kv_append", *saved(**operands), "k_cache=new.npy")
+    assert "k_cache=new.npy: there is no such file; it is updated in place, so first save zeros" in message
+
+
+@pytest.mark.parametrize("zero_dtype", [np.uint8, np.int64, np.float64])
+def test_8_bit_caches_are_scaled_and_saturate(daemon, operands, zero_dtype):
     codes = np.random.default_rng(2).integers(0, 120, (3, 4, 2, 16), np.uint8)
     k_scale = np.array([0.003, 0.7], np.float32).reshape(1, 1, 2, 1)
-    v_scale, v_zero = np.array(0.01, np.float32), np.array(100, np.uint8)
+    v_scale, v_zero = np.array(0.01, np.float32), np.array(100, zero_dtype)
     operands |= {
         "k_cache_scale": k_scale,
         "v_cache": codes[..., :8],
