@@ -6,10 +6,16 @@
 #include "kernels/gpu/kernel_args.h"
 #include "kernels/gpu/tile/tile.h"
 
-// After wait_for_inputs every thread of a launch gets the same answer, so they need not confer.
-DEVICE bool is_behind_a_stop(const gate &gate) {
+// After wait_for_inputs every thread of a launch gets the same answer, so they need not confer. `meanwhile`
+// runs while the answer is on its way: it must write no device memory, and what it reads may be garbage.
+template <class Work> DEVICE bool is_behind_a_stop(const gate &gate, Work meanwhile) {
     uint32_t stopped_by = tile::load_flag(gate.words + offsetof(gate_words, stopped_by));
+    meanwhile();
     return stopped_by != 0 && stopped_by != gate.tag;
+}
+
+DEVICE bool is_behind_a_stop(const gate &gate) {
+    return is_behind_a_stop(gate, [] {});
 }
 
 DEVICE void record_stop(const gate &gate) {

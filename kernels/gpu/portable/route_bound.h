@@ -26,19 +26,19 @@ class Bounder {
             if (is_first(exists && (end < least || end > most), ok))
                 report_bad_index(gate, {INDEX_OFFSETS, 1, {entry}, end, least, most});
 
-            row_span group = {entry - 1, int(begin), ok ? int(end - begin) : 0, problem.n, problem.k, {}};
+            int n = problem.n, k = problem.k;
             if (problem.sizes.dtype && !has_bad_size) {
                 index_fault fault = {};
                 if (exists && entry > 0) {
-                    bound_size(problem.sizes, group.group, 1, group.k, fault);
-                    bound_size(problem.sizes, group.group, 0, group.n, fault);
+                    bound_size(problem.sizes, entry - 1, 1, k, fault);
+                    bound_size(problem.sizes, entry - 1, 0, n, fault);
                 }
                 bool none = true;
                 if (is_first(fault.operand != INDEX_NONE, none))
                     size_fault = fault;
                 has_bad_size = !none;
             }
-            spans.add(group);
+            spans.add(entry - 1, ok ? uint32_t(end - begin) : 0, n, k);
         }
         if (ok && size_fault.operand != INDEX_NONE)
             report_bad_index(gate, size_fault);
@@ -64,9 +64,9 @@ class Bounder {
 
     // For every thread together: whether this is the first with `is_bad`. `none` says if there is no such.
     DEVICE bool is_first(bool is_bad, bool &none) {
-        int bad = 0;
-        const int before = scan.add(bad, is_bad);
-        none = bad == 0;
+        Counts bad = {};
+        const int before = scan.add(bad, {is_bad, 0}).first;
+        none = bad.first == 0;
         return is_bad && before == 0;
     }
 

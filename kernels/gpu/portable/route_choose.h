@@ -1,110 +1,26 @@
-// ROUTING_CHOOSE. A wave picks a token's experts. The sort marks each expert's tokens in a bit mask, whose
-// counts give every pair its row, so the order does not depend on timing.
+// ROUTING_CHOOSE. The sort marks each expert's tokens in a bit mask, whose counts give every pair its row, so
+// the order does not depend on timing.
 #pragma once
 
-#include "kernels/gpu/portable/activation.h"
-#include "kernels/gpu/portable/matrix.h"
+#include "kernels/gpu/portable/route_pick.h"
 #include "kernels/gpu/portable/spans.h"
-
-// One token's logits, spread over a wave as keys that order as the logits do, with NaN on top and 0 for none.
-class Logits {
-  public:
-    DEVICE Logits(const routing_problem &problem, int token) {
-        const quant_view &view = problem.logits;
-        uint32_t bits[OWN];
-#pragma unroll
-        for (int i = 0; i < OWN; i++) {
-            const int64_t index =
-                token * view.row_stride + tile::min(expert(i), problem.groups - 1) * view.col_stride;
-            bits[i] = view.dtype == KILN_F32 ? tile::load<uint32_t>(view.address + index * 4)
-                                             : tile::load<uint16_t>(view.address + index * 2);
-        }
-#pragma unroll
-        for (int i = 0; i < OWN; i++) {
-            const float logit =
-                view.dtype == KILN_F32 ? tile::as<float>(bits[i]) : widen_as(view.dtype, bits[i]);
-            keys[i] = expert(i) < problem.groups ? key_of(logit) : 0;
-        }
-    }
-
-    // Lane j gets the jth expert, in the place of its row.
-    DEVICE expert_choice choose(int top_k, bool renormalize) {
-        uint32_t top = largest();
-        const float peak = logit_of(top);
-        float sum = 0;
-#pragma unroll
-        for (int i = 0; i < OWN; i++)
-            sum += keys[i] && !renormalize ? term(keys[i], peak) : 0;
-        expert_choice own = {};
-#pragma unroll 1
-        for (int j = 0; j < top_k; j++, top = largest()) {
-            const int taken = take(top);
-            if (j == tile::lane())
-                own = {taken, term(top, peak)};
-        }
-        sum += renormalize ? own.weight : 0;
-#pragma unroll
-        for (int lanes = 1; lanes < tile::WAVE; lanes *= 2)
-            sum += tile::shuffle_xor(sum, lanes);
-        return {own.row, own.weight / sum};
-    }
-
-  private:
-    static constexpr int OWN = MOE_MAX_EXPERTS / tile::WAVE;
-    static constexpr uint32_t SIGN = 1U << 31;
-
-    static DEVICE int expert(int i) {
-        return i * tile::WAVE + tile::lane();
-    }
-
-    static DEVICE uint32_t key_of(float logit) {
-        return logit != logit ? ~0U
-               : logit < 0    ? ~tile::as<uint32_t>(logit)
-                              : tile::as<uint32_t>(logit) | SIGN;
-    }
-
-    static DEVICE float logit_of(uint32_t key) {
-        return tile::as<float>(key & SIGN ? key - SIGN : ~key);
-    }
-
-    static DEVICE float term(uint32_t key, float peak) {
-        return tile::exp2((logit_of(key) - peak) * LOG2_E);
-    }
-
-    DEVICE uint32_t largest() const {
-        uint32_t key = 0;
-#pragma unroll
-        for (int i = 0; i < OWN; i++)
-            key = tile::max(key, keys[i]);
-        return tile::wave_max(key);
-    }
-
-    // Removes the first expert with this key.
-    DEVICE int take(uint32_t key) {
-        int first = OWN;
-#pragma unroll
-        for (int i = OWN - 1; i >= 0; i--)
-            first = keys[i] == key ? i : first;
-        const int taken = int(~tile::wave_max(~uint32_t(expert(first))));
-#pragma unroll
-        for (int i = 0; i < OWN; i++)
-            keys[i] = expert(i) == taken ? 0 : keys[i];
-        return taken;
-    }
-
-    uint32_t keys[OWN];
-};
 
 // Lives in shared memory.
 class Chooser {
   public:
-    DEVICE void run(const routing_args &args, int all_tokens, int index) {
+    // Writes no device memory.
+    DEVICE void pick(const routing_problem &problem, int first, int tokens) {
+        pick_experts<PORTABLE_THREADS / tile::WAVE>(
+            problem, first, tokens,
+            [&](int pair, tile::HalfVector choice) { tile::store_shared(picked + pair, choice); });
+    }
+
+    // The rest of a stage's tile, after `pick` if the stage picks.
+    DEVICE void finish(const routing_args &args, int all_tokens, int index) {
         const int stage = args.stage, per_tile = tile_tokens(stage), first = index * per_tile;
         const int tokens = tile::min(all_tokens - first, per_tile);
-        if (stage == ROUTE_ALL || stage == ROUTE_PICK)
-            pick(args, first, tokens);
         if (stage == ROUTE_PICK)
-            return;
+            return save_picks(args.problem, first, tokens);
         if (stage != ROUTE_SCAN)
             mark(args, first, tokens);
         if (stage == ROUTE_COUNT)
@@ -124,6 +40,7 @@ class Chooser {
   private:
     static constexpr int MASK_WORDS = ROUTE_CHUNK_TOKENS / 32;
     static_assert(MASK_WORDS == 4, "a mask is a vector");
+    static_assert(ROUTE_PICK_TOKENS <= ROUTE_FEW_TOKENS, "their picks fit");
 
     static DEVICE uint64_t choice_address(const routing_problem &problem, int first_token, int pair) {
         return problem.choices + (first_token * problem.top_k + pair) * sizeof(expert_choice);
@@ -133,27 +50,19 @@ class Chooser {
         return args.counts + (row * args.problem.groups + expert) * sizeof(int32_t);
     }
 
-    DEVICE void pick(const routing_args &args, int first, int tokens) {
-        const routing_problem &problem = args.problem;
-#pragma unroll 1
-        for (int token = tile::wave(); token < tokens; token += PORTABLE_THREADS / tile::WAVE) {
-            const expert_choice choice =
-                Logits(problem, first + token).choose(problem.top_k, problem.renormalize);
-            if (tile::lane() >= problem.top_k)
-                continue;
-            const int pair = token * problem.top_k + tile::lane();
-            const uint64_t address = choice_address(problem, first, pair);
-            tile::store(address + offsetof(expert_choice, weight), choice.weight);
-            if (args.stage == ROUTE_ALL)
-                tile::store_shared(picked + pair, choice.row);
-            else
-                tile::store(address, choice.row);
-        }
+    DEVICE void save_picks(const routing_problem &problem, int first, int tokens) const {
+        tile::barrier();
+        for (int pair = tile::thread(); pair < tokens * problem.top_k; pair += PORTABLE_THREADS)
+            tile::store(choice_address(problem, first, pair),
+                        tile::load_shared<tile::HalfVector>(picked + pair));
     }
 
-    DEVICE int expert_of(const routing_args &args, int first, int pair) const {
-        return args.stage == ROUTE_ALL ? tile::load_shared<int>(picked + pair)
-                                       : tile::load<int>(choice_address(args.problem, first, pair));
+    // With its expert in the place of its row.
+    DEVICE expert_choice choice_of(const routing_args &args, int first, int pair) const {
+        using namespace tile;
+        return as<expert_choice>(args.stage == ROUTE_ALL
+                                     ? load_shared<HalfVector>(picked + pair)
+                                     : load<HalfVector>(choice_address(args.problem, first, pair)));
     }
 
     DEVICE void mark(const routing_args &args, int first, int tokens) {
@@ -162,7 +71,8 @@ class Chooser {
         tile::barrier();
         for (int pair = tile::thread(); pair < tokens * args.problem.top_k; pair += PORTABLE_THREADS) {
             const int token = uint32_t(pair) / args.problem.top_k;
-            tile::atomic_or_shared(masks[expert_of(args, first, pair)].words + token / 32, 1U << token % 32);
+            tile::atomic_or_shared(masks[choice_of(args, first, pair).row].words + token / 32,
+                                   1U << token % 32);
         }
         tile::barrier();
     }
@@ -206,7 +116,6 @@ class Chooser {
     DEVICE void find_starts(const routing_args &args, int chunks) {
         const routing_problem &problem = args.problem;
         SpanWriter spans(problem.spans, scan);
-        int total = 0;
 #pragma unroll 1
         for (int expert = tile::thread(); expert - tile::thread() < problem.groups;
              expert += PORTABLE_THREADS) {
@@ -214,11 +123,10 @@ class Chooser {
             const int rows = saves                      ? scan_chunks(args, chunks, expert)
                              : args.stage == ROUTE_SCAN ? 0
                                                         : count_before(expert, ROUTE_CHUNK_TOKENS);
-            const int start = scan.add(total, rows);
+            const int start = spans.add(expert, rows, problem.n, problem.k);
             tile::store_shared(starts + expert, start);
             if (saves)
                 tile::store(count_address(args, 0, expert), start);
-            spans.add({expert, start, rows, problem.n, problem.k, {}});
         }
         spans.finish(true);
     }
@@ -233,15 +141,17 @@ class Chooser {
         const routing_problem &problem = args.problem;
         tile::barrier();
         for (int pair = tile::thread(); pair < tokens * problem.top_k; pair += PORTABLE_THREADS) {
-            const int token = uint32_t(pair) / problem.top_k, expert = expert_of(args, first, pair);
+            const int token = uint32_t(pair) / problem.top_k;
+            const auto [expert, weight] = choice_of(args, first, pair);
             const int row = tile::load_shared<int>(starts + expert) + count_before(expert, token);
-            tile::store(choice_address(problem, first, pair), row);
+            tile::store(choice_address(problem, first, pair),
+                        tile::as<tile::HalfVector>(expert_choice{row, weight}));
             tile::store(problem.a_rows + row * sizeof(int32_t), first + token);
         }
     }
 
     tile::Vector masks[MOE_MAX_EXPERTS];
     int starts[MOE_MAX_EXPERTS];
-    int picked[ROUTE_FEW_TOKENS * MOE_MAX_TOP_K];
+    tile::HalfVector picked[ROUTE_FEW_TOKENS * MOE_MAX_TOP_K];
     BlockScan scan;
 };

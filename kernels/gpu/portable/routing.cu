@@ -10,15 +10,31 @@ DEVICE void bound(const gate &gate, const routing_args &args) {
     for_each_tile(gate, 1, 1, &bounder, [&](int64_t) { bounder.run(gate, args.problem); });
 }
 
-DEVICE void choose(const gate &gate, const routing_args &args) {
-    SHARED Chooser chooser;
-    const int tokens = live_rows(args.problem.live_rows, args.problem.rows);
-    const bool writes_spans = args.stage == ROUTE_ALL || args.stage == ROUTE_SORT || args.stage == ROUTE_SCAN;
-    for_each_tile(gate, args.workers, writes_spans ? 1 : divide_up(tokens, Chooser::tile_tokens(args.stage)),
-                  &chooser, [&](int64_t index) { chooser.run(args, tokens, int(index)); });
+// These launches are so short that the stop flag's latency counts.
+template <class Read> DEVICE bool runs_after(const gate &gate, Read read) {
+    wait_for_inputs();
+    start_next_kernel();
+    return !is_behind_a_stop(gate, read);
 }
 
-// Rows of the results end on whole quads.
+DEVICE void choose(const gate &gate, const routing_args &args) {
+    SHARED Chooser chooser;
+    const int tokens = live_rows(args.problem.live_rows, args.problem.rows),
+              per_tile = Chooser::tile_tokens(args.stage);
+    const bool is_alone = args.stage == ROUTE_ALL || args.stage == ROUTE_SORT || args.stage == ROUTE_SCAN;
+    for_each_early_tile(gate, args.workers, is_alone ? 1 : divide_up(tokens, per_tile), &chooser,
+                        [&](int64_t index) {
+                            const int first = int(index) * per_tile;
+                            auto pick = [&] {
+                                if (args.stage == ROUTE_ALL || args.stage == ROUTE_PICK)
+                                    chooser.pick(args.problem, first, tile::min(tokens - first, per_tile));
+                            };
+                            if (runs_after(gate, pick))
+                                chooser.finish(args, tokens, int(index));
+                        });
+}
+
+// Rows of the results end on whole quads. Behind a stop the choices are garbage, so their rows are bounded.
 DEVICE Quad weighted_sum(const routing_problem &problem, int token, int col) {
     constexpr int IN_FLIGHT = 8;
     Quad sums = {};
@@ -32,9 +48,11 @@ DEVICE Quad weighted_sum(const routing_problem &problem, int token, int col) {
             choices[j] = as<expert_choice>(load<HalfVector>(problem.choices + pair * sizeof(expert_choice)));
         }
 #pragma unroll
-        for (int j = 0; j < IN_FLIGHT; j++)
+        for (int j = 0; j < IN_FLIGHT; j++) {
+            const uint32_t row = tile::min<uint32_t>(choices[j].row, problem.rows * problem.top_k - 1);
             results[j] = load<Quad>(problem.results.address +
-                                    (choices[j].row * problem.results.row_stride + col) * sizeof(float));
+                                    (row * problem.results.row_stride + col) * sizeof(float));
+        }
         issue_loads();
 #pragma unroll
         for (int j = 0; j < IN_FLIGHT; j++) {
@@ -50,16 +68,18 @@ DEVICE void sum(const gate &gate, const routing_args &args) {
     const routing_problem &problem = args.problem;
     const int quads_across = int(divide_up<uint32_t>(problem.n, 4));
     const int64_t quads = int64_t{live_rows(problem.live_rows, problem.rows)} * quads_across;
-    for_each_tile(gate, args.workers, divide_up<int64_t>(quads, PORTABLE_THREADS), &spare,
-                  [&](int64_t index) {
-                      index = index * PORTABLE_THREADS + thread();
-                      if (index >= quads)
-                          return;
-                      const int col = peel(index, quads_across) * 4, token = int(index);
-                      const quant_view &out = problem.out;
-                      store_quad({out.address, out.row_stride, out.col_stride, {}, out.dtype, 0}, out.address,
-                                 token, col, problem.n - col, weighted_sum(problem, token, col));
-                  });
+    for_each_early_tile(
+        gate, args.workers, divide_up<int64_t>(quads, PORTABLE_THREADS), &spare, [&](int64_t index) {
+            index = index * PORTABLE_THREADS + thread();
+            const bool has_quad = index < quads;
+            const int col = peel(index, quads_across) * 4, token = int(index);
+            const quant_view &out = problem.out;
+            Quad sums;
+            if (runs_after(gate, [&] { sums = has_quad ? weighted_sum(problem, token, col) : Quad{}; }) &&
+                has_quad)
+                store_quad({out.address, out.row_stride, out.col_stride, {}, out.dtype, 0}, out.address,
+                           token, col, problem.n - col, sums);
+        });
 }
 
 KERNEL(route_bound, PORTABLE_THREADS, 1, routing_args, bound)

@@ -6,18 +6,28 @@
 #include "kernels/gpu/portable/routing_args.h"
 #include "kernels/gpu/tile/tile.h"
 
+struct alignas(8) Counts {
+    int first, second;
+
+    DEVICE void add_if(bool counts, Counts other) {
+        first += counts ? other.first : 0;
+        second += counts ? other.second : 0;
+    }
+};
+
 // Lives in shared memory.
 class BlockScan {
   public:
     // For every thread together. Returns `total` plus the values of the threads before, then adds all to it.
-    DEVICE int add(int &total, int value) {
+    DEVICE Counts add(Counts &total, Counts value) {
         using namespace tile;
-        int before = total;
+        Counts before = total;
 #pragma unroll
         for (int lanes = 1; lanes < WAVE; lanes *= 2) {
-            const int other = as<int>(shuffle_xor(as<float>(value), lanes));
-            before += lane() & lanes ? other : 0;
-            value += other;
+            const Counts other = {as<int>(shuffle_xor(as<float>(value.first), lanes)),
+                                  as<int>(shuffle_xor(as<float>(value.second), lanes))};
+            before.add_if(lane() & lanes, other);
+            value.add_if(true, other);
         }
         barrier();
         if (lane() == 0)
@@ -25,16 +35,16 @@ class BlockScan {
         barrier();
 #pragma unroll
         for (int w = 0; w < WAVES; w++) {
-            const int of_wave = load_shared<int>(of_waves + w);
-            before += w < wave() ? of_wave : 0;
-            total += of_wave;
+            const Counts of_wave = load_shared<Counts>(of_waves + w);
+            before.add_if(w < wave(), of_wave);
+            total.add_if(true, of_wave);
         }
         return before;
     }
 
   private:
     static constexpr int WAVES = PORTABLE_THREADS / tile::WAVE;
-    int of_waves[WAVES];
+    Counts of_waves[WAVES];
 };
 
 class SpanWriter {
@@ -42,27 +52,27 @@ class SpanWriter {
     DEVICE SpanWriter(uint64_t list, BlockScan &scan) : list(list), scan(scan) {
     }
 
-    // For every thread together, each with all the rows of a group, or with none.
-    DEVICE void add(row_span group) {
-        const int spans = int(tile::divide_up<uint32_t>(group.rows, SPAN_MAX_ROWS));
-        uint64_t address = list + sizeof(span_list) + scan.add(count, spans) * sizeof(row_span);
+    // For every thread together, each with the next group, which may have no rows. Returns its first row.
+    DEVICE int add(uint32_t group, uint32_t rows, uint32_t n, uint32_t k) {
+        const int spans = int(tile::divide_up<uint32_t>(rows, SPAN_MAX_ROWS));
+        const auto [first_span, first_row] = scan.add(total, {spans, int(rows)});
+        uint64_t address = list + sizeof(span_list) + first_span * sizeof(row_span);
 #pragma unroll 1
-        for (int i = 0; i < spans; i++, address += sizeof(row_span)) {
-            const uint32_t done = i * SPAN_MAX_ROWS,
-                           rows = tile::min<uint32_t>(group.rows - done, SPAN_MAX_ROWS);
-            tile::store(address, tile::Vector{{uint32_t(group.group), group.first_row + done, rows,
-                                               uint32_t(group.n)}});
-            tile::store(address + offsetof(row_span, k), tile::Vector{{uint32_t(group.k)}});
+        for (uint32_t done = 0; done < rows; done += SPAN_MAX_ROWS, address += sizeof(row_span)) {
+            tile::store(address, tile::Vector{{group, first_row + done,
+                                               tile::min<uint32_t>(rows - done, SPAN_MAX_ROWS), n}});
+            tile::store(address + offsetof(row_span, k), tile::Vector{{k}});
         }
+        return first_row;
     }
 
     DEVICE void finish(bool keep) const {
         if (tile::thread() == 0)
-            tile::store<int32_t>(list + offsetof(span_list, count), keep ? count : 0);
+            tile::store<int32_t>(list + offsetof(span_list, count), keep ? total.first : 0);
     }
 
   private:
     uint64_t list;
     BlockScan &scan;
-    int count = 0;
+    Counts total = {}; // of spans, and of rows
 };
