@@ -16,15 +16,6 @@ static void claim_scratch(struct attention_layout *layout, struct plan *plan) {
     layout->arrivals = claim(plan, slots, sizeof *layout->arrivals);
 }
 
-static bool fits_any(const struct variant *variant, const void *problem, const int *knobs,
-                     struct error *why) {
-    (void)variant;
-    (void)problem;
-    (void)knobs;
-    (void)why;
-    return true;
-}
-
 static const struct attention_kernels *choose_kernels(const struct variant *variant,
                                                       const struct attention_problem *p, bool may_use_amx) {
 #if defined(__x86_64__)
@@ -66,7 +57,7 @@ static bool plan_launches(const struct variant *variant, struct device *device, 
         .name = "flash_" #isa, .family = &attention_family,                                                  \
         .summary = title ": blocks of keys with a running softmax, for prefill, decode and any mix",         \
         .knobs = {{"rows", 0, 0, WIDE_MAX_ROWS}, {__VA_ARGS__}}, .detail = &attention_kernels_##isa,         \
-        .fits = fits_any, .plan = plan_launches                                                              \
+        .fits = variant_fits_all, .plan = plan_launches                                                      \
     }
 
 const struct variant CPU_ATTENTION_VARIANTS[ISA_COUNT] = {

@@ -5,15 +5,6 @@
 #include "kernels/ops/convert_problem.h"
 #include "kernels/ops/routing_problem.h"
 
-static bool always_fits(const struct variant *variant, const void *problem, const int *knobs,
-                        struct error *why) {
-    (void)variant;
-    (void)problem;
-    (void)knobs;
-    (void)why;
-    return true;
-}
-
 #define VARIANTS(isa, title)                                                                                 \
     {                                                                                                        \
         {.name = "quant_" #isa,                                                                              \
@@ -21,19 +12,19 @@ static bool always_fits(const struct variant *variant, const void *problem, cons
          .summary = title ": streams the weights for few rows, and packs them for many",                     \
          .knobs = {{"mc", 0, 0, PACKED_MAX_SIDE}, {"nc", 0, 0, QUANT_MAX_BLOCK_COLS}},                       \
          .detail = &quant_kernels_##isa,                                                                     \
-         .fits = always_fits,                                                                                \
+         .fits = variant_fits_all,                                                                           \
          .plan = plan_quant_product},                                                                        \
             {.name = "routing_" #isa,                                                                        \
              .family = &routing_family,                                                                      \
              .summary = title ": bounds offsets, chooses experts and adds their results",                    \
              .detail = &quant_kernels_##isa,                                                                 \
-             .fits = always_fits,                                                                            \
+             .fits = variant_fits_all,                                                                       \
              .plan = plan_routing},                                                                          \
             {.name = "convert_" #isa,                                                                        \
              .family = &convert_family,                                                                      \
              .summary = title ": quantizes, dequantizes and copies",                                         \
              .detail = &quant_kernels_##isa,                                                                 \
-             .fits = always_fits,                                                                            \
+             .fits = variant_fits_all,                                                                       \
              .plan = plan_convert},                                                                          \
     }
 
