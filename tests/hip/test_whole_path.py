@@ -53,6 +53,19 @@ def test_a_discrete_gpu_stages(target, units):
     assert calls("register") == 0
 
 
+def test_more_keys_than_one_tile_may_take_are_refused_unless_a_window_hides_them():
+    keys = np.zeros((1, 2**22 + 1, 1, 8), np.float16)
+    keys[0, -1] = 3
+    np.save("k.npy", keys)
+    np.save("q.npy", keys[:, -1:])
+    command = ["run", "attention", "q=q.npy", "k=k.npy", "v=k.npy", "causal=1", "out=out.npy"]
+    with hip_daemon("gfx1151", integrated=1) as daemon:
+        refusal = daemon.run(KILN, *command).stderr
+        assert "a query could see 4194305 keys, and on a GPU the limit is 4194304" in refusal
+        daemon.kiln(*command, "window=5")
+    assert (np.load("out.npy") == 3).all()
+
+
 def test_an_apu_copies_nothing():
     with hip_daemon("gfx1151", integrated=1) as daemon:
         assert multiply(daemon) == 0

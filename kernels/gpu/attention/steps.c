@@ -1,7 +1,13 @@
 #include "kernels/gpu/attention/steps.h"
 
+#include <inttypes.h>
+
 #include "kernels/gpu/attention/division.h"
 #include "kernels/gpu/code.h"
+
+enum {
+    MOST_SEEN_KEYS = 1 << 22 /* an item cannot yield, and a driver's watchdog would end a longer one */
+};
 
 /* What the lengths could come to, for sizing grids and scratch. */
 struct bounds {
@@ -152,10 +158,20 @@ static void claim_scratch(struct attention_args *args, int64_t partial_rows, str
     schedule->partial_logs = plan_claim_scratch(plan, partial_rows * sizeof(float));
 }
 
+static int64_t most_seen_keys(const struct attention_problem *problem) {
+    if (problem->block_indices.dtype)
+        return smaller(problem->keys, (int64_t)problem->list_length * problem->block_size);
+    return problem->window ? smaller(problem->keys, problem->window) : problem->keys;
+}
+
 bool attention_plan_steps(const struct variant *variant, struct device *device,
                           const struct attention_problem *problem, const int *knobs,
                           const struct attention_shape *shape, attention_main_step *main_step,
                           struct plan *plan, struct error *error) {
+    if (most_seen_keys(problem) > MOST_SEEN_KEYS)
+        return fail(error, KILN_LIMIT_EXCEEDED,
+                    "a query could see %" PRId64 " keys, and on a GPU the limit is %d",
+                    most_seen_keys(problem), MOST_SEEN_KEYS);
     struct gpu *gpu = gpu_of(device);
     struct attention_args args = {*problem, start_schedule(problem, knobs, shape, device->info.units), 0};
     bool has_lengths = problem->q_offsets.dtype || problem->kv_lens.dtype;
