@@ -131,7 +131,7 @@ static void land_first(struct runner *runner) {
         runner->running = NULL;
 }
 
-/* The lane that stopped goes back in line after those that were queued behind it. */
+/* The lane that stopped goes to the end of the line, and those that were queued behind it to the front. */
 static void take_back(struct runner *runner, const struct index_fault *fault) {
     struct flight *stopped = flight_at(runner, runner->first);
     if (fault->operand == INDEX_NONE) {
@@ -142,10 +142,10 @@ static void take_back(struct runner *runner, const struct index_fault *fault) {
         error_prefix(&stopped->job->error, "%s", stopped->job->recipe->op->name);
     }
     scheduler_remove(&runner->scheduler, &stopped->lane->contender);
-    for (uint64_t position = runner->first; position != runner->end; position++) {
-        struct lane *lane = flight_at(runner, position)->lane;
+    for (uint64_t position = runner->end; position != runner->first; position--) {
+        struct lane *lane = flight_at(runner, position - 1)->lane;
         if (lane != stopped->lane)
-            scheduler_add(&runner->scheduler, &lane->contender);
+            scheduler_put_back(&runner->scheduler, &lane->contender);
     }
     withdraw_all(runner);
 }

@@ -25,6 +25,12 @@ void scheduler_remove(struct scheduler *scheduler, struct contender *contender) 
         scheduler->latest = NULL;
 }
 
+void scheduler_put_back(struct scheduler *scheduler, struct contender *contender) {
+    scheduler_remove(scheduler, contender);
+    TAILQ_INSERT_HEAD(&scheduler->line, contender, link);
+    contender->waiting = true;
+}
+
 static struct contender *first_other_than(const struct scheduler *scheduler,
                                           const struct contender *contender) {
     struct contender *first = TAILQ_FIRST(&scheduler->line);

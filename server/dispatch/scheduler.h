@@ -41,6 +41,9 @@ void scheduler_add(struct scheduler *scheduler, struct contender *contender);
 /* It is leaving, or was made to yield: if added again, it comes after all the others. */
 void scheduler_remove(struct scheduler *scheduler, struct contender *contender);
 
+/* Its turn was queued but never began, so it has the next one. */
+void scheduler_put_back(struct scheduler *scheduler, struct contender *contender);
+
 /* Takes the next to have a turn out of the line. NULL if none waits, or if enough turns are queued. */
 struct contender *scheduler_next(struct scheduler *scheduler, int queued_turns);
 

@@ -55,6 +55,21 @@ START_TEST(a_removed_contender_loses_its_place) {
 }
 END_TEST
 
+/* Each turn is made to yield while another is queued behind it. */
+START_TEST(a_turn_that_never_began_comes_next) {
+    const int count = _i;
+    for (int i = 0; i < count; i++)
+        add(i);
+    for (int turn = 0; turn < 12; turn++) {
+        int running = next(), queued = next();
+        ck_assert_int_eq(running, turn % count);
+        scheduler_remove(&scheduler, &contenders[running]);
+        scheduler_put_back(&scheduler, &contenders[queued]);
+        add(running);
+    }
+}
+END_TEST
+
 START_TEST(little_work_is_queued) {
     add(0);
     ck_assert_ptr_null(scheduler_next(&scheduler, SCHEDULER_MAX_TURNS));
@@ -84,6 +99,7 @@ TCase *scheduler_tests(void) {
     tcase_add_test(tests, busy_contenders_take_turns);
     tcase_add_test(tests, a_newcomer_goes_before_the_one_that_just_ran);
     tcase_add_test(tests, a_removed_contender_loses_its_place);
+    tcase_add_loop_test(tests, a_turn_that_never_began_comes_next, 2, 4);
     tcase_add_test(tests, little_work_is_queued);
     tcase_add_test(tests, only_a_rival_and_a_spent_slice_cause_a_yield);
     return tests;

@@ -78,6 +78,27 @@ START_TEST(a_job_that_yields_gives_the_same_bits) {
 }
 END_TEST
 
+/* With nothing more of the hog's to queue, the rival's turn is queued behind the job that must yield. */
+START_TEST(one_long_job_does_not_starve_a_rival) {
+    const int64_t side = 4096, depth = 1 << 24;
+    kiln_client *hog = connect_to(&daemons[PLAIN]), *rival = connect_to(&daemons[PLAIN]);
+    kiln_buffer *one = make_buffer(hog, DEVICE, NULL, 2);
+    kiln_tensor a = {kiln_buffer_id(one), 0, KILN_BF16, 2, {side, depth}, {0}},
+                b = {kiln_buffer_id(one), 0, KILN_BF16, 2, {depth, side}, {0}},
+                out = kiln_matrix(make_buffer(hog, DEVICE, NULL, (size_t)(side * side) * 2), 0, KILN_BF16,
+                                  side, side);
+    kiln_job job = 0;
+    int64_t yields = stat_of(rival, "yields");
+    assert_ok(kiln_gemm(hog, &a, &b, &out, NULL, &job));
+    while (stat_of(rival, "yields") < yields + 3) {
+        assert_served(rival);
+        ck_assert_int_eq(kiln_wait(hog, job, 0), KILN_TIMEOUT);
+    }
+    kiln_disconnect(hog);
+    kiln_disconnect(rival);
+}
+END_TEST
+
 static int ready_pipe[2];
 
 static void announce_and_wait(void) {
@@ -198,6 +219,7 @@ TCase *sharing_tests(void) {
     TCase *tests = tcase_create("sharing");
     tcase_add_test(tests, recycled_memory_is_zero);
     tcase_add_loop_test(tests, a_job_that_yields_gives_the_same_bits, PLAIN, STAGED + 1);
+    tcase_add_test(tests, one_long_job_does_not_starve_a_rival);
     tcase_add_loop_test(tests, a_tenant_killed_in_mid_job_harms_nobody_and_leaks_nothing, PLAIN, STAGED + 1);
     tcase_add_test(tests, a_departed_tenants_job_is_stopped_and_its_blocks_go_back);
     tcase_add_test(tests, clients_killed_while_connecting_leave_nothing);
