@@ -49,6 +49,7 @@ static bool apply_config(const json_t *config, struct packed_hints *hints, struc
     double size = member_number(config, "group_size") + member_number(config, "q_group_size");
     if (!hints->group_size && size >= 1 && size <= INT32_MAX)
         hints->group_size = (int64_t)size;
+    hints->has_act_order |= member_flag(config, "desc_act");
     const char *format =
         member_text(config, json_object_get(config, "checkpoint_format") ? "checkpoint_format" : "format");
     if (hints->format || !*format || strcasecmp(format, "gemm") == 0)

@@ -177,7 +177,8 @@ bool packed_layer_open(struct packed_layer *layer, const struct rewrite *rewrite
         !find_part(file, qweight, "scales", DTYPES_PLAIN, 2, &layer->scales, error) ||
         !read_shapes(layer, hints->format, error))
         return false;
-    if (!has_sibling(file, qweight, prefix, "g_idx"))
+    bool needs_order = hints->has_act_order && layer->groups > 1;
+    if (!needs_order && !has_sibling(file, qweight, prefix, "g_idx"))
         return guess_group_size(layer, hints->group_size, error);
     struct stored_array g_idx;
     return find_part(file, qweight, "g_idx", DTYPE_BIT(KILN_I32), 1, &g_idx, error) &&

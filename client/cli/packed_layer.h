@@ -23,6 +23,7 @@ extern const char *const PACKED_FORMAT_NAMES[];
 struct packed_hints {
     enum packed_format format;
     int64_t group_size; /* 0 when unknown */
+    bool has_act_order; /* so a layer of several groups needs its g_idx */
     bool reorder;       /* allows act-order */
 };
 

@@ -110,6 +110,14 @@ def test_act_order(imported, run, refusal, random):
     )
 
 
+def test_act_order_is_not_lost_with_a_g_idx_in_another_shard(refusal):
+    tensors = layer("gptq", act_order=True)[0]
+    del tensors["g_idx"]
+    save(tensors)
+    Path("quantize_config.json").write_text('{"group_size": 64, "desc_act": true}')
+    assert "its g_idx is not in this file" in refusal("import", *FILES, "--reorder")
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
