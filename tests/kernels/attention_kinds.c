@@ -89,6 +89,26 @@ static void add_latent(struct rig *rig) {
     struct list list = {rig, "latent", .quick_step = 2};
     for (int i = 0; i < COUNT(SPECS); i++)
         list_add(&list, SPECS[i]);
+    list = (struct list){rig, "one scale, which k_rope must not get", .quick_step = 1};
+    list_add(&list, (struct attention_case){KILN_BF16,
+                                            64,
+                                            2,
+                                            1,
+                                            {{1, 40}},
+                                            .rope = 16,
+                                            .values_are_keys = true,
+                                            .k_dtype = KILN_E4M3,
+                                            .v_dtype = KILN_E4M3,
+                                            .scales = SCALE_TENSOR});
+    list_add(&list, (struct attention_case){KILN_F16,
+                                            32,
+                                            2,
+                                            2,
+                                            {{10, 40}},
+                                            .rope = 8,
+                                            .k_dtype = KILN_I8,
+                                            .scales = SCALE_HEADS,
+                                            .scale_dtype = KILN_BF16});
 }
 
 /* What MLA asks of a kernel, without the products that make its reference slow. */

@@ -41,7 +41,9 @@ static bool has_whole_vectors(const struct attention_view *view) {
     return whole;
 }
 
-static void choose_scaling(struct cache_reading *reading) {
+/* A scale on whole scores would reach their rope part too. Values follow suit, as they may be the keys' tile.
+ */
+static void choose_scaling(struct cache_reading *reading, bool has_rope) {
     const struct attention_view *scale = &reading->cache.scale;
     int width = reading->cache.block_columns;
     bool spans_head = !scale->dtype || !scale->strides[AXIS_COLUMN] || width >= reading->columns;
@@ -49,7 +51,8 @@ static void choose_scaling(struct cache_reading *reading) {
     reading->scaling = SCALED_BY_ELEMENT;
     if (reading->cache.zero.dtype)
         return;
-    if (!scale->dtype || (spans_head && !scale->strides[AXIS_SEQUENCE] && !scale->strides[AXIS_TOKEN])) {
+    bool is_of_head = spans_head && !scale->strides[AXIS_SEQUENCE] && !scale->strides[AXIS_TOKEN];
+    if (!scale->dtype || (is_of_head && !has_rope)) {
         reading->scaling = SCALED_BY_HEAD;
     } else if (scale->dtype == KILN_F32 && reading->has_whole_vectors &&
                (spans_head || (is_power_of_2 && width >= ATTENTION_SIZE_GRAIN))) {
@@ -75,7 +78,7 @@ static struct cache_reading reading_of(const struct attention_problem *problem,
                                     .element_size = has_bytes ? 1 : 2,
                                     .has_whole_vectors = whole,
                                     .rope_columns = rope_columns};
-    choose_scaling(&reading);
+    choose_scaling(&reading, problem->rope_size);
     reading.fetch = (struct cache_fetch){
         .half_columns = whole && !has_bytes ? columns + (fetches_rope ? rope_columns : 0) : 0,
         .byte_columns = whole && has_bytes ? columns : 0,
