@@ -30,6 +30,7 @@ hopper_objects = {
   'hopper_attention': 'hopper/attention.cu',
   'hopper_gemm_skinny': 'hopper/gemm_skinny.cu',
   'hopper_gemm_wide': 'hopper/gemm_wide.cu',
+  'hopper_quant_arranged': 'hopper/quant_arranged.cu',
   'hopper_quant_stream': 'hopper/quant_stream.cu',
   'hopper_quant_wide': 'hopper/quant_wide.cu',
 }

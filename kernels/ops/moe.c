@@ -133,6 +133,7 @@ static bool lower_experts(const struct moe *moe, const struct quant_gemm_problem
     gate_up.swiglu = true;
     gate_up.a_rows = a_rows;
     gate_up.out = quant_view_of(&hidden);
+    down.spans_are_old = moe->inner > 0;
     down.out = quant_view_of(results);
     if (moe->inner > 0 && !(quant_set_factors(&gate_up, &moe->x, &moe->gate_up, planner, error) &&
                             planner->solve(planner, &quant_gemm_family, &gate_up, error)))

@@ -63,6 +63,8 @@ struct quant_gemm_problem {
      * A row in no span may get any value. */
     uint64_t spans;
     int32_t groups, most_spans;
+    /* The launch just ahead read them too, so they may be read without waiting for it. */
+    int32_t spans_are_old;
     /* Each span has its own n and k, from 0 to the problem's. What lies past them in a, b and their scales
      * must not reach a sum, and out gets zeros from column n on. Never with swiglu, bias or act. */
     int32_t ragged;

@@ -52,9 +52,3 @@ DEVICE float decode_scale(const block_numbers &scale, uint32_t bits) {
     const bool is_special = (scale.dtype == KILN_E8M0) & (bits - 1 >= 254); // 2^-127, and NaN
     return tile::as<float>(tile::as<uint32_t>(decode_float(scale, bits)) | (is_special ? 1 << 22 : 0));
 }
-
-DEVICE float decode_zero(const block_numbers &zero, uint32_t bits) {
-    const uint32_t sign = zero.dtype == KILN_I8 ? 0x80 : 0;
-    const float integer = float(int((bits ^ sign) - sign)), real = decode_float(zero, bits);
-    return zero.is_integer ? integer : real;
-}

@@ -11,23 +11,50 @@ template <int P, int Q> struct Fp8Product {
     const hopper_fp8_args &args;
 
     template <class... Rest> DEVICE void add(const Tile &at, Sums &sums, Rest &&...rest) const {
-        if (args.a_is_e5m2)
-            args.b_is_e5m2 ? multiply<true, true>(at, sums, rest...)
-                           : multiply<true, false>(at, sums, rest...);
-        else
-            args.b_is_e5m2 ? multiply<false, true>(at, sums, rest...)
-                           : multiply<false, false>(at, sums, rest...);
+        uint32_t column_bits[HELD];
+        if (args.scales_at_end) {
+            ScaleQueue queue(args, at);
+            fetch_column_scales(at, column_bits);
+            multiply<false, false>(at, sums, NoScales{}, rest...);
+            queue.decode();
+            const Scales scales = queue.of(0);
+#pragma unroll
+            for (int i = 0; i < Q / 2; i++)
+                sums[i] *= scales.rows[i / 2 % 2] * scales.parts[i / (PART_Q / 2)];
+        } else {
+            const ScaleQueue queue(args, at);
+            if (args.a_is_e5m2)
+                args.b_is_e5m2 ? multiply<true, true>(at, sums, queue, rest...)
+                               : multiply<true, false>(at, sums, queue, rest...);
+            else
+                args.b_is_e5m2 ? multiply<false, true>(at, sums, queue, rest...)
+                               : multiply<false, false>(at, sums, queue, rest...);
+            fetch_column_scales(at, column_bits);
+        }
         if (args.column_scale.size)
-            scale_columns(at, sums);
+            scale_columns(column_bits, sums);
     }
 
   private:
     static constexpr int PART_Q = Q < FP8_PART_Q ? Q : FP8_PART_Q, PARTS = Q / PART_Q;
+    static constexpr int HELD = Q / tile::WAVE;
     static constexpr int AHEAD = 4; // the steps whose scales a warp fetches at once
 
     // The scales of a step: for this lane's two rows of a, and for each part of b.
     struct Scales {
-        float top, bottom, parts[PARTS];
+        float rows[2], parts[PARTS];
+    };
+
+    struct NoScales {
+        DEVICE void fetch() {
+        }
+        DEVICE void decode() {
+        }
+        DEVICE Scales of(int) const {
+            Scales ones = {{1, 1}};
+            ones.parts[0] = ones.parts[PARTS - 1] = 1;
+            return ones;
+        }
     };
 
     // Lane l fetches those of every AHEAD-th step from l % AHEAD, for its two rows and one part.
@@ -59,8 +86,8 @@ template <int P, int Q> struct Fp8Product {
         }
 
         DEVICE Scales of(int step) const {
-            Scales scales = {__shfl_sync(~0u, values[0], step % AHEAD, AHEAD),
-                             __shfl_sync(~0u, values[1], step % AHEAD, AHEAD)};
+            Scales scales = {{__shfl_sync(~0u, values[0], step % AHEAD, AHEAD),
+                              __shfl_sync(~0u, values[1], step % AHEAD, AHEAD)}};
 #pragma unroll
             for (int i = 0; i < PARTS; i++)
                 scales.parts[i] = __shfl_sync(~0u, values[2], i * AHEAD + step % AHEAD);
@@ -84,31 +111,42 @@ template <int P, int Q> struct Fp8Product {
     };
 
     // Between a product's end and the next one's start there must be little but the multiply-adds, so the
-    // work on scales comes before a stage's wait or while a product runs.
-    template <bool A_IS_E5M2, bool B_IS_E5M2, class Stages, class Release>
-    DEVICE void multiply(const Tile &at, Sums &sums, Stages &ring, int group, Release release) const {
-        ScaleQueue queue(args, at);
+    // next step is made ready while a product runs.
+    template <bool A_IS_E5M2, bool B_IS_E5M2, class Queue, class Stages, class Release>
+    DEVICE void multiply(const Tile &at, Sums &sums, Queue queue, Stages &ring, int group,
+                         Release release) const {
         float part[PART_Q / 2] = {};
-#pragma unroll 1
-        for (uint32_t step = 0; step < at.steps; step++, ring.advance()) {
-            const uint64_t p = wgmma::describe(ring.data() + group * HOPPER_GROUP_P * HOPPER_LINE_BYTES);
-            Scales scales = queue.of(step);
+        Scales scales = queue.of(0);
+        if (at.steps > 0)
             ptx::wait_for_phase(ring.full(), ring.parity);
+#pragma unroll 1
+        for (uint32_t step = 0; step < at.steps; step++) {
+            const uint32_t data = ring.data(), empty = ring.empty();
+            const uint64_t p = wgmma::describe(data + group * HOPPER_GROUP_P * HOPPER_LINE_BYTES);
 #pragma unroll
             for (int i = 0; i < PARTS; i++) {
-                start<A_IS_E5M2, B_IS_E5M2>(
-                    part, p, wgmma::describe(ring.data() + (P + i * PART_Q) * HOPPER_LINE_BYTES));
+                start<A_IS_E5M2, B_IS_E5M2>(part, p,
+                                            wgmma::describe(data + (P + i * PART_Q) * HOPPER_LINE_BYTES));
                 if (i == 0 && step % AHEAD == 0) {
-                    queue.decode();
-                    scales = queue.of(0);
-                }
-                if (i == PARTS - 1 && step % AHEAD == (PARTS == 1))
+                    if (step == 0) {
+                        queue.decode();
+                        scales = queue.of(0);
+                    }
                     queue.fetch();
-                const float products[] = {scales.top * scales.parts[i], scales.bottom * scales.parts[i]};
+                }
+                const float products[] = {scales.rows[0] * scales.parts[i], scales.rows[1] * scales.parts[i]};
+                if (i == PARTS - 1) {
+                    if ((step + 1) % AHEAD == 0)
+                        queue.decode();
+                    scales = queue.of(step + 1);
+                    ring.advance();
+                    if (step + 1 < at.steps)
+                        ptx::wait_for_phase(ring.full(), ring.parity);
+                }
                 wgmma::wait<0>();
                 wgmma::pin(part);
                 if (i == PARTS - 1)
-                    release(ring.empty());
+                    release(empty);
 #pragma unroll
                 for (int e = 0; e < PART_Q / 2; e++)
                     sums[i * PART_Q / 2 + e] += part[e] * products[e / 2 % 2];
@@ -128,18 +166,18 @@ template <int P, int Q> struct Fp8Product {
         wgmma::commit();
     }
 
-    DEVICE void scale_columns(const Tile &at, Sums &sums) const {
-        constexpr int HELD = Q / tile::WAVE;
-        const block_numbers &scale = args.column_scale;
-        float held[HELD];
-        uint32_t bits[HELD];
-        fetch_numbers(scale, bits, [&](int i) {
+    DEVICE void fetch_column_scales(const Tile &at, uint32_t (&bits)[HELD]) const {
+        fetch_numbers(args.column_scale, bits, [&](int i) {
             const int col = tile::min(at.q + i * tile::WAVE + tile::lane(), args.gemm.problem.n - 1);
-            return number_address(scale, at.batch, quotient(col, args.b.rows), 0);
+            return number_address(args.column_scale, at.batch, quotient(col, args.b.rows), 0);
         });
+    }
+
+    DEVICE void scale_columns(const uint32_t (&bits)[HELD], Sums &sums) const {
+        float held[HELD];
 #pragma unroll
         for (int i = 0; i < HELD; i++)
-            held[i] = decode_scale(scale, bits[i]);
+            held[i] = decode_scale(args.column_scale, bits[i]);
         wgmma::for_each_column(held, sums, [](float &sum, float scale) { sum *= scale; });
     }
 };

@@ -52,6 +52,16 @@ template <int THREADS> DEVICE void barrier_among() {
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
 }
 
+// A barrier for `threads` that tells them whether any of them came with `vote`.
+DEVICE bool any_among(int threads, bool vote) {
+    uint32_t any = vote;
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; bar.red.or.pred p, 2, %1, p; selp.u32 %0, 1, 0, p; }"
+                 : "+r"(any)
+                 : "r"(threads)
+                 : "memory");
+    return any;
+}
+
 // Named barrier `id` opens when THREADS have come, whether they wait there or pass.
 template <int THREADS> DEVICE void wait_at_barrier(int id) {
     asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(THREADS) : "memory");

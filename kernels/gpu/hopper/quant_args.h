@@ -33,23 +33,26 @@ struct hopper_fp8_args {
     struct block_numbers column_scale; /* takes the place of b.scale when a part's columns do not share one */
     int32_t last_k;
     uint8_t a_is_e5m2, b_is_e5m2;
+    uint8_t scales_at_end; /* both are e4m3, with the same scales all along k */
 };
 
-/* The streaming kernels. In a stage, each multiplying warp has one line of each of 32 rows of b. The warps
- * lie side by side along n, and then along k. */
+/* The streaming kernels. A stage has STREAM_LINES lines of b, which the multiplying warps share out. Its tile
+ * is one, two, four or eight lines deep along k. */
 enum {
+    STREAM_LINES = 256,
     STREAM_WARPS = 8,
-    STREAM_WARP_LINES = 32,
-    STREAM_LINES = STREAM_WARPS * STREAM_WARP_LINES,
+    STREAM_WARP_LINES = STREAM_LINES / STREAM_WARPS,
     STREAM_WEIGHT_BYTES = STREAM_LINES * HOPPER_LINE_BYTES,
     STREAM_MAX_STAGES = 4, /* each has a warp that fills it */
     STREAM_THREADS = (STREAM_WARPS + STREAM_MAX_STAGES) * 32,
     STREAM_FINE_K = 32, /* how much of k is summed before it is scaled: this, or the next */
     STREAM_COARSE_K = 128,
     STREAM_OCTET = 8, /* the rows of a in one instruction */
-    STREAM_SUMS_PITCH = STREAM_LINES + 4,
-    STREAM_SUMS_BYTES = STREAM_OCTET * STREAM_SUMS_PITCH * 4,
+    STREAM_RUN = 4,   /* the rows of b whose scales one lane fetches together */
+    STREAM_SLOT_PADDING = 4,
     STREAM_CONTROL_BYTES = 256,
+    STREAM_PIECE_BYTES = 16, /* of a line, in one matrix load */
+    ARRANGE_THREADS = 128,
 };
 
 enum stream_format {
@@ -71,24 +74,45 @@ struct stream_walk {
     uint64_t spans, a_rows;
 };
 
-/* Offsets in shared memory, which starts with the stages' weights. A stage's extras are its rows of a, and
- * then a scale and a zero for each slot along k and each row of b. */
+/* Offsets in shared memory, which starts with each stage's lines of b. Then come their rows of a, and their
+ * terms and rests, for each slot along k and each row of b. */
 struct stream_layout {
     uint32_t stages;
-    uint32_t extras, extras_bytes, a_pitch, scales;
-    uint32_t sums, control;
+    uint32_t a, a_pitch, a_bytes, terms, terms_bytes, rests; /* the last counts from a stage's terms */
+    uint32_t control;
+};
+
+/* A whole zero from least_zero to most_zero is subtracted exactly while codes are expanded, by adding the
+ * offset zero * per_zero + offset. What comes out is then the value over `gain`. Any other zero is a rest:
+ * times the scale and the sum of a's values, it is subtracted from the sums. */
+struct stream_codes {
+    float least_zero, most_zero;
+    uint32_t most_plain_zero; /* an integer with bits up to this is in that range, whatever its dtype */
+    float per_zero, offset, gain;
+    kiln_dtype offset_dtype; /* f32, or a 16-bit one for a pair */
 };
 
 struct hopper_stream_args {
     struct stream_walk walk;
     struct stream_layout layout;
     int32_t format, is_f16, is_signed, swiglu;
-    int32_t warps_k_log2, line_k_log2, slot_k_log2;
+    int32_t depth_log2, line_k_log2, slot_k_log2;
+    int32_t stores_quads; /* there is no bias or act, and out has aligned runs of four */
+    int32_t pace;         /* how many stages load their first weights at once */
     int32_t loads_early, is_read_once, has_groups;
-    float least_zero, most_zero; /* whole zeros in this range are subtracted from the codes exactly */
+    struct stream_codes codes;
     struct factor_blocks b;
-    struct gemm_problem problem; /* but for b, and with `a` as it is before a_rows */
-    struct tensor_map b_map;
+    struct gemm_problem problem;    /* but for b, and with `a` as it is before a_rows */
+    struct tensor_map b_map, a_map; /* the second, of an arranged copy */
+};
+
+/* The copy has dense rows of `chunks` times STREAM_FINE_K values, with zeros from k on. */
+struct hopper_arrange_args {
+    uint64_t from, to, a_rows;
+    int64_t row_stride;
+    struct divisor chunks;
+    uint32_t count, last_row;
+    int32_t k, bits; /* of b's codes */
 };
 
 #endif

@@ -122,6 +122,8 @@ static bool add_fp8(const struct variant *variant, struct gpu *gpu, const struct
                                    .last_k = problem->k - 1,
                                    .a_is_e5m2 = problem->a.values.dtype == KILN_E5M2,
                                    .b_is_e5m2 = problem->b.values.dtype == KILN_E5M2};
+    args.scales_at_end =
+        !args.a_is_e5m2 && !args.b_is_e5m2 && smaller(problem->a.block_k, problem->b.block_k) >= problem->k;
     struct gpu_geometry geometry;
     if (!fill_gemm_args(variant, gpu, problem, knobs, &args.gemm, &geometry, error))
         return false;

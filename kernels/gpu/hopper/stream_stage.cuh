@@ -7,8 +7,8 @@
 // What a stage holds.
 struct alignas(16) StageNote {
     int rows;  // of a; 0 says that the work has ended, after `round` rounds
-    int lines; // how many warps along k have one
-    int has_whole_zeros, ends_tile;
+    int lines; // along k: the tile's depth, or fewer where k ends
+    int has_rests, ends_tile;
     int first_row, first_col, split;
     uint32_t round;
 };
@@ -16,17 +16,15 @@ struct alignas(16) StageNote {
 struct StreamControl {
     StageNote notes[STREAM_MAX_STAGES];
     uint64_t full[STREAM_MAX_STAGES], empty[STREAM_MAX_STAGES];
+    uint64_t primed[STREAM_MAX_STAGES]; // the first weights have landed
     uint32_t verdict;
 };
 static_assert(sizeof(StreamControl) <= STREAM_CONTROL_BYTES);
 
-struct alignas(8) ScaleAndZero {
-    float scale, zero;
-
-    // A whole zero in the codes' range is subtracted from them exactly. Any other has its last bit set.
-    DEVICE bool is_whole() const {
-        return tile::as<uint32_t>(zero) % 2 == 0;
-    }
+// What one row of b needs over one slot along k: see stream_codes.
+struct alignas(8) BlockTerms {
+    float scale;
+    uint32_t offset;
 };
 
 DEVICE StreamControl &stream_control(const hopper_stream_args &args) {
@@ -35,7 +33,7 @@ DEVICE StreamControl &stream_control(const hopper_stream_args &args) {
 
 // The rows of b in a tile.
 DEVICE int tile_lines(const hopper_stream_args &args) {
-    return STREAM_LINES >> args.warps_k_log2;
+    return STREAM_LINES >> args.depth_log2;
 }
 
 // With swiglu, the first half of a tile's lines are gates, and the second half what they multiply.
@@ -51,17 +49,23 @@ struct Stage {
         return ptx::shared_address(shared_memory) + index * STREAM_WEIGHT_BYTES;
     }
     DEVICE unsigned char *a_row(int row) const {
-        return shared_memory + args.layout.extras + index * args.layout.extras_bytes +
-               row * args.layout.a_pitch;
+        return shared_memory + args.layout.a + index * args.layout.a_bytes + row * args.layout.a_pitch;
     }
     DEVICE int slot_pitch() const {
-        return tile_lines(args) + 1;
+        return tile_lines(args) + STREAM_SLOT_PADDING;
     }
-    DEVICE ScaleAndZero *scales(int slot) const {
-        return reinterpret_cast<ScaleAndZero *>(a_row(0) + args.layout.scales) + slot * slot_pitch();
+    DEVICE BlockTerms *terms() const {
+        return reinterpret_cast<BlockTerms *>(shared_memory + args.layout.terms +
+                                              index * args.layout.terms_bytes);
+    }
+    DEVICE float *rests() const {
+        return reinterpret_cast<float *>(reinterpret_cast<unsigned char *>(terms()) + args.layout.rests);
     }
     DEVICE StageNote &note() const {
         return stream_control(args).notes[index];
+    }
+    DEVICE uint32_t primed() const {
+        return ptx::shared_address(&stream_control(args).primed[index]);
     }
     DEVICE uint32_t full() const {
         return ptx::shared_address(&stream_control(args).full[index]);
@@ -81,8 +85,7 @@ struct StageCursor : Stage {
 
     DEVICE void release() {
         __syncwarp();
-        if (tile::lane() == 0)
-            ptx::arrive_expecting(empty(), 0);
+        ptx::arrive_once(empty());
         if (++index == args.layout.stages) {
             index = 0;
             parity ^= 1;

@@ -11,7 +11,7 @@ struct Step {
     bool is_last;
 };
 
-// For a whole warp. With spans, make it only after waiting for the inputs.
+// Every warp that fills a stage has one. With spans, make it only once they have been written.
 template <int ROWS> class Walk {
   public:
     DEVICE Walk(const gate &gate, const hopper_stream_args &args, uint32_t first_round)
@@ -20,7 +20,8 @@ template <int ROWS> class Walk {
         if (plan.spans) {
             fetch_spans();
             row_tiles = tile::load<uint32_t>(plan.spans + offsetof(span_list, count));
-            if (is_behind_a_stop(gate)) // the list may not have been written
+            // The list may not have been written. The kernel ahead may also stop now, so the warps confer.
+            if (ptx::any_among(args.layout.stages * tile::WAVE, is_behind_a_stop(gate)))
                 row_tiles = 0;
         }
         units = row_tiles * plan.per_row_tile.value;
@@ -43,14 +44,14 @@ template <int ROWS> class Walk {
         const int done = take(step, plan.steps) * ROWS;
         take(col_tile, plan.per_row_tile);
         const int split = take(col_tile, plan.col_tiles);
-        const int first_line = (step * plan.splits + split) << args.warps_k_log2;
+        const int first_line = (step * plan.splits + split) << args.depth_log2;
         return {group,
                 first_row + done,
                 tile::min(rows - done, ROWS),
                 int(col_tile) * tile_cols(args),
                 split,
                 first_line,
-                tile::min(plan.lines - first_line, 1 << args.warps_k_log2),
+                tile::min(plan.lines - first_line, 1 << args.depth_log2),
                 step + 1 == plan.steps.value};
     }
 

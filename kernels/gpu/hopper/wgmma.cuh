@@ -129,6 +129,22 @@ DEFINE_HELD(96, 48, "{%50,%51,%52,%53}", 54)
 DEFINE_HELD(128, 64, "{%66,%67,%68,%69}", 70)
 DEFINE_HELD(256, 128, "{%130,%131,%132,%133}", 134)
 
+// The same for narrow products, which overwrite their sums unless they ADD.
+#define EXPANDED_PRODUCT(type, width, count, rest) \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type \
+                 " {" NAMES_##count "}, " rest ", 1, 1, 0;" : "=l"(unused), "+l"(q), SUMS_##count(0) \
+                 : "r"(p[0]), "r"(p[1]), "r"(p[2]), "r"(p[3]), "n"(int{ADDS}))
+#define DEFINE_EXPANDED(width, count, rest) \
+    template <kiln_dtype D, bool ADDS> \
+    DEVICE void multiply_expanded(float (&sums)[count], const uint32_t *p, uint64_t q) { \
+        uint64_t unused; \
+        if constexpr (D == KILN_F16) EXPANDED_PRODUCT("f16", width, count, rest); \
+        else EXPANDED_PRODUCT("bf16", width, count, rest); \
+    }
+DEFINE_EXPANDED(16, 8, "{%10,%11,%12,%13}, %1, %14")
+DEFINE_EXPANDED(32, 16, "{%18,%19,%20,%21}, %1, %22")
+DEFINE_EXPANDED(64, 32, "{%34,%35,%36,%37}, %1, %38")
+
 // Of fp8, over 32 of k. The tensor cores keep only about 14 bits of these sums.
 #define FP8_PRODUCT(types, width, count, keep_flag) \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k32.f32." types \

@@ -77,4 +77,6 @@ class Matrix:
             .repeat_interleave(self.block[1], -1)
             for kind, numbers in self.numbers.items()
         }
-        return (values - spread.get("zero", 0)) * spread.get("scale", 1)
+        if "zero" in spread:
+            values = values - spread["zero"]
+        return values * spread["scale"] if spread else values
