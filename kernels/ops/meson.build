@@ -2,9 +2,9 @@ kernels_sources += files(
   'call.c', 'call_check.c', 'family.c', 'op.c', 'param.c', 'reference.c', 'scaled.c',
   'gemm.c', 'gemm_family.c', 'linear.c', 'product.c', 'product_lower.c', 'product_reference.c')
 kernels_sources += files(
-  'attention.c', 'attention_adapt.c', 'attention_check.c', 'attention_dtypes.c', 'attention_family.c', 'attention_keys.c',
-  'attention_lower.c', 'attention_ops.c', 'attention_probes.c', 'attention_reference.c', 'mla_lower.c',
-  'softmax_reference.c')
+  'attention.c', 'attention_adapt.c', 'attention_check.c', 'attention_dtypes.c', 'attention_family.c',
+  'attention_keys.c', 'attention_lower.c', 'attention_ops.c', 'attention_probes.c', 'attention_reference.c',
+  'mla_lower.c', 'softmax_reference.c')
 kernels_sources += files(
   'append_family.c', 'attention_view.c', 'delta_family.c', 'delta_reference.c', 'delta_rule.c', 'kv_append.c')
 
