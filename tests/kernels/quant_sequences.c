@@ -117,6 +117,10 @@ void check_quant_yields(struct rig *rig) {
     struct quant_probe moe = {
         OP_MOE,    .m = 64, .n = 128, .k = 256, .groups = (int)smaller(4 * (int64_t)units, MOE_MAX_EXPERTS),
         .top_k = 8};
+    if (rig_is_large(rig)) { /* a block may begin several short tiles before it first asks */
+        moe.n *= 4;
+        moe.k /= 4;
+    }
     check_yields(rig, moe, schemes, for_table, products);
     moe = (struct quant_probe){OP_MOE, .m = units * 100, .n = 16, .k = 64, .groups = 9, .top_k = 2};
     check_yields(rig, moe, 1, 0, &routing_family);

@@ -61,9 +61,7 @@ class ScaleLoader {
     DEVICE void fetch(const block_numbers &numbers, int block, const int (&rows)[COUNT],
                       uint32_t (&bits)[COUNT]) const {
         const uint64_t first = number_address(numbers, step.group, 0, block);
-        const int stride =
-            tile::opaque(numbers.row_stride); // in a uniform register it costs two more additions
-        fetch_numbers(numbers, bits, [&](int i) { return stepped(first, rows[i], stride); });
+        fetch_numbers(numbers, bits, [&](int i) { return stepped(first, rows[i], numbers.row_stride); });
     }
 
     DEVICE bool store() const {
@@ -114,10 +112,13 @@ class ScaleLoader {
     }
 
     static DEVICE void decode_all(const block_numbers &numbers, const uint32_t *bits, float *values) {
+        const int shift = tile::opaque(numbers.shift);
         if (numbers.dtype == KILN_E8M0)
             decode_each(bits, values, [](uint32_t code) { return decode_e8m0(code); });
+        else if (numbers.dtype == KILN_F16)
+            decode_each(bits, values, [](uint32_t word) { return tile::widen<KILN_F16>(uint16_t(word)); });
         else
-            decode_each(bits, values, [&](uint32_t word) { return decode_float(numbers, word); });
+            decode_each(bits, values, [&](uint32_t word) { return tile::as<float>(word << shift); });
     }
 
     // Gives the whole zeros, stores the others as rests, and says if there were any.
@@ -134,9 +135,10 @@ class ScaleLoader {
             return false;
         }
         const uint32_t sign = zero.dtype == KILN_I8 ? 0x80 : 0;
-        decode_each(zero_bits, zeros, [&](uint32_t bits) {
-            return zero.is_integer ? float(int((bits ^ sign) - sign)) : decode_float(zero, bits);
-        });
+        if (zero.is_integer)
+            decode_each(zero_bits, zeros, [&](uint32_t bits) { return float(int((bits ^ sign) - sign)); });
+        else
+            decode_all(zero, zero_bits, zeros);
         bool has_rests = false;
         for_each_run([&](int first, int place) {
             tile::Quad rests;

@@ -28,7 +28,8 @@ template <int ROWS> class Walk {
         enter_unit();
     }
 
-    // Says whether there is a step `distance` further on. Unless it `may_yield`, it does not ask to.
+    // Says whether there is a step `distance` further on. Unless it `may_yield` it does not ask to, since it
+    // may be behind a stop. So a block always runs the rounds that begin in its first fill of the stages.
     DEVICE bool advance(int distance, bool may_yield) {
         for (offset += distance; length && offset >= length; enter_unit()) {
             offset -= length;
