@@ -66,7 +66,7 @@ class Matrix:
         return arguments
 
     def size(self) -> int:
-        return self.codes.nbytes + sum(numbers.nbytes for numbers in self.numbers.values())
+        return int(self.codes.nbytes + sum(numbers.nbytes for numbers in self.numbers.values()))
 
     def values(self, index: int | slice = slice(None)) -> torch.Tensor:
         values = unpack(self.scheme.dtype, self.codes[index])
