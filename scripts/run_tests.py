@@ -44,6 +44,9 @@ def read_pytest_log(log: Path, results: Results) -> None:
             results.skipped.append(f"{name}: {skip.get('message')}")
         else:
             results.passed += 1
+        results.skipped += [
+            f"{name}: {part.get('value')}" for part in case.iterfind(".//*[@name='left_out']")
+        ]
 
 
 def main(build: Path) -> int:
@@ -52,7 +55,7 @@ def main(build: Path) -> int:
         ("meson", ["meson", "test", "-C", str(build), "--print-errorlogs"], meson_log, read_meson_log),
         (
             "pytest",
-            [sys.executable, "-m", "pytest", "-q", f"--junitxml={pytest_log}"],
+            [sys.executable, "-m", "pytest", "-q", "-n", "auto", f"--junitxml={pytest_log}"],
             pytest_log,
             read_pytest_log,
         ),

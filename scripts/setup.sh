@@ -15,7 +15,7 @@ AMD_PACKAGES=(clang-22:clang-22 lld-22:ld.lld-22)
 AMD_TEST_PACKAGES=(llvm-22:llvm-objdump-22)
 LINT_PACKAGES=(git:git clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck)
 
-TEST_TOOLS=(pytest numpy safetensors ml_dtypes "tinygrad==0.14.0")
+TEST_TOOLS=(pytest pytest-xdist numpy safetensors ml_dtypes "tinygrad==0.14.0")
 MODEL_TOOLS=(huggingface_hub)
 LINT_TOOLS=("ruff==0.17.*" "mypy==2.5.*")
 

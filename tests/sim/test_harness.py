@@ -21,14 +21,13 @@ RUNS += [(target, "table") for target in BUILT if target not in MODEL_TARGETS]
 
 
 @pytest.mark.parametrize(("target", "group"), RUNS)
-def test_every_variant_is_right(target, group, capsys):
+def test_every_variant_is_right(target, group, record_property):
     command = [HARNESS, "--device", "hip:0", "--time-limit", "600", *GROUPS[group]]
-    command += ["--section", "!(attention*)"]  # those are test_attention.py's
+    command += ["--section", "!(attention*)"]  # those are test_simulated_attention.py's
     result = subprocess.run(
         command if FULL else [*command, "--quick"], env=simulated(target), capture_output=True, text=True
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    with capsys.disabled():
-        # The sections that need the table are another group's.
-        for left_out in re.findall(r"^SKIP: (?!.*table is not)(.*)$", result.stdout, re.MULTILINE):
-            print(f"\nSKIP: {target}, {group}: {left_out}", end=" ")
+    # The sections that need the table are another group's.
+    for left_out in re.findall(r"^SKIP: (?!.*table is not)(.*)$", result.stdout, re.MULTILINE):
+        record_property("left_out", left_out)
