@@ -83,7 +83,7 @@ struct stream_layout {
 };
 
 /* A whole zero from least_zero to most_zero is subtracted exactly while codes are expanded, by adding the
- * offset zero * per_zero + offset. What comes out is then the value over `gain`. Any other zero is a rest:
+ * offset zero * per_zero + offset. Values and sums then lack the factor `gain`. Any other zero is a rest:
  * times the scale and the sum of a's values, it is subtracted from the sums. */
 struct stream_codes {
     float least_zero, most_zero;

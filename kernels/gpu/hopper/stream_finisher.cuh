@@ -81,7 +81,7 @@ template <int ROWS> class StreamFinisher {
             tile::Quad pair = tile::load_shared<tile::Quad>(first + offset);
             if (args.depth_log2)
                 add_scaled(pair, 1, tile::load_shared<tile::Quad>(first + offset + next));
-            add_scaled(total, 1, pair);
+            add_scaled(total, args.codes.gain, pair);
         }
         return total;
     }

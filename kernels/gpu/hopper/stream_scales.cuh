@@ -65,19 +65,23 @@ class ScaleLoader {
     }
 
     DEVICE bool store() const {
-        float scales[COUNT], zeros[COUNT] = {};
-        decode_all(args.b.scale, scale_bits, scales);
-        const bool has_rests = args.b.zero.size && split_zeros(scales, zeros);
+        float scales[COUNT];
         uint32_t offsets[COUNT];
-        make_offsets(zeros, offsets);
+        decode_all(args.b.scale, scale_bits, scales);
+        bool has_rests = false;
+        if (args.b.zero.size) {
+            float zeros[COUNT];
+            has_rests = split_zeros(scales, zeros);
+            make_offsets(zeros, offsets);
+        } else {
+            make_offsets({}, offsets);
+        }
         for_each_run([&](int i, int place) {
 #pragma unroll
             for (int j = 0; j < STREAM_RUN; j += 2)
-                tile::store_shared(
-                    stage.terms() + place + j,
-                    tile::Vector{{tile::as<uint32_t>(scales[i + j] * args.codes.gain), offsets[i + j],
-                                  tile::as<uint32_t>(scales[i + j + 1] * args.codes.gain),
-                                  offsets[i + j + 1]}});
+                tile::store_shared(stage.terms() + place + j,
+                                   tile::Vector{{tile::as<uint32_t>(scales[i + j]), offsets[i + j],
+                                                 tile::as<uint32_t>(scales[i + j + 1]), offsets[i + j + 1]}});
         });
         return has_rests;
     }
@@ -129,9 +133,11 @@ class ScaleLoader {
 #pragma unroll
         for (uint32_t bits : zero_bits)
             most = max(most, bits);
-        if (zero.is_integer && most <= args.codes.most_plain_zero) {
+        if (__all_sync(~0u, zero.is_integer && most <= args.codes.most_plain_zero)) {
             decode_each(zero_bits, zeros, [](uint32_t bits) { return float(bits); });
-            for_each_run([&](int, int place) { tile::store_shared(stage.rests() + place, tile::Quad{}); });
+            if (args.line_k_log2 - args.slot_k_log2 > 1) // the stage has other batches, which may have rests
+                for_each_run(
+                    [&](int, int place) { tile::store_shared(stage.rests() + place, tile::Quad{}); });
             return false;
         }
         const uint32_t sign = zero.dtype == KILN_I8 ? 0x80 : 0;
@@ -146,7 +152,7 @@ class ScaleLoader {
             for (int i = first; i < first + STREAM_RUN; i++) {
                 const float bounded = fminf(fmaxf(zeros[i], args.codes.least_zero), args.codes.most_zero);
                 const bool is_whole = bounded + ROUNDER - ROUNDER == zeros[i];
-                rests.values[i - first] = is_whole ? 0 : zeros[i] * scales[i];
+                rests.values[i - first] = is_whole ? 0 : -zeros[i] * args.codes.per_zero * scales[i];
                 zeros[i] = is_whole ? zeros[i] : 0;
                 has_rests |= !is_whole;
             }

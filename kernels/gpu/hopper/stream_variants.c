@@ -198,7 +198,7 @@ static struct stream_walk make_walk(const struct variant *variant, const struct 
 static struct stream_codes describe_codes(const struct quant_gemm_problem *problem) {
     kiln_dtype dtype = problem->b.values.dtype, wide = problem->a.values.dtype;
     if (!dtype_is_integer(dtype))
-        return (struct stream_codes){.gain = 1, .offset_dtype = wide};
+        return (struct stream_codes){.per_zero = -1, .gain = 1, .offset_dtype = wide};
     bool is_nibble = dtype_bits(dtype) == 4, is_f16 = wide == KILN_F16;
     float least = (float)dtype_least(dtype), most = (float)dtype_most(dtype) + 1;
     float gain = is_nibble && !is_f16 ? 64 : 1, base = is_f16 ? 1024 : is_nibble ? 0 : 0x1.8p23F;
