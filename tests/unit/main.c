@@ -11,12 +11,13 @@ int main(void) {
         const char *name;
         void (*add)(TCase *tests);
     } GROUPS[] = {
-        {"error", add_error_tests},       {"half", add_half_tests},
-        {"tensor", add_tensor_tests},     {"overlap", add_overlap_tests},
-        {"params", add_param_tests},      {"shapes", add_shape_tests},
-        {"lowering", add_lowering_tests}, {"reference", add_reference_tests},
-        {"table", add_table_tests},       {"engine", add_engine_tests},
-        {"steps", add_step_tests},        {"attention", add_attention_tests}, {"quantized", add_quantized_tests},
+        {"error", add_error_tests},         {"half", add_half_tests},
+        {"tensor", add_tensor_tests},       {"overlap", add_overlap_tests},
+        {"params", add_param_tests},        {"shapes", add_shape_tests},
+        {"lowering", add_lowering_tests},   {"reference", add_reference_tests},
+        {"table", add_table_tests},         {"engine", add_engine_tests},
+        {"steps", add_step_tests},          {"attention", add_attention_tests},
+        {"quantized", add_quantized_tests},
     };
     Suite *suite = suite_create("unit");
     for (int i = 0; i < COUNT(GROUPS); i++) {
