@@ -171,10 +171,10 @@ START_TEST(extreme_sums_do_not_overflow) {
         for (int64_t at = 0; at < tensor_elements(&a); at++)
             put_element(&a, at, at < RUN ? 65504 : -65504);
         for (int64_t at = 0; at < tensor_elements(&b); at++) {
-            const int64_t row = at / RUN;
+            const int64_t row = at / RUN, quad = row / QUAD;
             put_element(&b, at, row % 2 ? dtype_most(b.dtype) : dtype_least(b.dtype));
             if (tensor_present(&zero))
-                put_element(&zero, row, ZEROS[row / QUAD]);
+                put_element(&zero, row, ZEROS[quad]);
         }
         free(run_and_check(rig, sample));
         sample_destroy(sample);
