@@ -4,9 +4,20 @@
 #include <stdio.h>
 #include <time.h>
 
+#include "kernels/ops/gemm_problem.h"
+
+/* Not when the sections that were asked for leave its family out. */
+static bool was_family_tried(const struct rig *rig, const struct variant *variant) {
+    for (const struct contender *each = rig->contenders; each < rig->contenders + rig->contender_count;
+         each++)
+        if (each->variant && each->variant->family == variant->family && each->passed)
+            return true;
+    return variant->family == &gemm_family;
+}
+
 static void check_all_were_tried(struct rig *rig) {
     for (struct contender *each = rig->contenders; each < rig->contenders + rig->contender_count; each++)
-        if (each->passed + each->failed == 0)
+        if (each->passed + each->failed == 0 && (!each->variant || was_family_tried(rig, each->variant)))
             rig_record(rig, each, NULL, false, &(struct error){KILN_BAD_VARIANT, "it fits no case"});
 }
 

@@ -80,7 +80,8 @@ END_TEST
 
 /* With nothing more of the hog's to queue, the rival's turn is queued behind the job that must yield. */
 START_TEST(one_long_job_does_not_starve_a_rival) {
-    const int64_t side = 4096, depth = 1 << 24;
+    /* A GPU cannot yield inside a tile, so its job is wide and not deep. */
+    const int64_t side = testing_cpu() ? 4096 : 32768, depth = testing_cpu() ? 1 << 24 : 1 << 16;
     kiln_client *hog = connect_to(&daemons[PLAIN]), *rival = connect_to(&daemons[PLAIN]);
     kiln_buffer *one = make_buffer(hog, DEVICE, NULL, 2);
     kiln_tensor a = {kiln_buffer_id(one), 0, KILN_BF16, 2, {side, depth}, {0}},
