@@ -243,6 +243,12 @@ static enum verdict try_probe(struct verifier *verifier, struct probe *probe, co
                               const struct knob_values *knobs, int *runs, struct error *why) {
     struct call call = placed_at(probe, verifier->memory);
     struct plan plan = {.scratch = verifier->scratch};
+    /* Choosing a helper verifies it, which a probe that the variant does not fit is no reason for. */
+    struct helpers unverified = {.table = verifier->helpers.table};
+    if (!forced_plan_helped(verifier->device, unverified, variant, knobs, &call, &plan, why) &&
+        why->status == KILN_BAD_VARIANT)
+        return VERDICT_RIGHT;
+    plan_clear(&plan);
     bool planned = forced_plan_helped(verifier->device, verifier->helpers, variant, knobs, &call, &plan, why);
     /* Verifying a helper may have moved the scratch too. */
     if (planned && (plan.scratch_size > verifier->scratch_size || plan.scratch != verifier->scratch)) {

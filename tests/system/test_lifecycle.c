@@ -134,7 +134,7 @@ START_TEST(a_variants_first_use_does_not_wait_behind_a_long_job) {
     submit_long_jobs(hog, DEVICE);
     kiln_client *newcomer = connect_to(&own);
     assert_served(newcomer);
-    assert_status(kiln_wait(hog, 1, 0), KILN_TIMEOUT, "job 1 has not completed");
+    ck_assert_int_eq(stat_of(newcomer, "yields"), 1);
     kiln_disconnect(hog);
     kiln_disconnect(newcomer);
 }
