@@ -128,6 +128,6 @@ void check_quant_yields(struct rig *rig) {
     check_yields(rig, convert, 1, 1, &convert_family);
     convert.op = OP_QUANTIZE;
     convert.b.block_rows = convert.b.block_columns = 0;
-    convert.m *= rig_is_large(rig) ? 2 : 1; /* the pieces of one block are larger tiles */
+    convert.m *= 2; /* the pieces of one block are larger tiles */
     check_yields(rig, convert, 1, 1, &convert_family);
 }
