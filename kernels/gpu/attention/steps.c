@@ -15,21 +15,16 @@ struct bounds {
     int64_t partial_rows;
 };
 
-bool attention_add_launch(struct gpu *gpu, const char *source, const char *name, int threads,
-                          const struct attention_args *args, int64_t tiles, struct plan *plan,
-                          struct error *error) {
-    struct gpu_geometry geometry = {.threads = threads, .cluster = 1};
+/* A shared kernel, whose object has its name, that works through at most `tiles`. */
+static bool add_step(struct gpu *gpu, const char *name, const struct attention_args *args, int64_t tiles,
+                     struct plan *plan, struct error *error) {
+    struct gpu_geometry geometry = {.threads = ATTENTION_STEP_THREADS, .cluster = 1};
     int resident;
-    if (!code_find(gpu, source, name, &geometry, &resident, error))
+    if (!code_find(gpu, name, name, &geometry, &resident, error))
         return false;
     struct attention_args own = *args;
     own.workers = geometry.blocks = (uint32_t)smaller(tiles, smaller(resident, GPU_MAX_WORKERS));
     return gpu_add_launch(plan, &geometry, &own, sizeof own, error);
-}
-
-static bool add_step(struct gpu *gpu, const char *name, const struct attention_args *args, int64_t tiles,
-                     struct plan *plan, struct error *error) {
-    return attention_add_launch(gpu, name, name, ATTENTION_STEP_THREADS, args, tiles, plan, error);
 }
 
 static struct attention_tiling choose_tiling(const struct attention_problem *problem, int rows) {

@@ -44,9 +44,4 @@ bool attention_plan_steps(const struct variant *variant, struct device *device,
 bool flash_add_long_list(struct gpu *gpu, const struct attention_args *common, int64_t most_items,
                          struct plan *plan, struct error *error);
 
-/* Adds a kernel that takes attention_args and works through at most `tiles`. */
-bool attention_add_launch(struct gpu *gpu, const char *source, const char *name, int threads,
-                          const struct attention_args *args, int64_t tiles, struct plan *plan,
-                          struct error *error);
-
 #endif
