@@ -34,6 +34,9 @@ static const char *const STATUS_NAMES[] = {
     [KILN_BAD_FILE] = "bad_file",
     [KILN_SYSTEM_ERROR] = "system_error",
     [KILN_BAD_INDEX] = "bad_index",
+    [KILN_NOT_FOUND] = "not_found",
+    [KILN_QUOTA_EXCEEDED] = "quota_exceeded",
+    [KILN_DEADLINE_EXCEEDED] = "deadline_exceeded",
 };
 
 const char *status_name(kiln_status status) {

@@ -33,7 +33,10 @@ typedef enum kiln_status {
     KILN_DEVICE_ERROR = 25,
     KILN_BAD_FILE = 26,
     KILN_SYSTEM_ERROR = 27,
-    KILN_BAD_INDEX = 28,              /* a value in an index operand was out of range when the job ran */
+    KILN_BAD_INDEX = 28, /* a value in an index operand was out of range when the job ran */
+    KILN_NOT_FOUND = 29, /* nothing that this tenant may see has that name */
+    KILN_QUOTA_EXCEEDED = 30,
+    KILN_DEADLINE_EXCEEDED = 31,
     KILN_STATUS_RESERVED = 0x7fffffff /* a newer daemon may send codes that this header lacks */
 } kiln_status;
 
@@ -62,6 +65,9 @@ typedef enum kiln_dtype {
 } kiln_dtype;
 
 #define KILN_MAX_RANK 8
+
+/* In a program, as the size of a view's first axis: the number of rows that each run gives. */
+#define KILN_ROWS (-1)
 
 /* A view of a buffer. Strides count elements and may be zero or negative. */
 typedef struct kiln_tensor {

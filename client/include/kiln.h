@@ -19,6 +19,7 @@ extern "C" {
 
 typedef struct kiln_client kiln_client;
 typedef struct kiln_buffer kiln_buffer;
+typedef struct kiln_program kiln_program;
 
 /* Jobs of a connection are numbered from 1, and run and complete in that order. */
 typedef uint64_t kiln_job;
@@ -40,6 +41,10 @@ typedef struct kiln_connect_options {
     uint32_t timeout_ms; /* for the daemon's greeting and for queries; 0 means 5000 */
     /* NULL: $KILN_SOCKET, else $XDG_RUNTIME_DIR/kiln if a daemon is there, else /run/kiln */
     const char *socket_dir;
+    /* A name from the daemon's configuration that this user may claim. NULL: $KILN_TENANT, else the user. */
+    const char *tenant;
+    /* "interactive", "normal" or "batch". NULL: $KILN_CLASS, else normal or the tenant's highest if lower. */
+    const char *service_class;
 } kiln_connect_options;
 
 /* `options` may be NULL. With no daemon, fails at once with KILN_NO_DAEMON. */
@@ -61,6 +66,34 @@ kiln_status kiln_device_create(kiln_client *client, size_t size, kiln_buffer **b
 
 /* An immutable copy of `data` on the device. Kernels fetch weights early, so prefer it for constants. */
 kiln_status kiln_weights_create(kiln_client *client, const void *data, size_t size, kiln_buffer **buffer);
+
+/* `size` bytes at `file_offset` of a file or memfd, which go to `offset` in the weights. */
+typedef struct kiln_extent {
+    int fd;
+    uint64_t file_offset, offset, size;
+} kiln_extent;
+
+typedef struct kiln_upload {
+    uint32_t struct_size;
+    uint32_t flags;
+    uint64_t size;              /* of the weights: what no extent covers is zero */
+    const kiln_extent *extents; /* in rising order of offset */
+    size_t extent_count;
+    /* May be NULL. Called on the caller's thread; any result but 0 ends the upload with KILN_CANCELLED. */
+    int (*progress)(void *context, uint64_t done, uint64_t total);
+    void *context;
+} kiln_upload;
+
+/* Weights that the daemon reads from files itself. As with kiln_weights_create, equal bytes are stored once.
+ */
+kiln_status kiln_weights_upload(kiln_client *client, const kiln_upload *upload, kiln_buffer **buffer);
+
+/* Names weights for this tenant, and for `group` of the configuration unless that is NULL. The name lasts
+ * while the weights are in use or cached. */
+kiln_status kiln_weights_publish(kiln_buffer *buffer, const char *name, const char *group);
+
+/* Weights that were published or preloaded, or KILN_NOT_FOUND. */
+kiln_status kiln_weights_attach(kiln_client *client, const char *name, kiln_buffer **buffer);
 
 /* Jobs already submitted keep the memory until they end. Accepts NULL. */
 kiln_status kiln_buffer_release(kiln_buffer *buffer);
@@ -100,6 +133,8 @@ typedef struct kiln_request {
     size_t operand_count;
     const kiln_param *params;
     size_t param_count;
+    /* If not 0, the job ends with KILN_DEADLINE_EXCEEDED unless it completes this soon after submission. */
+    uint64_t deadline_us;
 } kiln_request;
 
 /* Queues a job, waiting only while the queue is full. The daemon's verdict on it comes with its completion.
@@ -111,6 +146,10 @@ kiln_status kiln_wait(kiln_client *client, kiln_job job, int timeout_ms);
 
 /* Waits for every submitted job. Returns the first failure that no call has reported yet. */
 kiln_status kiln_finish(kiln_client *client);
+
+/* Asks that a job end with KILN_CANCELLED, and returns at once. It may still complete. If it had started, its
+ * outputs may be partly written. */
+kiln_status kiln_cancel(kiln_client *client, kiln_job job);
 
 /* kiln_submit, then kiln_wait. */
 kiln_status kiln_run(kiln_client *client, const kiln_request *request);
@@ -125,6 +164,42 @@ int kiln_poll_fd(const kiln_client *client);
  * of the request's inputs matter, and an operand that is updated in place counts as one. */
 kiln_status kiln_infer(kiln_client *client, const kiln_request *request, const char *name,
                        kiln_tensor *output);
+
+/* Programs: lists of ops that are checked once and then run as one job. */
+
+typedef struct kiln_program_options {
+    uint32_t struct_size;
+    uint32_t flags;
+    int64_t max_rows; /* the most that KILN_ROWS may stand for; 0 means 1 */
+} kiln_program_options;
+
+/* Starts a recording. `options` may be NULL. */
+kiln_status kiln_program_create(kiln_client *client, const kiln_program_options *options,
+                                kiln_program **program);
+
+/* A dense intermediate, whose first size may be KILN_ROWS. It starts each run as zeros, and only this
+ * program's ops can name it, through this view or any other of tensor->buffer. */
+kiln_status kiln_program_temporary(kiln_program *program, kiln_dtype dtype, uint32_t rank,
+                                   const int64_t *shape, kiln_tensor *tensor);
+
+/* Records an op. The request's flags and deadline must be 0. */
+kiln_status kiln_program_add(kiln_program *program, const kiln_request *request);
+
+/* Ends the recording, and has the daemon check it. The program keeps its buffers' memory until released. */
+kiln_status kiln_program_finish(kiln_program *program);
+
+typedef struct kiln_run_options {
+    uint32_t struct_size;
+    uint32_t flags;       /* as in kiln_request */
+    uint64_t deadline_us; /* likewise */
+} kiln_run_options;
+
+/* Queues a run of 0 to max_rows rows. `options` may be NULL. With a NULL `job` it waits for the status. */
+kiln_status kiln_program_run(kiln_program *program, int64_t rows, const kiln_run_options *options,
+                             kiln_job *job);
+
+/* Runs already submitted still complete. Accepts NULL. */
+kiln_status kiln_program_release(kiln_program *program);
 
 /* Typed helpers over kiln_submit. With a NULL `job` they wait, and return the job's status. */
 

@@ -34,6 +34,7 @@ struct device_options {
 
 /* One kernel with its arguments, in a form that only its back end reads. */
 struct launch;
+struct plan;
 struct variant;
 
 /* Launches and copies get rising tickets, from 1, in the order in which they enter a queue. */
@@ -59,12 +60,21 @@ struct queue {
     const struct queue_ops *ops;
 };
 
+/* What a back end remembers of a run of launches. */
+struct graph {
+    void (*destroy)(struct graph *graph); /* before the device closes, and not while it is queued */
+};
+
 struct queue_ops {
     /* `launch` must outlive its run. `cursors` is DEVICE_CURSORS_SIZE bytes of device memory with any
      * content. Launches may share it, but between a stop and its resume it must be left to the stopped one.
      */
     bool (*launch)(struct queue *queue, const struct launch *launch, uint64_t cursors, bool resume,
                    uint64_t *ticket, struct error *error);
+    /* Optional. Queues the launches at once, as `launch` would without `resume`, or else declines and queues
+     * none. *graph starts NULL, and comes back with the same launches each time. */
+    bool (*replay)(struct queue *queue, struct launch *const *launches, size_t count, uint64_t cursors,
+                   struct graph **graph, uint64_t *last_ticket);
     /* `pinned` comes from reserve_pinned. */
     bool (*copy)(struct queue *queue, enum copy_direction direction, uint64_t address, void *pinned,
                  size_t size, uint64_t *ticket, struct error *error);
@@ -109,6 +119,10 @@ struct device_ops {
                   struct error *error);
     bool (*read)(struct device *device, uint64_t address, void *data, size_t size, struct error *error);
     bool (*create_queue)(struct device *device, struct queue **queue, struct error *error);
+    /* Appends a launch that carries out the shuttle_list at `list`, as it stands when the launch runs. It
+     * never stops for a yield. Only the thread that plans may call this. */
+    bool (*plan_shuttle)(struct device *device, uint64_t list, uint32_t most_pieces, struct plan *plan,
+                         struct error *error);
     /* After every queue is destroyed. */
     void (*close)(struct device *device);
 };

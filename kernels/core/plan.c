@@ -30,7 +30,57 @@ struct launch *plan_add_launch(struct plan *plan, size_t size, struct error *err
     return launch;
 }
 
+static size_t segment_start(const struct plan *plan, size_t segment) {
+    return segment ? plan->segments[segment - 1].end : 0;
+}
+
+bool plan_end_segment(struct plan *plan, struct error *error) {
+    if (segment_start(plan, plan->segment_count) == plan->launch_count)
+        return true;
+    struct segment *segments = realloc(plan->segments, (plan->segment_count + 1) * sizeof *segments);
+    if (!segments)
+        return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a plan");
+    segments[plan->segment_count++] = (struct segment){.end = plan->launch_count};
+    plan->segments = segments;
+    return true;
+}
+
+/* segment_count when the launch stands alone. */
+static size_t segment_of(const struct plan *plan, size_t index) {
+    size_t low = 0, high = plan->segment_count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (plan->segments[middle].end > index)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+size_t plan_segment_end(const struct plan *plan, size_t index) {
+    size_t segment = segment_of(plan, index);
+    return segment < plan->segment_count ? plan->segments[segment].end : index + 1;
+}
+
+bool plan_launch_segment(struct plan *plan, size_t first, struct queue *queue, uint64_t cursors, bool resume,
+                         uint64_t *last_ticket, struct error *error) {
+    size_t segment = segment_of(plan, first), end = plan_segment_end(plan, first);
+    if (queue->ops->replay && !resume && end - first > 1 && first == segment_start(plan, segment) &&
+        queue->ops->replay(queue, plan->launches + first, end - first, cursors,
+                           &plan->segments[segment].graph, last_ticket))
+        return true;
+    for (size_t i = first; i < end; i++)
+        if (!queue->ops->launch(queue, plan->launches[i], cursors, resume && i == first, last_ticket, error))
+            return false;
+    return true;
+}
+
 void plan_clear(struct plan *plan) {
+    for (size_t i = 0; i < plan->segment_count; i++)
+        if (plan->segments[i].graph)
+            plan->segments[i].graph->destroy(plan->segments[i].graph);
+    free(plan->segments);
     for (size_t i = 0; i < plan->launch_count; i++)
         free(plan->launches[i]);
     free(plan->launches);

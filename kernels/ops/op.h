@@ -45,6 +45,7 @@ struct op_cost {
 struct call;
 struct expected;
 struct family;
+struct index_fault;
 struct planner;
 
 struct op {
@@ -65,6 +66,13 @@ struct op {
      * operand's index. */
     bool (*infer)(const struct call *call, struct tensor *outputs, struct error *error);
     struct op_cost (*cost)(const struct call *call);
+    /* Optional. `operands` has a bit for each whose first axis counts the same rows, every output included.
+     * Says whether a row of the outputs follows from that row of those and the whole of the others, with the
+     * same bits among any 64 rows or fewer, whatever the other rows hold and wherever the rows lie. */
+    bool (*by_rows)(const struct call *call, uint32_t operands);
+    /* For an op with by_rows that reports bad indices. If the operand holds some, sets the `operand`, `least`
+     * and `most` of `range`, so that they can be checked before rows are merged. */
+    bool (*index_range)(const struct call *call, int operand, struct index_fault *range);
     /* Lowers a checked call to problems for kernel families. */
     bool (*lower)(const struct call *call, struct planner *planner, struct error *error);
     /* Works out a checked call whose inputs are in host memory, plainly, in double precision and without
