@@ -111,7 +111,7 @@ static bool check_apart(const struct call *call, int output_index, int other_ind
     enum overlap overlap = overlap_between(output, other);
     if (overlap == OVERLAP_NONE)
         return true;
-    bool may_alias = spec->may_alias && strcmp(spec->may_alias, other_name) == 0;
+    bool may_alias = op_may_alias(call->op, output_index, other_index);
     if (may_alias && same_view(output, other))
         return true;
     if (overlap == OVERLAP_UNDECIDED)

@@ -40,3 +40,14 @@ int op_operand_index(const struct op *op, const char *name) {
             return i;
     return -1;
 }
+
+bool op_may_alias(const struct op *op, int output, int other) {
+    const char *name = op->operands[other].name;
+    for (const char *word = op->operands[output].may_alias; word && *word; word += strspn(word, " ")) {
+        size_t length = strcspn(word, " ");
+        if (length == strlen(name) && memcmp(word, name, length) == 0)
+            return true;
+        word += length;
+    }
+    return false;
+}

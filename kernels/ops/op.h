@@ -15,7 +15,7 @@ struct operand_spec {
     const char *summary;
     bool is_output;
     bool optional;
-    const char *may_alias; /* of an output: the input that may be the very same view */
+    const char *may_alias; /* of an output: the inputs that may be the very same view, as in "a b" */
     bool in_place; /* of an output: it is only partly written, and its view is given as an input's is */
 };
 
@@ -98,5 +98,8 @@ bool op_find(const char *name, const struct op **op, struct error *error);
 
 /* -1 when the op has no operand of that name. */
 int op_operand_index(const struct op *op, const char *name);
+
+/* Whether the operand at `output` may be the very view of the one at `other`. */
+bool op_may_alias(const struct op *op, int output, int other);
 
 #endif

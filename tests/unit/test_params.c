@@ -172,6 +172,16 @@ START_TEST(a_pair_is_two_integers) {
 }
 END_TEST
 
+static bool aliases_are_operands(const struct op *op, int output) {
+    const char *names = op->operands[output].may_alias;
+    int unmatched = names != NULL;
+    for (; names && *names; names++)
+        unmatched += *names == ' ';
+    for (int other = 0; other < op->operand_count; other++)
+        unmatched -= op_may_alias(op, output, other);
+    return unmatched == 0;
+}
+
 START_TEST(every_op_is_fully_described) {
     for (const struct op *const *each = OPS; *each; each++) {
         const struct op *op = *each;
@@ -180,9 +190,8 @@ START_TEST(every_op_is_fully_described) {
         ck_assert(call_init(&call, op->name, &error) && call.op == op);
         ck_assert(op->summary && op->infer && op->cost && op->lower && op->reference);
         ck_assert(op->operand_count <= OP_MAX_OPERANDS && op->param_count <= OP_MAX_PARAMS);
-        for (const struct operand_spec *spec = op->operands; spec < op->operands + op->operand_count; spec++)
-            ck_assert(spec->shape && spec->summary &&
-                      (!spec->may_alias || op_operand_index(op, spec->may_alias) >= 0));
+        for (int i = 0; i < op->operand_count; i++)
+            ck_assert(op->operands[i].shape && op->operands[i].summary && aliases_are_operands(op, i));
         for (const struct param_spec *spec = op->params; spec < op->params + op->param_count; spec++)
             ck_assert(spec->summary && op_operand_index(op, spec->name) < 0 &&
                       (spec->type != PARAM_REAL || spec->least < spec->most));
