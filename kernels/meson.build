@@ -5,6 +5,7 @@ kernels_deps = [wire_dep, threads_dep, math_dep, jansson_dep, cc.find_library('d
 
 subdir('core')
 subdir('ops')
+subdir('program')
 subdir('table')
 subdir('cpu')
 subdir('gpu')

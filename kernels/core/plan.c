@@ -45,6 +45,30 @@ bool plan_end_segment(struct plan *plan, struct error *error) {
     return true;
 }
 
+static bool move_launches(struct plan *plan, struct plan *part, struct error *error) {
+    size_t count = plan->launch_count + part->launch_count;
+    struct launch **launches = realloc(plan->launches, count * sizeof(struct launch *));
+    if (!launches)
+        return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a plan");
+    plan->launches = launches;
+    for (size_t i = 0; i < part->launch_count; i++) {
+        bool full = plan->launch_count - segment_start(plan, plan->segment_count) >= PLAN_SEGMENT_LAUNCHES;
+        if (full && !plan_end_segment(plan, error))
+            return false;
+        launches[plan->launch_count++] = part->launches[i];
+        part->launches[i] = NULL;
+    }
+    if (part->scratch_size > plan->scratch_size)
+        plan->scratch_size = part->scratch_size;
+    return true;
+}
+
+bool plan_absorb(struct plan *plan, struct plan *part, struct error *error) {
+    bool moved = part->launch_count == 0 || move_launches(plan, part, error);
+    plan_clear(part);
+    return moved;
+}
+
 /* segment_count when the launch stands alone. */
 static size_t segment_of(const struct plan *plan, size_t index) {
     size_t low = 0, high = plan->segment_count;

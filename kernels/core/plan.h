@@ -35,6 +35,10 @@ struct launch *plan_add_launch(struct plan *plan, size_t size, struct error *err
  * and after a yield the rest of it must still drain, so keep it to PLAN_SEGMENT_LAUNCHES and about 1 ms. */
 bool plan_end_segment(struct plan *plan, struct error *error);
 
+/* Moves the launches of `part`, which has no segments and the same scratch, to the end of `plan`, where they
+ * reuse that scratch. Ends a segment whenever one is full. `part` is left empty, even after a failure. */
+bool plan_absorb(struct plan *plan, struct plan *part, struct error *error);
+
 /* The index after the launches that are queued together with launch `index`. */
 size_t plan_segment_end(const struct plan *plan, size_t index);
 

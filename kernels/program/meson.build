@@ -1,0 +1,1 @@
+kernels_sources += files('program.c')
