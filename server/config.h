@@ -8,8 +8,10 @@
 
 enum {
     CONFIG_TEXT_SIZE = 256,
+    CONFIG_NAME_SIZE = 64,
     CONFIG_AUTO = 0, /* of the settings that accept "auto" */
 };
+#define CONFIG_UNLIMITED UINT64_MAX
 
 typedef char config_text[CONFIG_TEXT_SIZE];
 

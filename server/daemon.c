@@ -184,6 +184,7 @@ static void clean_up(struct daemon *daemon) {
         allocator_destroy(resources->store.allocator);
     if (resources->engine)
         engine_close(resources->engine);
+    tenants_clear(&daemon->tenants);
     free(resources->stats.variant_jobs);
     mailbox_close(&daemon->mailbox);
     uv_loop_close(&daemon->loop);

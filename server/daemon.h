@@ -26,6 +26,7 @@ struct daemon {
     struct acceptor acceptor;
     struct watchdog watchdog;
 
+    struct tenants tenants;
     LIST_HEAD(, connection) connections;
     uint64_t connection_count, connection_limit, connections_made;
     int64_t started;

@@ -17,13 +17,13 @@ server_deps = [
 
 server_lib = static_library('server',
   'config.c', 'config_file.c', 'daemon.c', 'descriptors.c', 'janitor.c', 'log.c', 'mailbox.c', 'notify.c',
-  'socket_dir.c',
+  'socket_dir.c', 'tenant.c',
   'control/acceptor.c', 'control/buffer_requests.c', 'control/connection.c', 'control/endpoint.c',
   'control/queries.c', 'control/request.c', 'control/watchdog.c',
   'dispatch/decoder.c', 'dispatch/dispatcher.c', 'dispatch/lane.c', 'dispatch/plan_cache.c',
   'dispatch/recipe.c', 'dispatch/runner.c', 'dispatch/scheduler.c', 'dispatch/staging.c',
   'dispatch/workspace.c',
-  'memory/allocator.c', 'memory/buffer.c', 'memory/buffer_table.c',
+  'memory/allocator.c', 'memory/buffer.c', 'memory/buffer_table.c', 'memory/quota.c',
   dependencies: server_deps)
 server_dep = declare_dependency(link_with: server_lib, dependencies: server_deps)
 

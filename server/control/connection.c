@@ -131,6 +131,9 @@ static bool set_up(struct connection *connection, struct error *error) {
 }
 
 bool connection_open(struct daemon *daemon, int fd, const struct ucred *peer, struct error *error) {
+    struct tenant *tenant;
+    if (!tenants_find(&daemon->tenants, peer->uid, &tenant, error))
+        return false;
     struct connection *connection = malloc(sizeof *connection);
     if (!connection)
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a connection");
@@ -146,6 +149,9 @@ bool connection_open(struct daemon *daemon, int fd, const struct ucred *peer, st
     }
     LIST_INSERT_HEAD(&daemon->connections, connection, link);
     daemon->connection_count++;
+    connection->lane->tenant = tenant;
+    connection->lane->service_class = CLASS_NORMAL;
+    connection->lane->workspace.quota = &tenant->device_memory;
     dispatcher_attach(daemon->dispatcher, connection->lane);
     start_watch(connection, &connection->process, UV_READABLE);
     if (!start_watch(connection, &connection->socket, UV_DISCONNECT))

@@ -7,6 +7,7 @@
 #include "server/dispatch/scheduler.h"
 #include "server/dispatch/workspace.h"
 #include "server/mailbox.h"
+#include "server/tenant.h"
 
 enum {
     LANE_JOBS = 64
@@ -33,6 +34,8 @@ struct lane_order {
 
 struct lane {
     struct workspace workspace;
+    struct tenant *tenant; /* with the class, set before dispatcher_attach and never changed */
+    enum service_class service_class;
     struct ring_segment *segment;
     struct ring submissions, completions;
     int bell_fd;

@@ -62,10 +62,10 @@ static bool replace_arena(struct workspace *workspace, uint64_t scratch, struct 
     roomy = roomy > FIRST_SCRATCH ? roomy : FIRST_SCRATCH;
     roomy = roomy < resources->config->scratch ? roomy : resources->config->scratch;
     drop_arena(workspace);
-    if (buffer_allocate(&resources->store, BUFFER_SCRATCH, DEVICE_CURSORS_SIZE + roomy, &workspace->arena,
-                        error) ||
-        buffer_allocate(&resources->store, BUFFER_SCRATCH, DEVICE_CURSORS_SIZE + scratch, &workspace->arena,
-                        error))
+    if (buffer_allocate_within(&resources->store, workspace->quota, BUFFER_SCRATCH,
+                               DEVICE_CURSORS_SIZE + roomy, &workspace->arena, error) ||
+        buffer_allocate_within(&resources->store, workspace->quota, BUFFER_SCRATCH,
+                               DEVICE_CURSORS_SIZE + scratch, &workspace->arena, error))
         return true;
     error_prefix(error, "the job's scratch memory");
     return false;

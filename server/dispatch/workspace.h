@@ -21,6 +21,7 @@ struct resources {
 /* Any thread may use `buffers`. The rest is the dispatcher's. */
 struct workspace {
     struct resources *resources;
+    struct quota *quota; /* the tenant's device memory, which scratch counts against; may be NULL */
     struct buffer_table buffers;
     struct buffer *arena;
     struct plan_cache cache;

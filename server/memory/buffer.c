@@ -30,6 +30,7 @@ bool buffer_allocate(struct store *store, enum buffer_kind kind, uint64_t size, 
         free(created);
         return false;
     }
+    created->identity = kind == BUFFER_WEIGHTS ? created->id : 0;
     store->bytes[kind] += size;
     store->buffers += kind != BUFFER_SCRATCH;
     if (kind != BUFFER_SCRATCH && size &&
@@ -38,6 +39,18 @@ bool buffer_allocate(struct store *store, enum buffer_kind kind, uint64_t size, 
         return false;
     }
     *buffer = created;
+    return true;
+}
+
+bool buffer_allocate_within(struct store *store, struct quota *quota, enum buffer_kind kind, uint64_t size,
+                            struct buffer **buffer, struct error *error) {
+    if (!quota_charge(quota, size, error))
+        return false;
+    if (!buffer_allocate(store, kind, size, buffer, error)) {
+        quota_refund(quota, size);
+        return false;
+    }
+    (*buffer)->quota = quota;
     return true;
 }
 
@@ -106,6 +119,7 @@ void buffer_drop(struct buffer *buffer) {
     if (!buffer || --buffer->references > 0)
         return;
     struct store *store = buffer->store;
+    quota_refund(buffer->quota, buffer->size);
     store->bytes[buffer->kind] -= buffer->size;
     store->buffers -= buffer->kind != BUFFER_SCRATCH;
     if (buffer->kind == BUFFER_SHARED) {

@@ -6,6 +6,7 @@
 #include <sys/queue.h>
 
 #include "server/memory/allocator.h"
+#include "server/memory/quota.h"
 
 enum buffer_kind {
     BUFFER_SHARED,
@@ -35,7 +36,11 @@ struct buffer {
     uint64_t id, size;
     uint64_t address;     /* on the host if it is shared, else on the device */
     uint64_t attached_at; /* the device's address of a shared buffer that it uses in place, or 0 */
+    /* Of weights, once `unwritten` is 0: equal for the buffers of one stored copy, which also have one
+     * address, and never reused. 0 for other kinds. */
+    uint64_t identity;
     struct chunk *chunk;
+    struct quota *quota; /* that its size is charged to, or NULL */
     atomic_uint references;
     _Atomic uint64_t unwritten; /* bytes at the end of weights that are still to be uploaded */
     struct buffer *next_dead;
@@ -48,6 +53,8 @@ struct buffer {
 /* Each gives one reference. buffer_allocate may be slow: it zeroes all kinds but scratch. */
 bool buffer_allocate(struct store *store, enum buffer_kind kind, uint64_t size, struct buffer **buffer,
                      struct error *error);
+bool buffer_allocate_within(struct store *store, struct quota *quota, enum buffer_kind kind, uint64_t size,
+                            struct buffer **buffer, struct error *error);
 bool buffer_map(struct store *store, int memfd, uint64_t size, struct buffer **buffer, struct error *error);
 
 /* For a new shared buffer of a store that attaches. Slow: it pins the pages. If the device refuses, or too

@@ -1,0 +1,25 @@
+#include "server/memory/quota.h"
+
+#include <inttypes.h>
+
+bool quota_refuse(const struct quota *quota, uint64_t size, struct error *error) {
+    return fail(error, KILN_QUOTA_EXCEEDED,
+                "tenant %s asks for %" PRIu64 " bytes and holds %" PRIu64 ", but its %s quota is %" PRIu64,
+                quota->tenant, size, quota->used, quota->setting, quota->limit);
+}
+
+bool quota_charge(struct quota *quota, uint64_t size, struct error *error) {
+    if (!quota)
+        return true;
+    uint64_t used = quota->used;
+    do
+        if (size > quota->limit - used)
+            return quota_refuse(quota, size, error);
+    while (!atomic_compare_exchange_weak(&quota->used, &used, used + size));
+    return true;
+}
+
+void quota_refund(struct quota *quota, uint64_t size) {
+    if (quota)
+        quota->used -= size;
+}

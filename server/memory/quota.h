@@ -1,0 +1,23 @@
+/* One tenant's allowance of one kind of memory. Thread-safe. A NULL quota allows everything. */
+#ifndef KILN_SERVER_MEMORY_QUOTA_H
+#define KILN_SERVER_MEMORY_QUOTA_H
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "protocol/error.h"
+
+struct quota {
+    const char *tenant, *setting; /* for messages */
+    uint64_t limit;
+    _Atomic uint64_t used;
+};
+
+/* Fails with KILN_QUOTA_EXCEEDED. */
+bool quota_charge(struct quota *quota, uint64_t size, struct error *error);
+void quota_refund(struct quota *quota, uint64_t size);
+
+/* The failure of quota_charge. */
+bool quota_refuse(const struct quota *quota, uint64_t size, struct error *error);
+
+#endif

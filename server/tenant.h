@@ -1,0 +1,40 @@
+/* A tenant owns a share of the device and quotas: there is one for each uid, and one for each configured
+ * name. The control thread makes it for its first connection, and it lives until the daemon exits, so any
+ * thread may keep a pointer to it without a reference. */
+#ifndef KILN_SERVER_TENANT_H
+#define KILN_SERVER_TENANT_H
+
+#include <sys/queue.h>
+#include <sys/types.h>
+
+#include "server/config.h"
+#include "server/memory/quota.h"
+#include "server/service_class.h"
+
+struct tenant {
+    /* These never change. */
+    char name[CONFIG_NAME_SIZE]; /* "uid:1000", or from the configuration */
+    uint32_t weight;             /* at least 1 */
+    enum service_class highest_class;
+    uint64_t queue_depth; /* jobs admitted and not completed, over all its lanes; may be CONFIG_UNLIMITED */
+
+    /* Any thread's */
+    struct quota device_memory, shared_memory;
+
+    /* The dispatcher's, which start zeroed */
+    _Atomic uint64_t queued_jobs; /* what queue_depth limits; any thread may read it */
+
+    /* The control thread's */
+    uid_t uid;
+    SLIST_ENTRY(tenant) link;
+};
+
+SLIST_HEAD(tenants, tenant);
+
+/* The tenant of this user. */
+bool tenants_find(struct tenants *tenants, uid_t uid, struct tenant **tenant, struct error *error);
+
+/* After the dispatcher has stopped and every buffer is gone. */
+void tenants_clear(struct tenants *tenants);
+
+#endif
