@@ -1,6 +1,7 @@
 /* A list of small copies that one launch carries out, so that a plan with fixed addresses can gather from and
  * scatter to places that change with each run. The daemon writes it, and it is trusted. The list and the
- * pieces may lie in device or pinned memory. Device code includes this file too. */
+ * pieces may lie in device or pinned memory, but no launch may write the list. Nothing behind a shuttle
+ * starts early. Device code includes this file too. */
 #ifndef KILN_KERNELS_SHUTTLE_H
 #define KILN_KERNELS_SHUTTLE_H
 

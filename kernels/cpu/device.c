@@ -80,6 +80,7 @@ static const struct device_ops DEVICE_OPS = {
     .write = write_memory,
     .read = read_memory,
     .create_queue = create_queue,
+    .plan_shuttle = cpu_plan_shuttle,
     .close = close_device,
 };
 

@@ -16,4 +16,7 @@ struct cpu_device {
     const struct variant *variants[CPU_MAX_VARIANTS];
 };
 
+bool cpu_plan_shuttle(struct device *device, uint64_t list, uint32_t most_pieces, struct plan *plan,
+                      struct error *error);
+
 #endif

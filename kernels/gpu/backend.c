@@ -110,6 +110,7 @@ static const struct device_ops GPU_OPS = {
     .write = write_memory,
     .read = read_memory,
     .create_queue = gpu_create_queue,
+    .plan_shuttle = gpu_plan_shuttle,
     .close = close_device,
 };
 

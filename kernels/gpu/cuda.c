@@ -180,11 +180,12 @@ static int count_resident(int *clusters, const struct gpu_geometry *geometry) {
     return cuda.cuOccupancyMaxActiveClusters(clusters, geometry->function, &config);
 }
 
-static int launch(const struct gpu_geometry *geometry, void **arguments, struct gpu_stream *stream) {
+static int launch(const struct gpu_geometry *geometry, void **arguments, bool early,
+                  struct gpu_stream *stream) {
     struct cuda_launch_attribute attributes[2];
     struct cuda_launch_config config = configure(geometry, attributes);
     config.stream = stream;
-    if (cuda.major >= HOPPER_MAJOR)
+    if (early && cuda.major >= HOPPER_MAJOR)
         attributes[config.attribute_count++] = (struct cuda_launch_attribute){CUDA_ABI_LAUNCH_OVERLAP, {1}};
     return cuda.cuLaunchKernelEx(&config, geometry->function, arguments, NULL);
 }
@@ -204,6 +205,29 @@ static int encode_tensor_map(struct tensor_map *map, const struct tensor_map_spe
     return cuda.cuTensorMapEncodeTiled(map, TYPES[element_bytes], TENSOR_MAP_RANK, (void *)spec->address,
                                        spec->sizes, spec->byte_strides, box, steps, no_interleave,
                                        SWIZZLES[spec->swizzle], CUDA_ABI_MAP_PROMOTE_256, fill_with_zeros);
+}
+
+/* In any stricter mode, other threads could not allocate meanwhile. */
+static int begin_recording(struct gpu_stream *stream) {
+    return cuda.cuStreamBeginCapture_v2(stream, CUDA_ABI_CAPTURE_RELAXED);
+}
+
+static int end_recording(struct gpu_stream *stream, struct gpu_executable **executable) {
+    struct gpu_recording *graph = NULL;
+    int code = cuda.cuStreamEndCapture(stream, &graph);
+    if (code)
+        return code;
+    code = cuda.cuGraphInstantiateWithFlags(executable, graph, 0);
+    cuda.cuGraphDestroy(graph);
+    return code;
+}
+
+static int launch_executable(struct gpu_executable *executable, struct gpu_stream *stream) {
+    return cuda.cuGraphLaunch(executable, stream);
+}
+
+static int destroy_executable(struct gpu_executable *executable) {
+    return cuda.cuGraphExecDestroy(executable);
 }
 
 const struct gpu_driver CUDA_DRIVER = {
@@ -230,5 +254,9 @@ const struct gpu_driver CUDA_DRIVER = {
     .find_function = find_function,
     .count_resident = count_resident,
     .launch = launch,
+    .begin_recording = begin_recording,
+    .end_recording = end_recording,
+    .launch_executable = launch_executable,
+    .destroy_executable = destroy_executable,
     .encode_tensor_map = encode_tensor_map,
 };

@@ -9,6 +9,8 @@
 struct gpu_stream;
 struct gpu_module;
 struct gpu_function;
+struct gpu_recording;
+struct gpu_executable;
 
 enum {
     CUDA_ABI_OUT_OF_MEMORY = 2,
@@ -20,6 +22,7 @@ enum {
     CUDA_ABI_FUNCTION_STATIC_SHARED = 1,
     CUDA_ABI_FUNCTION_DYNAMIC_SHARED = 8,
     CUDA_ABI_STREAM_NON_BLOCKING = 1,
+    CUDA_ABI_CAPTURE_RELAXED = 2,
     CUDA_ABI_HOST_DEVICE_MAP = 2,
     CUDA_ABI_LAUNCH_CLUSTER = 4,
     CUDA_ABI_LAUNCH_OVERLAP = 6,
@@ -72,6 +75,12 @@ struct cuda_launch_config {
     X(cuMemcpyHtoDAsync_v2, (uint64_t, const void *, size_t, struct gpu_stream *))                           \
     X(cuMemcpyDtoHAsync_v2, (void *, uint64_t, size_t, struct gpu_stream *))                                 \
     X(cuStreamWriteValue32_v2, (struct gpu_stream *, uint64_t, uint32_t, unsigned))                          \
+    X(cuStreamBeginCapture_v2, (struct gpu_stream *, int))                                                   \
+    X(cuStreamEndCapture, (struct gpu_stream *, struct gpu_recording **))                                    \
+    X(cuGraphInstantiateWithFlags, (struct gpu_executable **, struct gpu_recording *, unsigned long long))   \
+    X(cuGraphDestroy, (struct gpu_recording *))                                                              \
+    X(cuGraphLaunch, (struct gpu_executable *, struct gpu_stream *))                                         \
+    X(cuGraphExecDestroy, (struct gpu_executable *))                                                         \
     X(cuModuleLoad, (struct gpu_module **, const char *))                                                    \
     X(cuModuleUnload, (struct gpu_module *))                                                                 \
     X(cuModuleGetFunction, (struct gpu_function **, struct gpu_module *, const char *))                      \

@@ -9,6 +9,7 @@ struct amd_arch;
 struct gpu_stream;
 struct gpu_module;
 struct gpu_function;
+struct gpu_executable;
 
 struct gpu_facts {
     char object_suffix[32]; /* of the code objects that it runs: "sm_90.cubin" */
@@ -84,8 +85,14 @@ struct gpu_driver {
     int (*find_function)(struct gpu_function **function, struct gpu_module *module, const char *name);
     /* How many clusters of this geometry the whole device holds at once. */
     int (*count_resident)(int *clusters, const struct gpu_geometry *geometry);
-    /* Where the device can, the kernel starts before the one ahead ends, and waits for it by itself. */
-    int (*launch)(const struct gpu_geometry *geometry, void **arguments, struct gpu_stream *stream);
+    /* With `early`, a device that can starts the kernel before the one ahead ends, and it waits by itself. */
+    int (*launch)(const struct gpu_geometry *geometry, void **arguments, bool early,
+                  struct gpu_stream *stream);
+    /* Launches on the stream between these two do not run, but make up a graph. */
+    int (*begin_recording)(struct gpu_stream *stream);
+    int (*end_recording)(struct gpu_stream *stream, struct gpu_executable **executable);
+    int (*launch_executable)(struct gpu_executable *executable, struct gpu_stream *stream);
+    int (*destroy_executable)(struct gpu_executable *executable);
     /* NULL unless has_wgmma can be set. */
     int (*encode_tensor_map)(struct tensor_map *map, const struct tensor_map_spec *spec);
 };

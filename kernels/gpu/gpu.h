@@ -20,6 +20,7 @@ struct gpu {
 
 struct launch {
     struct gpu_geometry geometry;
+    bool is_barrier; /* the next launch starts only once this one has ended */
     _Alignas(struct tensor_map) unsigned char args[];
 };
 
@@ -45,6 +46,8 @@ uint32_t gpu_balance_workers(int64_t tiles, int64_t available);
 bool gpu_find_workers(struct gpu *gpu, const char *source, const char *name, int64_t tiles,
                       struct gpu_geometry *geometry, struct error *error);
 
+bool gpu_plan_shuttle(struct device *device, uint64_t list, uint32_t most_pieces, struct plan *plan,
+                      struct error *error);
 bool gpu_create_queue(struct device *device, struct queue **queue, struct error *error);
 
 /* For capturing a queue's launches in a graph. */

@@ -238,9 +238,34 @@ static int count_resident(int *clusters, const struct gpu_geometry *geometry) {
     return geometry->cluster == 1 ? 0 : HIP_ABI_NOT_SUPPORTED;
 }
 
-static int launch(const struct gpu_geometry *geometry, void **arguments, struct gpu_stream *stream) {
+static int launch(const struct gpu_geometry *geometry, void **arguments, bool early,
+                  struct gpu_stream *stream) {
+    (void)early;
     return hip.hipModuleLaunchKernel(geometry->function, geometry->blocks, 1, 1, geometry->threads, 1, 1,
                                      geometry->shared_bytes, stream, arguments, NULL);
+}
+
+/* In any stricter mode, other threads could not allocate meanwhile. */
+static int begin_recording(struct gpu_stream *stream) {
+    return hip.hipStreamBeginCapture(stream, HIP_ABI_CAPTURE_RELAXED);
+}
+
+static int end_recording(struct gpu_stream *stream, struct gpu_executable **executable) {
+    struct gpu_recording *graph = NULL;
+    int code = hip.hipStreamEndCapture(stream, &graph);
+    if (code)
+        return code;
+    code = hip.hipGraphInstantiateWithFlags(executable, graph, 0);
+    hip.hipGraphDestroy(graph);
+    return code;
+}
+
+static int launch_executable(struct gpu_executable *executable, struct gpu_stream *stream) {
+    return hip.hipGraphLaunch(executable, stream);
+}
+
+static int destroy_executable(struct gpu_executable *executable) {
+    return hip.hipGraphExecDestroy(executable);
 }
 
 const struct gpu_driver HIP_DRIVER = {
@@ -270,4 +295,8 @@ const struct gpu_driver HIP_DRIVER = {
     .find_function = find_function,
     .count_resident = count_resident,
     .launch = launch,
+    .begin_recording = begin_recording,
+    .end_recording = end_recording,
+    .launch_executable = launch_executable,
+    .destroy_executable = destroy_executable,
 };

@@ -9,6 +9,8 @@
 struct gpu_stream;
 struct gpu_module;
 struct gpu_function;
+struct gpu_recording;
+struct gpu_executable;
 
 enum {
     HIP_ABI_INVALID_VALUE = 1,
@@ -23,6 +25,7 @@ enum {
     HIP_ABI_FUNCTION_STATIC_SHARED = 1,
     HIP_ABI_FUNCTION_REGISTERS = 4,
     HIP_ABI_STREAM_NON_BLOCKING = 1,
+    HIP_ABI_CAPTURE_RELAXED = 2,
     HIP_ABI_COPY_TO_DEVICE = 1,
     HIP_ABI_COPY_TO_HOST = 2,
     HIP_ABI_HOST_MAPPED = 2,
@@ -67,6 +70,12 @@ typedef const char *hip_error_string(int code);
     X(hipStreamWriteValue32, (struct gpu_stream *, void *, uint32_t, unsigned))                              \
     X(hipMemsetAsync, (void *, int, size_t, struct gpu_stream *))                                            \
     X(hipMemcpyAsync, (void *, const void *, size_t, int, struct gpu_stream *))                              \
+    X(hipStreamBeginCapture, (struct gpu_stream *, int))                                                     \
+    X(hipStreamEndCapture, (struct gpu_stream *, struct gpu_recording **))                                   \
+    X(hipGraphInstantiateWithFlags, (struct gpu_executable **, struct gpu_recording *, unsigned long long))  \
+    X(hipGraphDestroy, (struct gpu_recording *))                                                             \
+    X(hipGraphLaunch, (struct gpu_executable *, struct gpu_stream *))                                        \
+    X(hipGraphExecDestroy, (struct gpu_executable *))                                                        \
     X(hipModuleLoad, (struct gpu_module **, const char *))                                                   \
     X(hipModuleUnload, (struct gpu_module *))                                                                \
     X(hipModuleGetFunction, (struct gpu_function **, struct gpu_module *, const char *))                     \

@@ -1,9 +1,9 @@
 /* A GPU queue: one stream, the gate that its kernels check, and progress words that the host polls. */
+#include "kernels/gpu/queue.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <time.h>
-
-#include "kernels/gpu/gpu.h"
 
 /* A fault writes no progress word, so a silent stream is asked this often. */
 enum {
@@ -17,34 +17,19 @@ struct progress_words {
     struct gate_report report;
 };
 
-struct gpu_queue {
-    struct queue queue;
-    struct gpu *gpu;
-    struct gpu_stream *stream;
-    struct gpu_stream *signals; /* overtakes running kernels; NULL where no stream can */
-    uint64_t gate_words, request;
-    struct progress_words *progress;
-    uint64_t issued, flushed, drained; /* tickets */
-    int64_t last_sign_of_life_ns;
-};
-
-static struct gpu_queue *gpu_queue_of(struct queue *queue) {
-    return (struct gpu_queue *)queue;
-}
-
 struct gpu_stream *gpu_queue_stream(const struct queue *queue) {
     return ((const struct gpu_queue *)queue)->stream;
 }
 
 /* Device words are 32 bits, and 0 means none: a tag is a ticket's low 31 bits under a set top bit. */
-static const uint32_t TAG_MARK = UINT32_C(1) << 31;
-
 static uint32_t tag_of(uint64_t ticket) {
-    return (uint32_t)ticket | TAG_MARK;
+    return (uint32_t)ticket | TICKET_TAG_MARK;
 }
 
 static uint64_t ticket_of(const struct gpu_queue *self, uint32_t tag) {
-    return self->issued - ((tag_of(self->issued) - tag) & ~TAG_MARK);
+    if (!(tag & TICKET_TAG_MARK))
+        return gpu_replayed_ticket(self, tag);
+    return self->issued - ((tag_of(self->issued) - tag) & ~TICKET_TAG_MARK);
 }
 
 static int64_t now_ns(void) {
@@ -61,19 +46,31 @@ static bool issue(struct gpu_queue *self, int code, const char *doing, uint64_t 
     return true;
 }
 
+struct gate gpu_queue_gate(const struct gpu_queue *queue, uint64_t cursors, uint32_t tag, bool resume) {
+    return (struct gate){.words = queue->gate_words,
+                         .request = queue->request,
+                         .report = (uint64_t)&queue->progress->report,
+                         .cursors = cursors,
+                         .tag = tag,
+                         .resume = resume};
+}
+
+int gpu_start_launch(const struct gpu *gpu, const struct launch *launch, struct gate gate, bool after_barrier,
+                     struct gpu_stream *stream) {
+    void *arguments[] = {&gate, (void *)launch->args};
+    return gpu->driver->launch(&launch->geometry, arguments, !after_barrier, stream);
+}
+
 static bool launch_kernel(struct queue *queue, const struct launch *launch, uint64_t cursors, bool resume,
                           uint64_t *ticket, struct error *error) {
     struct gpu_queue *self = gpu_queue_of(queue);
-    struct gate gate = {.words = self->gate_words,
-                        .request = self->request,
-                        .report = (uint64_t)&self->progress->report,
-                        .cursors = cursors,
-                        .tag = tag_of(self->issued + 1),
-                        .resume = resume};
-    void *arguments[] = {&gate, (void *)launch->args};
-    return gpu_enter(self->gpu, error) &&
-           issue(self, self->gpu->driver->launch(&launch->geometry, arguments, self->stream),
-                 "launching a kernel", ticket, error);
+    struct gate gate = gpu_queue_gate(self, cursors, tag_of(self->issued + 1), resume);
+    if (!gpu_enter(self->gpu, error) ||
+        !issue(self, gpu_start_launch(self->gpu, launch, gate, self->after_barrier, self->stream),
+               "launching a kernel", ticket, error))
+        return false;
+    self->after_barrier = launch->is_barrier;
+    return true;
 }
 
 static bool copy(struct queue *queue, enum copy_direction direction, uint64_t address, void *pinned,
@@ -130,6 +127,7 @@ static bool poll_progress(struct queue *queue, struct queue_progress *progress, 
         progress->stopped = drained == self->issued;
         progress->fault = self->progress->report.fault;
     }
+    gpu_forget_replays(self, progress->finished);
     return !is_silent || check_for_fault(self, error);
 }
 
@@ -155,6 +153,7 @@ static bool reopen(struct queue *queue, struct error *error) {
         !write_word(self, self->stream, self->gate_words + offsetof(struct gate_words, faults), 0, error))
         return false;
     self->progress->report = (struct gate_report){0};
+    self->replay_count = 0;
     atomic_store(&self->progress->yield_requested, 0);
     /* A request still on its way must not land after the clearing, nor the clearing after the next request.
      */
@@ -170,8 +169,8 @@ static void destroy(struct queue *queue) {
     struct gpu_queue *self = gpu_queue_of(queue);
     const struct gpu_driver *driver = self->gpu->driver;
     driver->bind_thread();
-    struct gpu_stream *streams[] = {self->signals, self->stream};
-    for (size_t i = 0; i < 2; i++) {
+    struct gpu_stream *streams[] = {self->recording, self->signals, self->stream};
+    for (size_t i = 0; i < 3; i++) {
         if (streams[i]) {
             driver->synchronize(streams[i]);
             driver->destroy_stream(streams[i]);
@@ -186,6 +185,7 @@ static void destroy(struct queue *queue) {
 
 static const struct queue_ops GPU_QUEUE_OPS = {
     .launch = launch_kernel,
+    .replay = gpu_replay,
     .copy = copy,
     .flush = flush,
     .poll = poll_progress,

@@ -23,8 +23,13 @@ static const struct variant *const HOPPER_LISTS[] = {HOPPER_GEMM_VARIANTS, HOPPE
                                                      NULL};
 static const struct variant *const AMD_LISTS[] = {PORTABLE_LARGE_GEMM_VARIANTS, NULL};
 
-const char *const SHARED_KERNELS[] = {"gemm_finish",       "delta_prepare",     "attention_block_lists",
-                                      "attention_combine", "attention_prepare", NULL};
+const char *const SHARED_KERNELS[] = {"gemm_finish",
+                                      "delta_prepare",
+                                      "attention_block_lists",
+                                      "attention_combine",
+                                      "attention_prepare",
+                                      "shuttle",
+                                      NULL};
 
 static bool add_lists(struct variant_list *variants, const struct variant *const *lists,
                       struct error *error) {

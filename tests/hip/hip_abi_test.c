@@ -31,6 +31,7 @@ SAME(HIP_ABI_WAVE_SIZE, hipDeviceAttributeWarpSize);
 SAME(HIP_ABI_FUNCTION_STATIC_SHARED, HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
 SAME(HIP_ABI_FUNCTION_REGISTERS, HIP_FUNC_ATTRIBUTE_NUM_REGS);
 SAME(HIP_ABI_STREAM_NON_BLOCKING, hipStreamNonBlocking);
+SAME(HIP_ABI_CAPTURE_RELAXED, hipStreamCaptureModeRelaxed);
 SAME(HIP_ABI_COPY_TO_DEVICE, hipMemcpyHostToDevice);
 SAME(HIP_ABI_COPY_TO_HOST, hipMemcpyDeviceToHost);
 SAME(HIP_ABI_HOST_MAPPED, hipHostMallocMapped);
@@ -53,6 +54,8 @@ SAME_FIELD(struct hip_properties, name, hipDeviceProp_t, name);
 SAME_FIELD(struct hip_properties, target, hipDeviceProp_t, gcnArchName);
 
 #define gpu_stream ihipStream_t
+#define gpu_recording ihipGraph
+#define gpu_executable hipGraphExec
 #define gpu_module ihipModule_t
 #define gpu_function ihipModuleSymbol_t
 #define hip_properties hipDeviceProp_t

@@ -109,6 +109,11 @@ static void run_launch(void *work) {
     save_launch(launch, true);
 }
 
+int enqueue_launch(struct gpu_stream *stream, struct pending_launch *launch) {
+    log_call("launch %s", launch->kernel->name);
+    return enqueue(stream, run_launch, launch);
+}
+
 static int check_geometry(const struct amd_kernel *kernel, const unsigned grid[3], const unsigned block[3],
                           unsigned shared_bytes) {
     uint64_t threads = 1;
@@ -168,6 +173,5 @@ int hipModuleLaunchKernel(struct gpu_function *function, unsigned grid_x, unsign
     struct pending_launch *launch = must_allocate(sizeof *launch + kernel->arguments_size);
     *launch = (struct pending_launch){kernel, function->module->path, grid_x, block_x, function->launches++};
     pack_arguments(launch, arguments);
-    log_call("launch %s", kernel->name);
-    return enqueue(stream, run_launch, launch);
+    return record_launch(stream, launch) ? 0 : enqueue_launch(stream, launch);
 }

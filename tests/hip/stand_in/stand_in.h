@@ -60,4 +60,9 @@ struct pending_launch {
 /* Saves it, with the memory that its arguments point into, if the settings ask for that. */
 void save_launch(const struct pending_launch *launch, bool has_run);
 
+/* module.c and graph.c. Both take the launch, but the second only if the stream is being recorded. */
+
+int enqueue_launch(struct gpu_stream *stream, struct pending_launch *launch);
+bool record_launch(const struct gpu_stream *stream, struct pending_launch *launch);
+
 #endif
