@@ -1,0 +1,194 @@
+"""Turns the arguments of a call into a kiln_request, by the daemon's own description of the op."""
+
+import ctypes
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from kiln import native
+from kiln.connection import Connection
+from kiln.dtypes import NAMES_BY_CODE, dtype_name
+from kiln.errors import KilnError, Status, error_for
+from kiln.tensor import ROWS, Shape, Temporary, Tensor, dense_strides, pack_view
+
+NEW: Any = type("New", (), {"__repr__": lambda self: "kiln.NEW"})()
+"""As an optional output: asks for it, in memory that the call makes."""
+
+# What ROWS stands for while an output's shape is inferred. No likely size equals it.
+_TELLING_ROWS = 7919
+_MOST_SHAPES_KEPT = 4096
+
+Params = tuple[tuple[str, Any], ...]
+
+
+class Op:
+    def __init__(self, description: Mapping[str, Any]) -> None:
+        operands = description["operands"]
+        self.name: str = description["name"]
+        self.operands = {spec["name"] for spec in operands}
+        self.inputs = [spec["name"] for spec in operands if not spec["output"]]
+        self.outputs = [spec["name"] for spec in operands if spec["output"]]
+        self.made_unasked = {
+            spec["name"]
+            for spec in operands
+            if spec["output"] and not spec["optional"] and not spec["in_place"]
+        }
+        self.dtype_params = {spec["name"] for spec in description["params"] if spec["type"] == "dtype"}
+
+
+def _plain(name: str, value: Any) -> Any:
+    """A parameter's value as a hashable int, float, complex, str or tuple of ints."""
+    if type(value) in (str, float):
+        return value
+    if isinstance(value, numbers.Integral):
+        return native.signed(int(value), name)
+    if isinstance(value, numbers.Real):
+        return float(value)
+    if isinstance(value, numbers.Complex):
+        return complex(value)
+    if isinstance(value, tuple | list):
+        return tuple(native.signed(item, name) for item in value)
+    raise TypeError(f"parameter {name} must be a number, a text or a list of integers, not {value!r}")
+
+
+def _fill(param: native.Param, name: str, value: Any) -> None:
+    param.name = native.text(name)
+    if isinstance(value, int):
+        param.type, param.value.integer = native.VALUE_INT, value
+    elif isinstance(value, float):
+        param.type, param.value.real = native.VALUE_REAL, value
+    elif isinstance(value, complex):
+        param.type, param.value.parts = native.VALUE_COMPLEX, (value.real, value.imag)
+    elif isinstance(value, str):
+        param.type, param.value.text = native.VALUE_TEXT, native.text(value)
+    else:
+        param.type, param.count = native.VALUE_INTS, len(value)
+        param.value.ints = (ctypes.c_int64 * len(value))(*value)
+
+
+def _encode(op: Op, views: list[tuple[bytes, bytes]], params: Params) -> native.Request:
+    filled = (native.Param * len(params))()
+    for index, (name, value) in enumerate(params):
+        _fill(filled[index], name, value)
+    operands = (native.Operand * len(views))(*views)
+    return native.Request(0, op.name.encode(), operands, len(views), filled, len(params))
+
+
+class Call:
+    """One use of an op. `as_tensor` takes the operands that are not tensors yet."""
+
+    def __init__(
+        self,
+        op: Op,
+        positional: Sequence[Any],
+        named: dict[str, Any],
+        as_tensor: Callable[[Any, bool], Tensor],
+    ) -> None:
+        if len(positional) > len(op.inputs):
+            raise TypeError(f"{op.name} has {len(op.inputs)} inputs, but {len(positional)} are given")
+        for name, value in zip(op.inputs, positional, strict=False):
+            if name in named:
+                raise TypeError(f"{op.name}: operand {name} is given twice")
+            named[name] = value
+        self.op = op
+        self.operands: dict[str, Tensor] = {}
+        self.wanted = set(op.made_unasked)
+        params = []
+        for name, value in named.items():
+            if value is None:
+                continue
+            if value is NEW and name in op.outputs:
+                self.wanted.add(name)
+            elif isinstance(value, Tensor) and name in op.operands:
+                self.operands[name] = value
+            elif name in op.operands:
+                self.operands[name] = as_tensor(value, name in op.outputs)
+            elif name in op.dtype_params:
+                params.append((name, dtype_name(value)))
+            elif isinstance(value, Tensor) or getattr(value, "ndim", 0):
+                known = ", ".join(op.inputs + op.outputs)
+                raise error_for(Status.BAD_OPERAND, f"{op.name} has no operand {name!r}; it has {known}")
+            else:
+                params.append((name, _plain(name, value)))
+        self.params: Params = tuple(params)
+
+    def missing_outputs(self) -> list[str]:
+        return [name for name in self.op.outputs if name in self.wanted and name not in self.operands]
+
+    def outputs(self) -> Any:
+        """The one output, or a tuple in the op's order."""
+        outputs = [self.operands[name] for name in self.op.outputs if name in self.operands]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def encode(self, connection: Connection, program: object = None) -> native.Request:
+        """Ids mean nothing outside their connection or program, so a stranger's would name other memory."""
+        views = []
+        for name, tensor in self.operands.items():
+            buffer = tensor.buffer
+            if isinstance(buffer, Temporary):
+                if buffer.program is not program:
+                    raise ValueError(f"{self.op.name}: {name} is a temporary, which only its program can use")
+            elif buffer.connection is not connection:
+                raise ValueError(f"{self.op.name}: {name} belongs to another connection")
+            view = pack_view(buffer.id, tensor.offset, tensor.dtype, tensor.shape, tensor.strides)
+            views.append((name.encode(), view))
+        return _encode(self.op, views, self.params)
+
+
+class Catalogue:
+    """The daemon's ops, and the shapes that it has inferred so far."""
+
+    def __init__(self, connection: Connection, descriptions: Sequence[Mapping[str, Any]]) -> None:
+        self._connection = connection
+        self.descriptions = {each["name"]: each for each in descriptions}
+        self.descriptions |= {each["alias"]: each for each in descriptions if "alias" in each}
+        self._ops: dict[str, Op] = {}
+        self._shapes: dict[object, tuple[Shape, str]] = {}
+
+    def op(self, name: str) -> Op:
+        if name not in self._ops:
+            if name not in self.descriptions:
+                known = ", ".join(self.descriptions)
+                raise error_for(Status.UNKNOWN_OP, f"unknown op {name!r}; the ops are {known}")
+            self._ops[name] = Op(self.descriptions[name])
+        return self._ops[name]
+
+    def infer(self, call: Call, output: str, max_rows: int = 1) -> tuple[Shape, str]:
+        layouts = tuple((name, tensor.dtype, tensor.shape) for name, tensor in call.operands.items())
+        key = (call.op, output, layouts, call.params, max_rows)
+        known = self._shapes.get(key)
+        if known is None:
+            if len(self._shapes) >= _MOST_SHAPES_KEPT:
+                self._shapes.clear()
+            known = self._shapes[key] = self._infer_rows(call, output, max_rows)
+        return known
+
+    def _infer_rows(self, call: Call, output: str, max_rows: int) -> tuple[Shape, str]:
+        if not any(tensor.has_rows for tensor in call.operands.values()):
+            return self._ask(call, output, 0)
+        rows = _TELLING_ROWS
+        while any(rows in tensor.shape for tensor in call.operands.values()):
+            rows += 1
+        try:
+            shape, dtype = self._ask(call, output, rows)
+        except KilnError:
+            # A fixed size may be tied to the rows, and a refusal should quote the program's own numbers.
+            rows = max_rows
+            shape, dtype = self._ask(call, output, rows)
+        return (ROWS, *shape[1:]) if shape[:1] == (rows,) else shape, dtype
+
+    def _ask(self, call: Call, output: str, rows: int) -> tuple[Shape, str]:
+        views = []
+        for name, tensor in call.operands.items():
+            shape = (rows, *tensor.shape[1:]) if tensor.has_rows else tensor.shape
+            views.append((name.encode(), pack_view(0, 0, tensor.dtype, shape, dense_strides(shape))))
+        request, answer = (
+            _encode(call.op, views, call.params),
+            ctypes.create_string_buffer(native.TENSOR.size),
+        )
+        connection = self._connection
+        connection.call(
+            connection.library.infer, connection.handle, ctypes.byref(request), native.text(output), answer
+        )
+        _, _, code, rank, *sizes = native.TENSOR.unpack(answer)
+        return tuple(sizes[:rank]), NAMES_BY_CODE[code]
