@@ -23,12 +23,13 @@ struct kiln_client {
     unsigned fork_count; /* of the process that connected */
     uint32_t timeout_ms;
     int64_t spin_ns;
+    int64_t clock_offset; /* from this process's clock to the daemon's */
     int tenant_fd, bell_fd;
     struct requester control;
     uint64_t descriptors_sent;
     struct ring_segment *segment;
     struct ring submissions, completions;
-    kiln_job submitted, completed;
+    kiln_job submitted, completed, last_cancelled;
     struct error end; /* why the connection is over; KILN_OK until then */
     LIST_HEAD(, kiln_buffer) buffers;
     char message[LIMIT_REPLY_BYTES]; /* the request being written, then its reply */
@@ -56,11 +57,18 @@ bool client_usable(const kiln_client *client);
 /* Ends the connection, if it is still open, with the daemon's farewell or KILN_DISCONNECTED. Always fails. */
 bool client_lost(kiln_client *client);
 
+/* Queues a ring entry. `flags` are a request's, already checked. The body may lie in client->message. */
+bool client_submit(kiln_client *client, enum entry_kind kind, uint32_t flags, uint64_t deadline_us,
+                   const void *body, size_t size, kiln_job *job);
+
 /* Waits until `job` has completed, whatever its status. */
 bool client_await(kiln_client *client, kiln_job job, int64_t deadline);
 
 /* Writes a job's map. */
 bool put_request(struct writer *writer, const char *key, const kiln_request *request);
+
+/* Of a request that put_request has accepted, which may come from an older header. */
+uint64_t request_deadline_us(const kiln_request *request);
 
 /* Unmaps and frees, without a word to the daemon. */
 void buffer_forget(kiln_buffer *buffer);

@@ -104,6 +104,9 @@ static bool attach(kiln_client *client, struct packet *packet, struct error *err
         return false;
     client->segment = segment;
     rings_attach(client->segment, &client->submissions, &client->completions);
+    /* In another time namespace, the daemon's clock shows a time at which this greeting did not happen. */
+    int64_t ahead = client->segment->opened_ns - clock_ns();
+    client->clock_offset = ahead > 0 || -ahead > client->timeout_ms * NS_PER_MS ? ahead : 0;
     client->bell_fd = packet->fds[1];
     packet->fds[1] = -1;
     return true;

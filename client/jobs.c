@@ -1,12 +1,16 @@
 /* The client's side of the rings. */
 #include <inttypes.h>
 #include <poll.h>
+#include <string.h>
 
 #include "client/client.h"
 #include "protocol/clock.h"
 #include "protocol/transport.h"
 
 _Static_assert((int)KILN_CHAIN == (int)ENTRY_CHAIN, "request flags are entry flags");
+
+/* About 30 years, which keeps the sum with any clock in range. */
+#define LONGEST_DEADLINE_US UINT64_C(1000000000000000)
 
 static bool damaged(kiln_client *client) {
     if (client->end.status == KILN_OK)
@@ -20,7 +24,8 @@ static bool accept_completion(kiln_client *client, struct entry_header header,
     if (header.kind != ENTRY_COMPLETION || header.size < fixed ||
         completion->message_size > header.size - fixed || completion->job != client->completed + 1)
         return false;
-    client->completed++;
+    if (++client->completed <= client->last_cancelled)
+        cancellation_clear(&client->segment->cancellations, client->completed);
     if (completion->status != KILN_OK) {
         struct error error;
         error_set(&error, (kiln_status)completion->status, "%.*s", (int)completion->message_size,
@@ -47,10 +52,16 @@ static bool collect(kiln_client *client) {
     return true;
 }
 
+/* The daemon knows how many clients compete for the cores. */
+static int64_t spin_limit(const kiln_client *client) {
+    uint32_t advice_us = atomic_load_explicit(&client->segment->spin_advice_us, memory_order_relaxed);
+    return advice_us ? advice_us * NS_PER_US : client->spin_ns;
+}
+
 static bool spin_for(kiln_client *client, kiln_job job, int64_t deadline) {
     for (int64_t start = clock_ns(); collect(client);) {
         int64_t now = clock_ns();
-        if (client->completed >= job || now - start >= client->spin_ns || now >= deadline)
+        if (client->completed >= job || now - start >= spin_limit(client) || now >= deadline)
             return true;
         spin_once(now - start);
     }
@@ -88,15 +99,10 @@ bool client_await(kiln_client *client, kiln_job job, int64_t deadline) {
     return true;
 }
 
-static bool submit(kiln_client *client, const kiln_request *request, kiln_job *job) {
-    struct writer writer;
-    writer_init(&writer, client->message, LIMIT_JOB_BYTES);
-    if (!put_request(&writer, NULL, request) || !writer_finish(&writer, last_error()))
-        return false;
-    struct entry_header header = {(uint32_t)writer.size, ENTRY_JOB, (uint16_t)request->flags};
+static bool write_entry(kiln_client *client, struct entry_header header, const void *body, kiln_job *job) {
     enum ring_result result;
     /* The daemon takes a job out of the ring before it completes it, so completions are what to wait for. */
-    while ((result = ring_write(&client->submissions, header, writer.data)) == RING_BLOCKED)
+    while ((result = ring_write(&client->submissions, header, body)) == RING_BLOCKED)
         if (!client_await(client, client->completed + 1, NO_DEADLINE))
             return false;
     if (result == RING_CORRUPT)
@@ -110,20 +116,55 @@ static bool submit(kiln_client *client, const kiln_request *request, kiln_job *j
     return collect(client);
 }
 
+bool client_submit(kiln_client *client, enum entry_kind kind, uint32_t flags, uint64_t deadline_us,
+                   const void *body, size_t size, kiln_job *job) {
+    struct entry_header header = {(uint32_t)size, (uint16_t)kind, (uint16_t)flags};
+    if (deadline_us == 0 || deadline_us > LONGEST_DEADLINE_US)
+        return write_entry(client, header, body, job);
+    int64_t deadline = clock_ns() + client->clock_offset + (int64_t)deadline_us * NS_PER_US;
+    memmove(client->message + sizeof deadline, body, size);
+    memcpy(client->message, &deadline, sizeof deadline);
+    header.size += sizeof deadline;
+    header.flags |= ENTRY_DEADLINE;
+    return write_entry(client, header, client->message, job);
+}
+
+static bool submit(kiln_client *client, const kiln_request *request, kiln_job *job) {
+    struct writer writer;
+    writer_init(&writer, client->message, LIMIT_JOB_BYTES);
+    return put_request(&writer, NULL, request) && writer_finish(&writer, last_error()) &&
+           client_submit(client, ENTRY_JOB, request->flags, request_deadline_us(request), writer.data,
+                         writer.size, job);
+}
+
 kiln_status kiln_submit(kiln_client *client, const kiln_request *request, kiln_job *job) {
     return status_of(given(client) && given(request) && client_usable(client) &&
                      submit(client, request, job));
 }
 
+static bool was_submitted(const kiln_client *client, kiln_job job) {
+    return (job > 0 && job <= client->submitted) ||
+           fail(last_error(), KILN_INVALID_ARGUMENT,
+                "there is no job %" PRIu64 ": this connection has submitted %" PRIu64, job,
+                client->submitted);
+}
+
 kiln_status kiln_wait(kiln_client *client, kiln_job job, int timeout_ms) {
-    if (!given(client) || !client_owned(client))
+    if (!given(client) || !client_owned(client) || !was_submitted(client, job))
         return status_of(false);
-    if (job == 0 || job > client->submitted)
-        return status_of(fail(last_error(), KILN_INVALID_ARGUMENT,
-                              "there is no job %" PRIu64 ": this connection has submitted %" PRIu64, job,
-                              client->submitted));
     return status_of(client_await(client, job, deadline_after(timeout_ms)) &&
                      outcomes_report(&client->outcomes, job, last_error()));
+}
+
+/* No bell is needed: the daemon watches a connection for as long as it has work that could run. */
+kiln_status kiln_cancel(kiln_client *client, kiln_job job) {
+    if (!given(client) || !client_usable(client) || !was_submitted(client, job))
+        return status_of(false);
+    if (job > client->completed) {
+        cancellation_post(&client->segment->cancellations, job);
+        client->last_cancelled = job > client->last_cancelled ? job : client->last_cancelled;
+    }
+    return KILN_OK;
 }
 
 kiln_status kiln_finish(kiln_client *client) {

@@ -25,8 +25,16 @@ static bool put_params(struct writer *writer, const kiln_request *request) {
     return true;
 }
 
+static bool predates_deadlines(const kiln_request *request) {
+    return request->struct_size == offsetof(kiln_request, deadline_us);
+}
+
+uint64_t request_deadline_us(const kiln_request *request) {
+    return predates_deadlines(request) ? 0 : request->deadline_us;
+}
+
 bool put_request(struct writer *writer, const char *key, const kiln_request *request) {
-    if (!check_struct(request, sizeof *request, "kiln_request"))
+    if (!predates_deadlines(request) && !check_struct(request, sizeof *request, "kiln_request"))
         return false;
     if (request->flags & ~(uint32_t)KILN_CHAIN)
         return fail(last_error(), KILN_INVALID_ARGUMENT, "the request has unknown flags: 0x%x",

@@ -1,6 +1,9 @@
 #include "protocol/ring.h"
 
+#include <stddef.h>
 #include <string.h>
+
+_Static_assert(offsetof(struct ring_segment, submission_data) == 4096, "older peers expect the rings there");
 
 void rings_attach(struct ring_segment *segment, struct ring *submissions, struct ring *completions) {
     *submissions = (struct ring){.state = &segment->submissions, .data = segment->submission_data};
@@ -89,4 +92,25 @@ bool ring_must_wake_reader(struct ring *ring) {
 
 bool ring_must_wake_writer(struct ring *ring) {
     return must_wake(&ring->state->writer_sleeping);
+}
+
+static size_t word_of(uint64_t job) {
+    return job / 64 % CANCELLATION_WORDS;
+}
+
+static uint64_t bit_of(uint64_t job) {
+    return UINT64_C(1) << job % 64;
+}
+
+void cancellation_post(struct cancellations *cancellations, uint64_t job) {
+    atomic_fetch_or(&cancellations->bits[word_of(job)], bit_of(job));
+    atomic_fetch_add(&cancellations->count, 1);
+}
+
+void cancellation_clear(struct cancellations *cancellations, uint64_t job) {
+    atomic_fetch_and(&cancellations->bits[word_of(job)], ~bit_of(job));
+}
+
+bool cancellation_posted(const struct cancellations *cancellations, uint64_t job) {
+    return atomic_load(&cancellations->bits[word_of(job)]) & bit_of(job);
 }

@@ -11,6 +11,7 @@
 enum {
     RING_BYTES = 64 << 10,
     RING_ALIGNMENT = 8, /* of entries, which may wrap round the end */
+    CANCELLATION_WORDS = 256,
 };
 
 enum entry_kind {
@@ -19,7 +20,8 @@ enum entry_kind {
 };
 
 enum {
-    ENTRY_CHAIN = 1
+    ENTRY_CHAIN = 1,
+    ENTRY_DEADLINE = 2, /* the body starts with an int64_t: nanoseconds on the daemon's monotonic clock */
 };
 
 struct entry_header {
@@ -43,11 +45,21 @@ struct ring_state {
     _Atomic uint32_t writer_sleeping;
 };
 
+/* Cancellations go beside the ring, which may be full. The client sets a job's bit and then raises `count`,
+ * and clears the bit when the job completes. Far fewer jobs than there are bits can be open at once. */
+struct cancellations {
+    alignas(64) _Atomic uint32_t count;
+    _Atomic uint64_t bits[CANCELLATION_WORDS];
+};
+
 struct ring_segment {
     struct ring_state submissions, completions;
     /* Why the daemon ended the connection: the outcome of every job that has no completion. */
     alignas(64) _Atomic uint32_t farewell_status;
     char farewell[ERROR_MESSAGE_SIZE];
+    alignas(64) int64_t opened_ns;   /* the daemon's clock when it made the segment */
+    _Atomic uint32_t spin_advice_us; /* unless 0, it replaces the welcome's spin_us */
+    struct cancellations cancellations;
     alignas(4096) unsigned char submission_data[RING_BYTES];
     unsigned char completion_data[RING_BYTES];
 };
@@ -80,5 +92,9 @@ bool ring_writer_may_sleep(struct ring *ring);
 /* After writing, or reading: whether the other side asked to be woken. True once for each request. */
 bool ring_must_wake_reader(struct ring *ring);
 bool ring_must_wake_writer(struct ring *ring);
+
+void cancellation_post(struct cancellations *cancellations, uint64_t job);
+void cancellation_clear(struct cancellations *cancellations, uint64_t job);
+bool cancellation_posted(const struct cancellations *cancellations, uint64_t job);
 
 #endif

@@ -54,6 +54,7 @@ static void ignore_bell(struct lane *lane) {
 
 static void let_go(struct lane *lane) {
     ignore_bell(lane);
+    lane_abandon_jobs(lane);
     scheduler_remove(&lane->dispatcher->runner.scheduler, &lane->contender);
     LIST_REMOVE(lane, awake_link);
     LIST_REMOVE(lane, link);
@@ -63,6 +64,7 @@ static void let_go(struct lane *lane) {
 static void serve(struct dispatcher *dispatcher, struct lane *lane) {
     if (dispatcher->fault.status != KILN_OK && !lane->ended)
         lane_abort(lane, &dispatcher->fault);
+    lane_judge(lane, dispatcher->now);
     bool moved = lane_complete(lane);
     moved |= lane_admit(lane);
     if (lane_next_job(lane))

@@ -20,6 +20,7 @@ static bool open_rings(struct lane *lane, int client_fds[2], struct error *error
         !memfd_map(client_fds[0], sizeof *lane->segment, &segment, error))
         return false;
     lane->segment = segment;
+    lane->segment->opened_ns = clock_ns();
     rings_attach(lane->segment, &lane->submissions, &lane->completions);
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, bell) != 0)
         return fail_errno(error, "cannot create a socket pair");
@@ -38,6 +39,7 @@ bool lane_create(struct resources *resources, int tenant_fd, struct lane **lane,
     created->contender.owner = created;
     created->tenant_fd = tenant_fd;
     created->bell_fd = -1;
+    created->next_deadline = NO_DEADLINE;
     created->drain_mark = UINT64_MAX;
     if (!open_rings(created, client_fds, error)) {
         lane_destroy(created);
@@ -81,7 +83,7 @@ static void abort_corrupt(struct lane *lane, const char *ring) {
 
 static void apply_releases(struct lane *lane) {
     for (struct buffer *buffer;
-         (buffer = STAILQ_FIRST(&lane->releases)) && buffer->last_job <= lane->admitted;) {
+         (buffer = STAILQ_FIRST(&lane->releases)) && buffer->last_job <= lane->admitted - lane->planning;) {
         STAILQ_REMOVE_HEAD(&lane->releases, release_link);
         workspace_forget(&lane->workspace, buffer);
     }
@@ -98,81 +100,197 @@ static bool has_free_slot(const struct lane *lane) {
     return lane->admitted - lane->reported < LANE_JOBS - 1;
 }
 
-static bool prepare(struct lane *lane, struct job *job, struct entry_header header, const void *body,
+static void count_queued(struct tenant *tenant, int change) {
+    uint64_t queued = atomic_load_explicit(&tenant->queued_jobs, memory_order_relaxed);
+    atomic_store_explicit(&tenant->queued_jobs, queued + (uint64_t)change, memory_order_relaxed);
+}
+
+static bool enter_queue(struct lane *lane, struct job *job) {
+    struct tenant *tenant = lane->tenant;
+    if (tenant->queued_jobs >= tenant->queue_depth)
+        return fail(&job->error, KILN_QUOTA_EXCEEDED,
+                    "tenant %s already has %" PRIu64 " jobs queued, which is its queue_depth", tenant->name,
+                    tenant->queue_depth);
+    count_queued(tenant, 1);
+    job->counted = true;
+    return true;
+}
+
+static void leave_queue(struct lane *lane, struct job *job) {
+    count_queued(lane->tenant, -job->counted);
+    job->counted = false;
+}
+
+void job_accept_verdict(struct job *job) {
+    if (job->verdict != KILN_OK && job->error.status == KILN_OK)
+        error_set(&job->error, job->verdict, "job %" PRIu64 " %s", job->number,
+                  job->verdict == KILN_CANCELLED ? "was cancelled" : "did not complete by its deadline");
+}
+
+static void judge(struct lane *lane, struct job *job, int64_t now) {
+    if (job->deadline <= now)
+        job->verdict = KILN_DEADLINE_EXCEEDED;
+    else if (lane->cancellations_seen && cancellation_posted(&lane->segment->cancellations, job->number))
+        job->verdict = KILN_CANCELLED;
+    if (job->deadline > now && job->deadline < lane->next_deadline)
+        lane->next_deadline = job->deadline;
+    if (job->verdict != KILN_OK && job->flights > 0)
+        lane->last_condemned = job->number;
+}
+
+void lane_judge(struct lane *lane, int64_t now) {
+    uint32_t cancellations = atomic_load_explicit(&lane->segment->cancellations.count, memory_order_acquire);
+    if (cancellations == lane->cancellations_seen && now < lane->next_deadline)
+        return;
+    lane->cancellations_seen = cancellations;
+    lane->next_deadline = NO_DEADLINE;
+    for (uint64_t number = lane->completed + 1; number <= lane->admitted; number++)
+        judge(lane, job_numbered(lane, number), now);
+}
+
+bool lane_wants_stop(const struct lane *lane) {
+    return lane->ended || (lane->last_condemned > lane->completed &&
+                           lane->jobs[lane->last_condemned % LANE_JOBS].flights > 0);
+}
+
+/* The deadline is taken off the body, which is the plan cache's key. */
+static bool take_deadline(struct job *job, struct entry_header *header, const char **body) {
+    if (!(header->flags & ENTRY_DEADLINE))
+        return true;
+    if (header->size < sizeof job->deadline)
+        return fail(&job->error, KILN_BAD_MESSAGE, "a ring entry of %u bytes cannot hold its deadline",
+                    header->size);
+    memcpy(&job->deadline, *body, sizeof job->deadline);
+    *body += sizeof job->deadline;
+    header->size -= sizeof job->deadline;
+    return true;
+}
+
+static bool prepare(struct lane *lane, struct job *job, struct entry_header header, const char *body,
                     bool late) {
     if (late)
         return fail(&job->error, KILN_SHUTTING_DOWN, "the daemon is shutting down and takes no new job");
-    if (header.kind != ENTRY_JOB || header.flags & ~ENTRY_CHAIN)
+    if (header.kind != ENTRY_JOB || header.flags & ~(ENTRY_CHAIN | ENTRY_DEADLINE))
         return fail(&job->error, KILN_UNSUPPORTED,
                     "kiln " KILN_VERSION " knows no ring entry of kind %u with flags 0x%x", header.kind,
                     header.flags);
+    if (!take_deadline(job, &header, &body))
+        return false;
+    judge(lane, job, job->deadline == NO_DEADLINE ? 0 : clock_ns());
+    job_accept_verdict(job);
+    if (job->error.status != KILN_OK || !enter_queue(lane, job))
+        return false;
     return workspace_prepare(&lane->workspace, body, header.size, &job->recipe, &job->error);
+}
+
+static struct job *open_job(struct lane *lane, struct entry_header header) {
+    struct job *job = job_numbered(lane, ++lane->admitted);
+    job->number = lane->admitted;
+    job->next_step = 0;
+    job->stopped_step = NO_STEP;
+    job->chained = header.flags & ENTRY_CHAIN;
+    job->goes_solo = false;
+    job->deadline = NO_DEADLINE;
+    job->verdict = job->error.status = KILN_OK;
+    return job;
+}
+
+/* `succeeded` is the result of a piece of the latest job's preparation. */
+static void note_planning(struct lane *lane, struct job *job, bool succeeded) {
+    if (succeeded)
+        job->error.status = KILN_OK;
+    lane->planning = succeeded && job->recipe->planning;
+    apply_releases(lane);
+}
+
+static void continue_planning(struct lane *lane) {
+    struct job *job = job_numbered(lane, lane->admitted);
+    job_accept_verdict(job);
+    note_planning(lane, job,
+                  job->error.status == KILN_OK &&
+                      workspace_continue(&lane->workspace, job->recipe, &job->error));
 }
 
 /* Checking a new request can take a millisecond, so after one the other lanes are served. */
 bool lane_admit(struct lane *lane) {
     const struct stats *stats = &lane->workspace.resources->stats;
     uint64_t before = lane->admitted, misses = stats->plan_cache_misses;
-    while (!lane->ended && has_free_slot(lane) && stats->plan_cache_misses == misses) {
+    if (lane->planning && !lane->ended) {
+        continue_planning(lane);
+        return true;
+    }
+    while (!lane->ended && !lane->planning && has_free_slot(lane) && stats->plan_cache_misses == misses) {
         struct entry_header header;
-        char body[LIMIT_JOB_BYTES];
+        char body[sizeof(int64_t) + LIMIT_JOB_BYTES];
         bool late = lane->submissions.position >= lane->drain_mark;
         enum ring_result result = ring_read(&lane->submissions, &header, body, sizeof body);
+        if (result == RING_DONE && header.size > LIMIT_JOB_BYTES && !(header.flags & ENTRY_DEADLINE))
+            result = RING_CORRUPT;
         if (result == RING_CORRUPT)
             abort_corrupt(lane, "submission");
         if (result != RING_DONE)
             break;
-        struct job *job = job_numbered(lane, ++lane->admitted);
-        job->number = lane->admitted;
-        job->next_step = 0;
-        job->stopped_step = NO_STEP;
-        job->chained = header.flags & ENTRY_CHAIN;
-        if (prepare(lane, job, header, body, late))
-            job->error.status = KILN_OK;
-        apply_releases(lane);
+        struct job *job = open_job(lane, header);
+        note_planning(lane, job, prepare(lane, job, header, body, late));
     }
     return lane->admitted != before;
 }
 
-/* A staged job copies host memory and scratch outside the queue's order, so it flies alone. */
-static bool must_wait(const struct lane *lane, const struct job *job) {
-    return lane->flights > job->flights && (job->recipe->staging || lane->staged_in_flight);
+/* A staged job copies host memory and scratch outside the queue's order, so it flies alone. A job with a
+ * deadline can fail after it has run, so one that is chained to it waits for its outcome. */
+static bool must_wait(struct lane *lane, const struct job *job) {
+    if (job->verdict != KILN_OK)
+        return true;
+    if (job->chained && lane->completed < job->number - 1 &&
+        job_numbered(lane, job->number - 1)->deadline != NO_DEADLINE)
+        return true;
+    return lane->flights > job->flights && (job->recipe->staging || lane->flying_alone);
+}
+
+static bool has_steps_left(const struct job *job) {
+    return job->error.status == KILN_OK && job->next_step < job->recipe->step_count;
 }
 
 struct job *lane_next_job(struct lane *lane) {
-    for (; !lane->ended && lane->issued < lane->admitted; lane->issued++) {
+    for (; !lane->ended && lane->issued < lane->admitted - lane->planning; lane->issued++) {
         struct job *job = job_numbered(lane, lane->issued + 1);
         kiln_status before = job_numbered(lane, lane->issued)->error.status;
         if (job->chained && before != KILN_OK)
             error_set(&job->error, KILN_CANCELLED,
                       "job %" PRIu64 " was chained to job %" PRIu64 ", which ended with %s", job->number,
                       lane->issued, status_name(before));
-        if (job->error.status == KILN_OK && job->next_step < job->recipe->step_count)
+        if (job->flights == 0 && has_steps_left(job))
+            job_accept_verdict(job);
+        if (has_steps_left(job))
             return must_wait(lane, job) ? NULL : job;
     }
     return NULL;
 }
 
-void lane_step_issued(struct lane *lane, struct job *job) {
-    job->next_step++;
+void lane_flight_issued(struct lane *lane, struct job *job, size_t end, bool alone) {
+    job->next_step = end;
     job->flights++;
     lane->flights++;
-    lane->staged_in_flight = job->recipe->staging != NULL;
+    lane->flying_alone = alone;
 }
 
-void lane_step_done(struct lane *lane, struct job *job) {
+void lane_flight_done(struct lane *lane, struct job *job) {
     job->flights--;
     lane->flights--;
 }
 
-void lane_step_withdrawn(struct lane *lane, struct job *job) {
-    lane_step_done(lane, job);
-    job->next_step--;
+void lane_flight_withdrawn(struct lane *lane, struct job *job, size_t first) {
+    lane_flight_done(lane, job);
+    if (job->next_step > first)
+        job->next_step = first;
     if (lane->issued >= job->number)
         lane->issued = job->number - 1;
 }
 
 static void settle(struct lane *lane, struct job *job) {
+    if (job->verdict == KILN_DEADLINE_EXCEEDED)
+        job_accept_verdict(job);
+    leave_queue(lane, job);
     struct stats *stats = &lane->workspace.resources->stats;
     bool succeeded = job->error.status == KILN_OK;
     stats_count(succeeded ? &stats->jobs_completed : &stats->jobs_failed);
@@ -217,6 +335,11 @@ bool lane_may_sleep(struct lane *lane) {
     return lane->completed == lane->admitted &&
            (lane->reported == lane->completed || ring_writer_may_sleep(&lane->completions)) &&
            (!has_free_slot(lane) || ring_reader_may_sleep(&lane->submissions));
+}
+
+void lane_abandon_jobs(struct lane *lane) {
+    for (uint64_t number = lane->completed + 1; number <= lane->admitted; number++)
+        leave_queue(lane, job_numbered(lane, number));
 }
 
 void lane_drain(struct lane *lane) {

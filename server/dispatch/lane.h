@@ -3,6 +3,7 @@
 #ifndef KILN_SERVER_DISPATCH_LANE_H
 #define KILN_SERVER_DISPATCH_LANE_H
 
+#include "protocol/clock.h"
 #include "protocol/ring.h"
 #include "server/dispatch/scheduler.h"
 #include "server/dispatch/workspace.h"
@@ -19,9 +20,13 @@ struct job {
     struct recipe *recipe; /* NULL if it was refused */
     size_t next_step;
     size_t stopped_step; /* which resumes when it is issued again, or NO_STEP */
-    int flights;         /* steps on the device's queue */
+    int flights;         /* runs of its steps on the device's queue, or 1 while it is in a pass */
     bool chained;
-    struct error error; /* KILN_OK until it fails */
+    bool counted;        /* against its tenant's queue depth */
+    bool goes_solo;      /* a pass has turned it away */
+    int64_t deadline;    /* or NO_DEADLINE */
+    kiln_status verdict; /* unless KILN_OK, it was cancelled or is late, and ends once it is off the device */
+    struct error error;  /* KILN_OK until it fails */
 };
 
 /* A call from the control thread, about the jobs up to `after`. */
@@ -45,9 +50,13 @@ struct lane {
     uint64_t admitted, issued, reported; /* counts of jobs */
     _Atomic uint64_t completed;          /* any thread may read it */
     int flights;
-    bool staged_in_flight;
-    bool ended;          /* it admits and issues nothing more */
-    uint64_t drain_mark; /* entries from this ring position on are refused */
+    bool flying_alone; /* what is in flight reads or writes host memory outside the queue's order */
+    bool planning;     /* the latest job's recipe is not ready */
+    uint32_t cancellations_seen;
+    int64_t next_deadline;   /* no job's is earlier */
+    uint64_t last_condemned; /* the latest job that got a verdict while in flight */
+    bool ended;              /* it admits and issues nothing more */
+    uint64_t drain_mark;     /* entries from this ring position on are refused */
     STAILQ_HEAD(, buffer) releases;
     struct contender contender;
 
@@ -77,19 +86,32 @@ void lane_abort(struct lane *lane, const struct error *reason);
 bool lane_admit(struct lane *lane);
 bool lane_complete(struct lane *lane);
 
+/* Gives a verdict to the jobs that were cancelled or are late. Comes before lane_complete. */
+void lane_judge(struct lane *lane, int64_t now);
+
+/* Whether it has work in flight that nobody wants any more. */
+bool lane_wants_stop(const struct lane *lane);
+
+/* Makes the job's verdict, if it has one, its error. */
+void job_accept_verdict(struct job *job);
+
 /* The job whose next step may be issued now, or NULL. */
 struct job *lane_next_job(struct lane *lane);
 
-/* A step of the job went onto the queue; it ran; or it came off again without having run in full. */
-void lane_step_issued(struct lane *lane, struct job *job);
-void lane_step_done(struct lane *lane, struct job *job);
-void lane_step_withdrawn(struct lane *lane, struct job *job);
+/* The job's steps up to `end` went onto the queue as one flight; it ran; or it came off again, and the steps
+ * from `first` on have not run in full. Nothing joins a flight that is `alone`. */
+void lane_flight_issued(struct lane *lane, struct job *job, size_t end, bool alone);
+void lane_flight_done(struct lane *lane, struct job *job);
+void lane_flight_withdrawn(struct lane *lane, struct job *job, size_t first);
 
 /* Jobs after `last_job` cannot name the buffer. */
 void lane_release(struct lane *lane, struct buffer *buffer, uint64_t last_job);
 
 /* If only the client can move the lane now, asks it to ring the bell when it does and returns true. */
 bool lane_may_sleep(struct lane *lane);
+
+/* Gives its open jobs' places in the tenant's queue back, when it leaves. */
+void lane_abandon_jobs(struct lane *lane);
 
 /* Refuses what is submitted from now on, and says whether what came before is done. */
 void lane_drain(struct lane *lane);

@@ -8,6 +8,7 @@
 
 struct recipe {
     unsigned references;
+    bool planning; /* it has no steps until workspace_continue clears this */
     const struct op *op;
     struct plan plan;
     struct staging *staging; /* NULL when every operand is used in place */
@@ -26,6 +27,14 @@ struct step {
 };
 
 struct step recipe_step(const struct recipe *recipe, size_t index);
+
+/* An estimate for the launches from `first` to before `end`. */
+struct op_cost recipe_cost(const struct recipe *recipe, size_t first, size_t end);
+
+/* Says what the bad index was that this launch found. */
+void recipe_explain(const struct recipe *recipe, size_t launch, const struct index_fault *fault,
+                    struct error *error);
+
 bool recipe_uses(const struct recipe *recipe, const struct buffer *buffer);
 
 /* Accepts NULL. */

@@ -45,7 +45,7 @@ static void become_idle(struct runner *runner) {
 static void withdraw_all(struct runner *runner) {
     for (; runner_busy(runner); runner->first++) {
         struct flight *flight = flight_at(runner, runner->first);
-        lane_step_withdrawn(flight->lane, flight->job);
+        lane_flight_withdrawn(flight->lane, flight->job, flight->first_step);
     }
     become_idle(runner);
 }
@@ -64,11 +64,12 @@ void runner_close(struct runner *runner) {
 
 static bool enqueue(struct runner *runner, struct flight *flight, struct error *error) {
     struct queue *queue = runner->queue;
-    const struct recipe *recipe = flight->job->recipe;
+    struct recipe *recipe = flight->job->recipe;
     const struct step *step = &flight->step;
     if (step->launch)
-        return queue->ops->launch(queue, step->launch, recipe->arena->address,
-                                  flight->job->stopped_step == flight->step_index, &flight->ticket, error);
+        return plan_launch_segment(&recipe->plan, flight->first_step - recipe->upload_count, queue,
+                                   recipe->arena->address, flight->job->stopped_step == flight->first_step,
+                                   &flight->ticket, error);
     flight->pinned = runner->pinned + runner->copies % RUNNER_PINNED_SLOTS * STAGING_PIECE_BYTES;
     if (step->direction == COPY_TO_DEVICE)
         staging_gather(recipe->staging, step->piece, flight->pinned);
@@ -84,18 +85,25 @@ static void issue_step(struct runner *runner, struct lane *lane, struct job *job
     const struct recipe *recipe = job->recipe;
     struct flight *flight = flight_at(runner, runner->end);
     struct error cause;
-    *flight = (struct flight){
-        .lane = lane, .job = job, .step = recipe_step(recipe, job->next_step), .step_index = job->next_step};
-    if (!enqueue(runner, flight, &cause)) {
+    *flight = (struct flight){.lane = lane,
+                              .job = job,
+                              .step = recipe_step(recipe, job->next_step),
+                              .first_step = job->next_step,
+                              .ticket = runner->last_ticket};
+    if (!enqueue(runner, flight, &cause))
         job->error = cause;
+    if (flight->ticket == runner->last_ticket)
         return;
-    }
+    flight->end_step = flight->first_step + (flight->ticket - runner->last_ticket);
+    runner->last_ticket = flight->ticket;
     runner->end++;
-    lane_step_issued(lane, job);
+    lane_flight_issued(lane, job, flight->end_step, recipe->staging != NULL);
     turn->steps++;
     if (flight->step.launch) {
-        turn->flops += recipe->cost.flops / (double)recipe->plan.launch_count;
-        turn->bytes += recipe->cost.bytes / (double)recipe->plan.launch_count;
+        struct op_cost cost = recipe_cost(recipe, flight->first_step - recipe->upload_count,
+                                          flight->end_step - recipe->upload_count);
+        turn->flops += cost.flops;
+        turn->bytes += cost.bytes;
     } else {
         turn->copies++;
     }
@@ -125,21 +133,23 @@ static void land_first(struct runner *runner) {
     struct flight *flight = flight_at(runner, runner->first++);
     if (!flight->step.launch && flight->step.direction == COPY_TO_HOST)
         staging_scatter(flight->job->recipe->staging, flight->step.piece, flight->pinned);
-    lane_step_done(flight->lane, flight->job);
+    lane_flight_done(flight->lane, flight->job);
     runner->turns -= flight->ends_turn;
     if (flight->lane != runner->running)
         runner->running = NULL;
 }
 
 /* The lane that stopped goes to the end of the line, and those that were queued behind it to the front. */
-static void take_back(struct runner *runner, const struct index_fault *fault) {
+static void take_back(struct runner *runner, const struct queue_progress *progress) {
+    const struct index_fault *fault = &progress->fault;
     struct flight *stopped = flight_at(runner, runner->first);
+    stopped->first_step = stopped->end_step - (stopped->ticket - progress->finished);
     if (fault->operand == INDEX_NONE) {
-        stopped->job->stopped_step = stopped->step_index;
+        stopped->job->stopped_step = stopped->first_step;
         stats_count(&runner->resources->stats.yields);
     } else {
-        index_fault_explain(fault, &stopped->job->error);
-        error_prefix(&stopped->job->error, "%s", stopped->job->recipe->op->name);
+        const struct recipe *recipe = stopped->job->recipe;
+        recipe_explain(recipe, stopped->first_step - recipe->upload_count, fault, &stopped->job->error);
     }
     scheduler_remove(&runner->scheduler, &stopped->lane->contender);
     for (uint64_t position = runner->end; position != runner->first; position--) {
@@ -158,7 +168,7 @@ static bool collect(struct runner *runner, bool *moved, struct error *error) {
     while (runner_busy(runner) && flight_at(runner, runner->first)->ticket <= progress.finished)
         land_first(runner);
     if (progress.stopped && runner_busy(runner))
-        take_back(runner, &progress.fault);
+        take_back(runner, &progress);
     *moved |= runner->first != first;
     if (runner_busy(runner))
         return true;
@@ -175,8 +185,8 @@ static bool wants_yield(struct runner *runner, int64_t now) {
         runner->running_since = now;
     }
     bool rival_queued = (uint64_t)lane->flights < runner->end - runner->first;
-    return lane->ended || scheduler_should_yield(&runner->scheduler, &lane->contender,
-                                                 now - runner->running_since, rival_queued);
+    return lane_wants_stop(lane) || scheduler_should_yield(&runner->scheduler, &lane->contender,
+                                                           now - runner->running_since, rival_queued);
 }
 
 /* A fault outside the queue never shows in a poll, but after one the simplest read fails too. */

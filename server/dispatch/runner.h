@@ -10,13 +10,13 @@ enum {
     RUNNER_PINNED_SLOTS = SCHEDULER_MAX_TURNS * TURN_MAX_COPIES,
 };
 
-/* A step on the queue. */
+/* A copy, or a segment's launches, on the queue. */
 struct flight {
     struct lane *lane;
     struct job *job;
     struct step step;
-    size_t step_index;
-    uint64_t ticket;
+    size_t first_step, end_step;
+    uint64_t ticket; /* the last step's */
     void *pinned;
     bool ends_turn;
 };
@@ -26,7 +26,7 @@ struct runner {
     struct queue *queue;
     struct scheduler scheduler;
     char *pinned; /* copies end in order, so its slots are simply used in rotation */
-    uint64_t copies;
+    uint64_t copies, last_ticket;
     struct flight flights[RUNNER_FLIGHTS];
     uint64_t first, end; /* of the flights, counting from the start */
     int turns;

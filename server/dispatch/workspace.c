@@ -160,3 +160,10 @@ bool workspace_prepare(struct workspace *workspace, const void *body, size_t siz
     *recipe = built;
     return true;
 }
+
+bool workspace_continue(struct workspace *workspace, struct recipe *recipe, struct error *error) {
+    (void)workspace;
+    (void)error;
+    recipe->planning = false;
+    return true;
+}

@@ -34,6 +34,9 @@ void workspace_clear(struct workspace *workspace);
 bool workspace_prepare(struct workspace *workspace, const void *body, size_t size, struct recipe **recipe,
                        struct error *error);
 
+/* Goes on for a fraction of a millisecond with a recipe that is still `planning`. */
+bool workspace_continue(struct workspace *workspace, struct recipe *recipe, struct error *error);
+
 /* From now on no request can name the buffer. Jobs that were prepared keep it alive. */
 void workspace_forget(struct workspace *workspace, struct buffer *buffer);
 

@@ -12,6 +12,7 @@ START_TEST(new_requests_are_admitted_one_at_a_time) {
     int fds[2];
     config_init(&config);
     assert_passes(lane_create(&resources, -1, &lane, fds, &error));
+    lane->tenant = &(struct tenant){.queue_depth = CONFIG_UNLIMITED};
     rings_attach(lane->segment, &submissions, &completions);
     for (int i = 0; i < 3; i++)
         ck_assert(ring_write(&submissions, (struct entry_header){1, ENTRY_JOB, 0}, "\x80") == RING_DONE);
