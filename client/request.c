@@ -108,9 +108,13 @@ kiln_status kiln_gemm(kiln_client *client, const kiln_tensor *a, const kiln_tens
     add_int(&params, "skip_reduce", options->skip_reduce);
     const kiln_operand operands[] = {
         {"a", a}, {"b", b}, {"bias", options->bias}, {"c", options->c}, {"out", out}};
-    const kiln_request request = {
-        sizeof request, options->flags, "gemm", operands, sizeof operands / sizeof *operands,
-        params.items,   params.count};
+    const kiln_request request = {sizeof request,
+                                  options->flags,
+                                  "gemm",
+                                  operands,
+                                  sizeof operands / sizeof *operands,
+                                  params.items,
+                                  .param_count = params.count};
     return submit_or_run(client, &request, job);
 }
 
@@ -119,8 +123,12 @@ kiln_status kiln_linear(kiln_client *client, const kiln_tensor *x, const kiln_te
     struct param_list params = {.count = 0};
     add_text(&params, "act", act);
     const kiln_operand operands[] = {{"x", x}, {"w", w}, {"bias", bias}, {"out", out}};
-    const kiln_request request = {
-        sizeof request, 0,           "linear", operands, sizeof operands / sizeof *operands,
-        params.items,   params.count};
+    const kiln_request request = {sizeof request,
+                                  0,
+                                  "linear",
+                                  operands,
+                                  sizeof operands / sizeof *operands,
+                                  params.items,
+                                  .param_count = params.count};
     return submit_or_run(client, &request, job);
 }

@@ -96,7 +96,8 @@ static bool run_op(const struct work *work, const char *op, const char *plain_na
                                {"scale", &views[2]},
                                {"zero", work->scheme->zero ? &views[3] : NULL}};
     kiln_param block = {"block", KILN_VALUE_INTS, 2, .value.ints = work->scheme->block};
-    kiln_request request = {sizeof request, 0, op, operands, sizeof operands / sizeof *operands, &block, 1};
+    kiln_request request = {sizeof request,  0, op, operands, sizeof operands / sizeof *operands, &block,
+                            .param_count = 1};
     return succeeded(kiln_run(work->client, &request), error);
 }
 

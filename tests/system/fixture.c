@@ -6,7 +6,8 @@
 #include <sys/prctl.h>
 
 kiln_status try_connect(const struct kilnd *daemon, kiln_client **client) {
-    return kiln_connect(&(kiln_connect_options){sizeof(kiln_connect_options), 60000, daemon->dir}, client);
+    return kiln_connect(
+        &(kiln_connect_options){sizeof(kiln_connect_options), 60000, .socket_dir = daemon->dir}, client);
 }
 
 kiln_client *connect_to(const struct kilnd *daemon) {

@@ -64,8 +64,8 @@ bool kilnd_start(struct kilnd *daemon, const char *device) {
     kilnd_spawn(daemon, device);
     while (waitpid(daemon->pid, NULL, WNOHANG) == 0) {
         kiln_client *client;
-        if (kiln_connect(&(kiln_connect_options){sizeof(kiln_connect_options), 0, daemon->dir}, &client) ==
-            KILN_OK) {
+        if (kiln_connect(&(kiln_connect_options){sizeof(kiln_connect_options), 0, .socket_dir = daemon->dir},
+                         &client) == KILN_OK) {
             kiln_disconnect(client);
             return true;
         }

@@ -93,10 +93,11 @@ static kiln_status run_step(struct generator *g) {
                                    {"kv_lens", &lengths},
                                    {"out", &out}};
     assert_ok(kiln_buffer_write(g->inputs_buffer, 0, &g->inputs, sizeof g->inputs));
-    assert_ok(kiln_submit(g->client,
-                          &(kiln_request){sizeof(kiln_request), 0, "kv_append", append, 5, NULL, 0}, NULL));
-    return kiln_run(g->client,
-                    &(kiln_request){sizeof(kiln_request), KILN_CHAIN, "paged_attention", attend, 7, NULL, 0});
+    assert_ok(kiln_submit(
+        g->client, &(kiln_request){sizeof(kiln_request), 0, "kv_append", append, 5, NULL, .param_count = 0},
+        NULL));
+    return kiln_run(g->client, &(kiln_request){sizeof(kiln_request), KILN_CHAIN, "paged_attention", attend, 7,
+                                               NULL, .param_count = 0});
 }
 
 static void check_row(const struct generator *g, int s, int h, const float *row) {

@@ -57,7 +57,7 @@ START_TEST(a_field_from_a_later_header_is_never_ignored) {
     struct {
         kiln_connect_options known;
         uint64_t later;
-    } connecting = {{sizeof connecting, 60000, daemons[PLAIN].dir}, 1};
+    } connecting = {{sizeof connecting, 60000, .socket_dir = daemons[PLAIN].dir}, 1};
     struct {
         kiln_gemm_options known;
         uint64_t later;
@@ -92,7 +92,7 @@ START_TEST(infer_needs_only_shapes) {
     kiln_tensor x = kiln_dense(NULL, 0, KILN_BF16, 3, (int64_t[]){2, 3, 96}), out = {0};
     kiln_tensor w = kiln_matrix(NULL, 0, KILN_BF16, 5, 96);
     const kiln_operand operands[] = {{"x", &x}, {"w", &w}, {"out", &out}};
-    const kiln_request request = {sizeof request, 0, "linear", operands, 3, NULL, 0};
+    const kiln_request request = {sizeof request, 0, "linear", operands, 3, NULL, .param_count = 0};
     assert_ok(kiln_infer(client, &request, "out", &out));
     ck_assert(memcmp(&out, &(kiln_tensor){0, 0, KILN_BF16, 3, {2, 3, 5}, {15, 5, 1}}, sizeof out) == 0);
     w.shape[1] = 64;

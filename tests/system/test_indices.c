@@ -28,8 +28,9 @@ static kiln_job submit_append(kiln_client *client, const kiln_buffer *buffer) {
     const kiln_operand operands[] = {
         {"k", &source}, {"v", &source}, {"slots", &slots}, {"k_cache", &k_cache}, {"v_cache", &v_cache}};
     kiln_job job = 0;
-    assert_ok(kiln_submit(client, &(kiln_request){sizeof(kiln_request), 0, "kv_append", operands, 5, NULL, 0},
-                          &job));
+    assert_ok(kiln_submit(
+        client, &(kiln_request){sizeof(kiln_request), 0, "kv_append", operands, 5, NULL, .param_count = 0},
+        &job));
     return job;
 }
 

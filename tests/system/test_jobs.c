@@ -40,7 +40,8 @@ static void check_accumulation(kiln_client *client, uint64_t *random, const enum
                                  {"out_dtype", KILN_VALUE_TEXT, 0, {.text = "f32"}}};
     for (int i = 0; i < 3; i++)
         assert_ok(kiln_submit(
-            client, &(kiln_request){sizeof(kiln_request), 0, "gemm", operands, 4, params, 2}, NULL));
+            client, &(kiln_request){sizeof(kiln_request), 0, "gemm", operands, 4, params, .param_count = 2},
+            NULL));
     for (int64_t i = 0; i < m * n; i++)
         for (int64_t l = 0; l < k; l++)
             wanted[i / n * pitch + i % n] += 3 * x[(m - 1 - i / n) * k + l] * w[i % n * k + l];

@@ -85,7 +85,7 @@ START_TEST(a_stopped_daemon_times_out_and_is_heard_again) {
     char *json;
     prepare("");
     ck_assert(kilnd_start(&own, "cpu"));
-    const kiln_connect_options hasty = {sizeof hasty, 100, own.dir};
+    const kiln_connect_options hasty = {sizeof hasty, 100, .socket_dir = own.dir};
     assert_eventually(kiln_connect(&hasty, &client) == KILN_OK);
     kilnd_pause(&own);
     assert_status(kiln_query(client, "health", &json), KILN_TIMEOUT, "did not answer");

@@ -87,7 +87,8 @@ static kiln_status run_with(const struct product *product, const char *op, const
                             const char *param, const char *value) {
     const kiln_operand operands[] = {{"a", &product->a}, {"b", &product->w}, {third, &product->out}};
     const kiln_param params[] = {{param, KILN_VALUE_TEXT, 0, {.text = value}}};
-    return kiln_run(product->client, &(kiln_request){sizeof(kiln_request), 0, op, operands, 3, params, 1});
+    return kiln_run(product->client,
+                    &(kiln_request){sizeof(kiln_request), 0, op, operands, 3, params, .param_count = 1});
 }
 
 START_TEST(bad_names) {
