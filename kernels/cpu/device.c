@@ -13,6 +13,7 @@
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/quant/variants.h"
 #include "kernels/cpu/queue.h"
+#include "kernels/cpu/rows/rows.h"
 
 static const struct {
     const char *name, *table;
@@ -118,6 +119,8 @@ static void describe(struct cpu_device *cpu, int widest, int threads) {
         cpu->variants[device->variant_count++] = &CPU_DELTA_VARIANTS[isa];
         for (int i = 0; i < CPU_QUANT_VARIANTS_PER_ISA; i++)
             cpu->variants[device->variant_count++] = &CPU_QUANT_VARIANTS[isa][i];
+        for (int i = 0; i < CPU_ROWS_VARIANTS_PER_ISA; i++)
+            cpu->variants[device->variant_count++] = &CPU_ROWS_VARIANTS[isa][i];
     }
     cpu->l1_size = host_cache_size(1);
     cpu->l2_size = host_cache_size(2);

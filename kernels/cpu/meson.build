@@ -16,6 +16,9 @@ cpu_isa_sources += files(
   'quant/encode.c', 'quant/expand.c', 'quant/experts.c', 'quant/integer.c', 'quant/isa.c', 'quant/row.c',
   'quant/split.c')
 
+kernels_sources += files('rows/variants.c')
+cpu_isa_sources += files('rows/line.c', 'rows/moments.c', 'rows/pick.c')
+
 kernels_sources += files('append/variants.c', 'delta/variants.c')
 cpu_isa_sources += files('append/token.c', 'delta/tile.c')
 

@@ -6,7 +6,8 @@
 #include "kernels/ops/delta_problem.h"
 #include "kernels/ops/gemm_problem.h"
 #include "kernels/ops/routing_problem.h"
+#include "kernels/ops/rows_problem.h"
 
 const struct family *const FAMILIES[] = {
-    &gemm_family,      &quant_gemm_family, &routing_family, &convert_family,
-    &attention_family, &append_family,     &delta_family,   NULL};
+    &gemm_family,   &quant_gemm_family, &routing_family, &convert_family, &attention_family,
+    &append_family, &delta_family,      &rows_family,    &pick_family,    NULL};

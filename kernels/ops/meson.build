@@ -7,6 +7,7 @@ kernels_sources += files(
   'mla_lower.c', 'softmax_reference.c')
 kernels_sources += files(
   'append_family.c', 'attention_view.c', 'delta_family.c', 'delta_reference.c', 'delta_rule.c', 'kv_append.c')
+kernels_sources += files('norm.c', 'reduce.c', 'rows.c', 'rows_family.c', 'sample.c', 'top_k.c')
 
 kernels_sources += files(
   'convert_family.c', 'convert_lower.c', 'dequantize.c', 'estimate.c', 'gemm_quant.c', 'grouped_gemm.c', 'moe.c',

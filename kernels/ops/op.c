@@ -19,6 +19,15 @@ const struct op *const OPS[] = {&gemm_op,
                                 &mla_decode_fused_op,
                                 &kv_append_op,
                                 &delta_rule_op,
+                                &rms_norm_op,
+                                &layer_norm_op,
+                                &softmax_op,
+                                &log_softmax_op,
+                                &sum_op,
+                                &mean_op,
+                                &argmax_op,
+                                &top_k_op,
+                                &sample_op,
                                 NULL};
 
 bool op_find(const char *name, const struct op **op, struct error *error) {

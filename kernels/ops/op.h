@@ -89,6 +89,8 @@ extern const struct op gemm_op, linear_op;
 extern const struct op attention_op, paged_attention_op, gated_attention_op, block_sparse_attention_op;
 extern const struct op mla_decode_op, mla_decode_fused_op, kv_append_op, delta_rule_op;
 extern const struct op gemm_quant_op, grouped_gemm_op, moe_op, quantize_op, dequantize_op;
+extern const struct op rms_norm_op, layer_norm_op, softmax_op, log_softmax_op, sum_op, mean_op;
+extern const struct op argmax_op, top_k_op, sample_op;
 
 /* Ends with NULL. */
 extern const struct op *const OPS[];

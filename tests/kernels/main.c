@@ -19,7 +19,7 @@ static const char USAGE[] =
     "  --variant GLOB   only these variants, or !(GLOB) for the others; the table's own choice is named "
     "\"table\"\n"
     "  --section GLOB   of cases, field, live_rows, verification, chains, yields, invariance and selftest\n"
-    "                   for gemm; those of other ops are 'attention*', 'quant*', append and delta\n"
+    "                   for gemm; those of other ops are 'attention*', 'quant*', 'rows*', append and delta\n"
     "  --time-limit S   seconds after which a wait for the device counts as a hang (30)\n"
     "  --most-rows N    for slow devices: force no variant on a call with more rows\n"
     "  --most-weights N for slow devices: check invariance on no larger matrix\n"
