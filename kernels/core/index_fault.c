@@ -13,6 +13,7 @@ static const char *const OPERAND_NAMES[] = {
     [INDEX_SLOTS] = "slots",
     [INDEX_OFFSETS] = "offsets",
     [INDEX_SIZES] = "sizes",
+    [INDEX_IDS] = "ids",
 };
 
 static const char *name_of(int32_t operand) {

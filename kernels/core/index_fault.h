@@ -15,6 +15,7 @@ enum index_operand {
     INDEX_SLOTS,
     INDEX_OFFSETS,
     INDEX_SIZES,
+    INDEX_IDS,
 };
 
 enum {

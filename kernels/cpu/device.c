@@ -8,6 +8,7 @@
 #include "kernels/cpu/append/append.h"
 #include "kernels/cpu/attention/variants.h"
 #include "kernels/cpu/delta/delta.h"
+#include "kernels/cpu/elementwise/elementwise.h"
 #include "kernels/cpu/gemm/variants.h"
 #include "kernels/cpu/host.h"
 #include "kernels/cpu/memory.h"
@@ -116,6 +117,8 @@ static void describe(struct cpu_device *cpu, int widest, int threads) {
             cpu->variants[device->variant_count++] = &CPU_GEMM_VARIANTS[isa][i];
         cpu->variants[device->variant_count++] = &CPU_ATTENTION_VARIANTS[isa];
         cpu->variants[device->variant_count++] = &CPU_APPEND_VARIANTS[isa];
+        cpu->variants[device->variant_count++] = &CPU_ELEMENTWISE_VARIANTS[isa];
+        cpu->variants[device->variant_count++] = &CPU_ROPE_VARIANTS[isa];
         cpu->variants[device->variant_count++] = &CPU_DELTA_VARIANTS[isa];
         for (int i = 0; i < CPU_QUANT_VARIANTS_PER_ISA; i++)
             cpu->variants[device->variant_count++] = &CPU_QUANT_VARIANTS[isa][i];

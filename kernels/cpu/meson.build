@@ -22,6 +22,9 @@ cpu_isa_sources += files('rows/line.c', 'rows/moments.c', 'rows/pick.c')
 kernels_sources += files('append/variants.c', 'delta/variants.c')
 cpu_isa_sources += files('append/token.c', 'delta/tile.c')
 
+kernels_sources += files('elementwise/integers.c', 'elementwise/variants.c')
+cpu_isa_sources += files('elementwise/floats.c', 'elementwise/rope.c')
+
 cpu_isa_flags = {'generic': []}
 if host_machine.cpu_family() == 'x86_64'
   cpu_isa_flags += {

@@ -4,10 +4,13 @@
 #include "kernels/ops/attention_problem.h"
 #include "kernels/ops/convert_problem.h"
 #include "kernels/ops/delta_problem.h"
+#include "kernels/ops/elementwise_problem.h"
 #include "kernels/ops/gemm_problem.h"
+#include "kernels/ops/rope_problem.h"
 #include "kernels/ops/routing_problem.h"
 #include "kernels/ops/rows_problem.h"
 
-const struct family *const FAMILIES[] = {
-    &gemm_family,   &quant_gemm_family, &routing_family, &convert_family, &attention_family,
-    &append_family, &delta_family,      &rows_family,    &pick_family,    NULL};
+const struct family *const FAMILIES[] = {&gemm_family,        &quant_gemm_family, &routing_family,
+                                         &convert_family,     &attention_family,  &append_family,
+                                         &delta_family,       &rows_family,       &pick_family,
+                                         &elementwise_family, &rope_family,       NULL};

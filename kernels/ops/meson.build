@@ -8,6 +8,9 @@ kernels_sources += files(
 kernels_sources += files(
   'append_family.c', 'attention_view.c', 'delta_family.c', 'delta_reference.c', 'delta_rule.c', 'kv_append.c')
 kernels_sources += files('norm.c', 'reduce.c', 'rows.c', 'rows_family.c', 'sample.c', 'top_k.c')
+kernels_sources += files(
+  'elementwise.c', 'elementwise_family.c', 'elementwise_ops.c', 'elementwise_reference.c', 'embedding.c', 'rope.c',
+  'rope_family.c', 'walk.c')
 
 kernels_sources += files(
   'convert_family.c', 'convert_lower.c', 'dequantize.c', 'estimate.c', 'gemm_quant.c', 'grouped_gemm.c', 'moe.c',

@@ -35,7 +35,7 @@ struct param_spec {
     const char *fallback;       /* as text; NULL when the op works it out */
     int64_t min, max;           /* PARAM_INT, and each of a PARAM_PAIR */
     const char *const *choices; /* PARAM_CHOICE; ends with NULL */
-    double least, most;         /* PARAM_REAL */
+    double least, most;         /* PARAM_REAL; with both infinite, NaN is valid too */
 };
 
 struct op_cost {
@@ -91,6 +91,10 @@ extern const struct op mla_decode_op, mla_decode_fused_op, kv_append_op, delta_r
 extern const struct op gemm_quant_op, grouped_gemm_op, moe_op, quantize_op, dequantize_op;
 extern const struct op rms_norm_op, layer_norm_op, softmax_op, log_softmax_op, sum_op, mean_op;
 extern const struct op argmax_op, top_k_op, sample_op;
+extern const struct op embedding_op, rope_op, gated_act_op, copy_op, fill_op, where_op, clamp_op;
+extern const struct op add_op, sub_op, mul_op, div_op, maximum_op, minimum_op, pow_op;
+extern const struct op relu_op, gelu_op, gelu_tanh_op, silu_op, sigmoid_op, tanh_op, exp_op, log_op;
+extern const struct op neg_op, abs_op, sqrt_op, rsqrt_op, reciprocal_op, sin_op, cos_op;
 
 /* Ends with NULL. */
 extern const struct op *const OPS[];

@@ -118,7 +118,9 @@ static bool read_integer(const struct param_spec *spec, const kiln_param *param,
 static bool read_real(const struct param_spec *spec, const kiln_param *param, double *real,
                       struct error *error) {
     double imaginary;
-    if (as_complex(param, real, &imaginary) && imaginary == 0 && *real >= spec->least && *real <= spec->most)
+    bool takes_any = isinf(spec->least) && isinf(spec->most);
+    if (as_complex(param, real, &imaginary) && imaginary == 0 &&
+        (takes_any || (*real >= spec->least && *real <= spec->most)))
         return true;
     char wanted[80];
     snprintf(wanted, sizeof wanted, "a real number from %g to %g", spec->least, spec->most);

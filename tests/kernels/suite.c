@@ -66,6 +66,7 @@ static const struct section {
     {"rows_cases", check_rows_cases, false},
     {"rows_yields", check_rows_yields, false},
     {"rows_invariance", check_rows_invariance, true},
+    {"glue_cases", check_glue_cases, false},
     {"append", check_append_cases, false},
     {"delta", check_delta_cases, false},
     {"cases", check_cases, false},

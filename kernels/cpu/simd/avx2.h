@@ -22,6 +22,10 @@ INLINE vec vec_max(vec a, vec b) {
     return _mm256_max_ps(a, b);
 }
 
+INLINE vec vec_sqrt(vec x) {
+    return _mm256_sqrt_ps(x);
+}
+
 INLINE vec vec_accumulate(vec a, vec b, vec sum) {
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;

@@ -22,6 +22,10 @@ INLINE vec vec_max(vec a, vec b) {
     return (vec)((above & (vec_mask)a) | (~above & (vec_mask)b));
 }
 
+INLINE vec vec_sqrt(vec x) {
+    return (vec){__builtin_sqrtf(x[0]), __builtin_sqrtf(x[1]), __builtin_sqrtf(x[2]), __builtin_sqrtf(x[3])};
+}
+
 INLINE vec vec_accumulate(vec a, vec b, vec sum) {
     return vec_fma(a, b, sum);
 }

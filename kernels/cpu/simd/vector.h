@@ -2,6 +2,7 @@
  * header gives ISA_SYMBOL, LANES, REGISTERS and:
  *   vec_splat, vec_fma          every lane the same; a * b + c
  *   vec_max                     a if it is greater than b, otherwise b
+ *   vec_sqrt                    correctly rounded
  *   vec_accumulate              vec_fma that keeps c in its register, where a compiler would move and spill
  *   vec_widen                   16-bit lanes zero-extended to 32
  *   vec_load_i8, vec_load_u8    LANES bytes extended to 32 bits; vec_load_i8_halves, to 16
