@@ -7,6 +7,7 @@
 
 #include "kernels/cpu/append/append.h"
 #include "kernels/cpu/attention/variants.h"
+#include "kernels/cpu/decode/decode.h"
 #include "kernels/cpu/delta/delta.h"
 #include "kernels/cpu/elementwise/elementwise.h"
 #include "kernels/cpu/gemm/variants.h"
@@ -119,6 +120,7 @@ static void describe(struct cpu_device *cpu, int widest, int threads) {
         cpu->variants[device->variant_count++] = &CPU_APPEND_VARIANTS[isa];
         cpu->variants[device->variant_count++] = &CPU_ELEMENTWISE_VARIANTS[isa];
         cpu->variants[device->variant_count++] = &CPU_ROPE_VARIANTS[isa];
+        cpu->variants[device->variant_count++] = &CPU_DECODE_VARIANTS[isa];
         cpu->variants[device->variant_count++] = &CPU_DELTA_VARIANTS[isa];
         for (int i = 0; i < CPU_QUANT_VARIANTS_PER_ISA; i++)
             cpu->variants[device->variant_count++] = &CPU_QUANT_VARIANTS[isa][i];

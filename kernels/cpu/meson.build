@@ -19,8 +19,8 @@ cpu_isa_sources += files(
 kernels_sources += files('rows/variants.c')
 cpu_isa_sources += files('rows/line.c', 'rows/moments.c', 'rows/pick.c')
 
-kernels_sources += files('append/variants.c', 'delta/variants.c')
-cpu_isa_sources += files('append/token.c', 'delta/tile.c')
+kernels_sources += files('append/variants.c', 'decode/variants.c', 'delta/variants.c')
+cpu_isa_sources += files('append/token.c', 'decode/tile.c', 'delta/tile.c')
 
 kernels_sources += files('elementwise/integers.c', 'elementwise/variants.c')
 cpu_isa_sources += files('elementwise/floats.c', 'elementwise/rope.c')

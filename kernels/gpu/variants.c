@@ -5,6 +5,7 @@
 
 #include "kernels/gpu/append/args.h"
 #include "kernels/gpu/attention/steps.h"
+#include "kernels/gpu/decode/args.h"
 #include "kernels/gpu/delta/args.h"
 #include "kernels/gpu/gemm_variants.h"
 #include "kernels/gpu/hopper/quant_host.h"
@@ -12,6 +13,7 @@
 
 static const struct variant *const PORTABLE_LISTS[] = {PORTABLE_GEMM_VARIANTS,
                                                        APPEND_VARIANTS,
+                                                       DECODE_VARIANTS,
                                                        DELTA_VARIANTS,
                                                        PORTABLE_ATTENTION_VARIANTS,
                                                        PORTABLE_QUANT_VARIANTS,
@@ -23,13 +25,9 @@ static const struct variant *const HOPPER_LISTS[] = {HOPPER_GEMM_VARIANTS, HOPPE
                                                      NULL};
 static const struct variant *const AMD_LISTS[] = {PORTABLE_LARGE_GEMM_VARIANTS, NULL};
 
-const char *const SHARED_KERNELS[] = {"gemm_finish",
-                                      "delta_prepare",
-                                      "attention_block_lists",
-                                      "attention_combine",
-                                      "attention_prepare",
-                                      "shuttle",
-                                      NULL};
+const char *const SHARED_KERNELS[] = {
+    "gemm_finish",       "delta_prepare", "attention_block_lists", "attention_combine",
+    "attention_prepare", "shuttle",       "decode_fold",           NULL};
 
 static bool add_lists(struct variant_list *variants, const struct variant *const *lists,
                       struct error *error) {

@@ -14,9 +14,13 @@ static kiln_param text_param(const char *name, const char *text) {
 }
 
 bool call_init(struct call *call, const char *op_name, struct error *error) {
+    const struct op *op;
+    return op_find(op_name, &op, error) && call_begin(call, op, error);
+}
+
+bool call_begin(struct call *call, const struct op *op, struct error *error) {
     memset(call, 0, sizeof *call);
-    if (!op_find(op_name, &call->op, error))
-        return false;
+    call->op = op;
     for (int i = 0; i < call->op->param_count; i++) {
         const struct param_spec *spec = &call->op->params[i];
         kiln_param fallback = text_param(spec->name, spec->fallback);

@@ -34,6 +34,8 @@ struct call {
 
 /* Messages of all these begin with the op's name. */
 bool call_init(struct call *call, const char *op_name, struct error *error);
+/* The same for an op that need not be in OPS. */
+bool call_begin(struct call *call, const struct op *op, struct error *error);
 bool call_set_operand(struct call *call, const char *name, const struct tensor *tensor, struct error *error);
 /* call_set_operand with a dense view that has no address yet. */
 bool call_set_dense(struct call *call, const char *name, kiln_dtype dtype, int rank, const int64_t *shape,

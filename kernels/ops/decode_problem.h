@@ -12,10 +12,12 @@
 
 enum {
     DECODE_MAX_ROWS = 64,
-    DECODE_MAX_GROUP = 16,   /* heads for each KV head */
+    DECODE_MAX_GROUP = 8,    /* heads for each KV head */
     DECODE_MAX_SIZE = 128,   /* of a head */
     DECODE_SHORT_KEYS = 512, /* a problem whose most_keys is no more takes one launch on a GPU */
     DECODE_MAX_KEYS = 1 << 20,
+    DECODE_LEAST_PAGE = 16,
+    DECODE_MAX_TOKEN_STRIDE = 1 << 24, /* of a cache, and it is positive */
 };
 
 /* Key j is token j % page_size of page pages[first_page + j / page_size]. */
@@ -35,7 +37,7 @@ struct decode_origin {
 struct decode_problem {
     int32_t rows, heads, kv_heads;
     int32_t size;      /* of a head: a multiple of 8 */
-    int32_t page_size; /* a power of 2 */
+    int32_t page_size; /* a power of 2, at least DECODE_LEAST_PAGE */
     int32_t most_keys; /* that a sequence may have */
     int32_t window;    /* 0 for none */
     float scale;       /* positive */

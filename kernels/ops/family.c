@@ -3,6 +3,7 @@
 #include "kernels/ops/append_problem.h"
 #include "kernels/ops/attention_problem.h"
 #include "kernels/ops/convert_problem.h"
+#include "kernels/ops/decode_problem.h"
 #include "kernels/ops/delta_problem.h"
 #include "kernels/ops/elementwise_problem.h"
 #include "kernels/ops/gemm_problem.h"
@@ -10,7 +11,7 @@
 #include "kernels/ops/routing_problem.h"
 #include "kernels/ops/rows_problem.h"
 
-const struct family *const FAMILIES[] = {&gemm_family,        &quant_gemm_family, &routing_family,
-                                         &convert_family,     &attention_family,  &append_family,
-                                         &delta_family,       &rows_family,       &pick_family,
-                                         &elementwise_family, &rope_family,       NULL};
+const struct family *const FAMILIES[] = {
+    &gemm_family,  &quant_gemm_family, &routing_family, &convert_family, &attention_family,   &append_family,
+    &delta_family, &decode_family,     &rows_family,    &pick_family,    &elementwise_family, &rope_family,
+    NULL};

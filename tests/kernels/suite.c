@@ -68,6 +68,7 @@ static const struct section {
     {"rows_invariance", check_rows_invariance, true},
     {"glue_cases", check_glue_cases, false},
     {"append", check_append_cases, false},
+    {"decode", check_decode_cases, false},
     {"delta", check_delta_cases, false},
     {"cases", check_cases, false},
     {"field", check_gemm_field_cases, false},

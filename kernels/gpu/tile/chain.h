@@ -9,6 +9,7 @@
 //   settle()                             waits here for a word's load: a wait at a later use would be
 //                                        for all loads since then too
 //   to_share<D>(low, high)               32 places of sums as an own operand; a NaN may be lost
+//   share_place()                        which of those places an element of a vector of it stands for
 //   line_offset<COLS>()                  where a line of 16-bit elements starts in shared memory, to suit
 //                                        the banks; it repeats after 16 lines
 //   load_turned<COLS>(), turned_col()    32 x 32 of those elements as two other operands, whose k is the

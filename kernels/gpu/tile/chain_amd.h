@@ -130,6 +130,11 @@ template <kiln_dtype D> DEVICE Share to_share(const Sums &low, const Sums &high)
     return share;
 }
 
+DEVICE int share_place(int vector, int element) {
+    const int index = 8 * vector + element;
+    return index / SUMS * 16 + sum_row(index % SUMS);
+}
+
 // The padding spreads the lanes that read a slab together. The stagger gives two lane groups, which read
 // lines SUMS apart in load_turned, a half of 32 banks each: 64 banks need none.
 template <int COLS> DEVICE constexpr int line_offset(int line) {

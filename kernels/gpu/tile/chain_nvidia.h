@@ -65,6 +65,10 @@ template <kiln_dtype D> DEVICE Share to_share(const Sums &low, const Sums &high)
     return share;
 }
 
+DEVICE int share_place(int, int element) {
+    return element / 2 * 8 + thread() % 4 * 2 + element % 2;
+}
+
 // Eight lines start in different banks, for ldmatrix, and neighbours half of the banks apart, for slabs.
 template <int COLS> DEVICE constexpr int line_offset(int line) {
     static_assert(COLS % 64 == 0, "a line fills the banks evenly");
