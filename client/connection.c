@@ -72,12 +72,23 @@ static bool find_daemon(kiln_client *client, const char **dir, char *user_dir, i
     return dial(client, *dir, deadline, last_error());
 }
 
-static bool send_greeting(kiln_client *client, struct error *error) {
+/* Empty if neither gives one. */
+static const char *option_or_variable(const char *option, const char *variable) {
+    const char *value = option ? option : secure_getenv(variable);
+    return value ? value : "";
+}
+
+static bool send_greeting(kiln_client *client, const kiln_connect_options *options, struct error *error) {
     struct writer writer;
     writer_init(&writer, client->message, LIMIT_PACKET_BYTES);
-    put_map(&writer, NULL, 2);
+    put_map(&writer, NULL, 4);
     put_uint(&writer, "min_protocol", PROTOCOL_VERSION);
     put_uint(&writer, "max_protocol", PROTOCOL_VERSION);
+    put_text(&writer, "tenant", option_or_variable(options->tenant, "KILN_TENANT"));
+    put_text(&writer, "class", option_or_variable(options->service_class, "KILN_CLASS"));
+    if (!writer_finish(&writer, error))
+        return fail(error, KILN_LIMIT_EXCEEDED, "the name of a tenant or class has at most %d bytes",
+                    LIMIT_NAME_BYTES);
     return packet_send(client->tenant_fd, &(struct packet){writer.data, writer.size, {-1, -1}}, error);
 }
 
@@ -112,18 +123,19 @@ static bool attach(kiln_client *client, struct packet *packet, struct error *err
     return true;
 }
 
-static bool open_connection(kiln_client *client, const char *dir) {
+static bool open_connection(kiln_client *client, const kiln_connect_options *options) {
     struct error *error = last_error();
+    const char *dir = options->socket_dir;
     int64_t deadline = deadline_after(client->timeout_ms);
     char user_dir[PATH_MAX];
     wire_name endpoint;
     struct packet packet = {client->message, LIMIT_PACKET_BYTES, {-1, -1}};
     if (!find_daemon(client, &dir, user_dir, deadline))
         return false;
-    bool opened = send_greeting(client, error) && socket_wait(client->tenant_fd, POLLIN, deadline, error) &&
-                  packet_receive(client->tenant_fd, &packet, error) &&
-                  read_welcome(client, &packet, endpoint, error) && attach(client, &packet, error) &&
-                  requester_open(&client->control, dir, endpoint, deadline, error);
+    bool opened =
+        send_greeting(client, options, error) && socket_wait(client->tenant_fd, POLLIN, deadline, error) &&
+        packet_receive(client->tenant_fd, &packet, error) && read_welcome(client, &packet, endpoint, error) &&
+        attach(client, &packet, error) && requester_open(&client->control, dir, endpoint, deadline, error);
     packet_close_fds(&packet);
     if (!opened)
         error_prefix(error, "cannot connect to %s", dir);
@@ -139,7 +151,7 @@ static bool connect_client(const kiln_connect_options *options, kiln_client **ou
     client->fork_count = fork_count;
     client->timeout_ms = options->timeout_ms ? options->timeout_ms : DEFAULT_TIMEOUT_MS;
     client->tenant_fd = client->bell_fd = client->control.fd = -1;
-    if (!open_connection(client, options->socket_dir)) {
+    if (!open_connection(client, options)) {
         kiln_disconnect(client);
         return false;
     }

@@ -2,18 +2,11 @@
 #ifndef KILN_SERVER_CONFIG_H
 #define KILN_SERVER_CONFIG_H
 
-#include <stdio.h>
-
-#include "protocol/error.h"
+#include "server/config_section.h"
 
 enum {
-    CONFIG_TEXT_SIZE = 256,
-    CONFIG_NAME_SIZE = 64,
-    CONFIG_AUTO = 0, /* of the settings that accept "auto" */
+    CONFIG_MOST_UPLOAD_THREADS = 16
 };
-#define CONFIG_UNLIMITED UINT64_MAX
-
-typedef char config_text[CONFIG_TEXT_SIZE];
 
 struct config {
     config_text socket, group;
@@ -23,13 +16,21 @@ struct config {
     uint64_t cpu_threads, force_staging;
 
     uint64_t connections, buffers, device_memory, shared_memory, scratch, job_flops, cached_plans;
+    uint64_t weights_cache; /* 0 is a size, so "auto" is CONFIG_UNLIMITED */
+    uint64_t upload_threads;
 
     uint64_t slice_us, spin_us, device_spin_us, nap_us;
+
+    struct section tenant_defaults, *sections;
+    size_t section_count;
 };
 
+/* Only config_load allocates what config_clear frees. */
 void config_init(struct config *config);
+void config_clear(struct config *config);
 
-/* Names ignore letter case. *index, if asked for, tells settings apart and is below 64. */
+/* For the sections that are no `struct section`. Names ignore letter case. *index, if asked for, tells
+ * settings apart and is below 64. */
 bool config_set(struct config *config, const char *section, const char *key, const char *value, size_t *index,
                 struct error *error);
 

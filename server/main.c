@@ -97,15 +97,16 @@ int main(int count, char **words) {
         fputs(arguments.help ? HELP : "kilnd " KILN_VERSION "\n", stdout);
         return EXIT_SUCCESS;
     }
+    int status = EXIT_SUCCESS;
     if (!configure(&arguments, &config, &error)) {
         log_line("%s", error.message);
-        return EXIT_USAGE;
-    }
-    if (arguments.check) {
+        status = EXIT_USAGE;
+    } else if (arguments.check) {
         config_print(&config, stdout);
-        return EXIT_SUCCESS;
+    } else {
+        status = daemon_run(&config, &error) ? EXIT_SUCCESS : EXIT_FAILURE;
+        log_line("%s", status == EXIT_SUCCESS ? "stopped" : error.message);
     }
-    bool served = daemon_run(&config, &error);
-    log_line("%s", served ? "stopped" : error.message);
-    return served ? EXIT_SUCCESS : EXIT_FAILURE;
+    config_clear(&config);
+    return status;
 }

@@ -16,8 +16,8 @@ server_deps = [
 ]
 
 server_lib = static_library('server',
-  'config.c', 'config_file.c', 'daemon.c', 'descriptors.c', 'janitor.c', 'log.c', 'mailbox.c', 'notify.c',
-  'socket_dir.c', 'tenant.c',
+  'config.c', 'config_file.c', 'config_section.c', 'daemon.c', 'descriptors.c', 'janitor.c', 'log.c', 'mailbox.c', 'notify.c',
+  'setting.c', 'socket_dir.c', 'tenant.c',
   'control/acceptor.c', 'control/buffer_requests.c', 'control/connection.c', 'control/endpoint.c',
   'control/queries.c', 'control/request.c', 'control/watchdog.c',
   'dispatch/decoder.c', 'dispatch/dispatcher.c', 'dispatch/lane.c', 'dispatch/plan_cache.c',

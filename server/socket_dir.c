@@ -146,7 +146,7 @@ bool socket_dir_publish(const struct socket_dir *dir, const char *name, struct e
     return fail_on(dir, "give the group a socket in", error);
 }
 
-static bool peer_has_group(int fd, gid_t group) {
+bool peer_has_group(int fd, gid_t group) {
     socklen_t size = NGROUPS_MAX * sizeof(gid_t);
     gid_t *groups = malloc(size);
     bool found = false;

@@ -31,4 +31,7 @@ bool socket_dir_publish(const struct socket_dir *dir, const char *name, struct e
 /* Judges a connected socket by the kernel's record of its peer. */
 bool socket_dir_admits(const struct socket_dir *dir, int fd, struct ucred *peer, struct error *error);
 
+/* Whether the group is among the supplementary ones of the socket's peer. */
+bool peer_has_group(int fd, gid_t group);
+
 #endif

@@ -1,22 +1,72 @@
 #include "server/tenant.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
-bool tenants_find(struct tenants *tenants, uid_t uid, struct tenant **tenant, struct error *error) {
+#include "server/socket_dir.h"
+
+static bool may_claim(const struct section *section, const struct claim *claim) {
+    const struct id_list *users = &section->users, *groups = &section->groups;
+    if (users->count + groups->count == 0)
+        return claim->peer.uid == geteuid();
+    for (size_t i = 0; i < users->count; i++)
+        if (users->ids[i] == claim->peer.uid)
+            return true;
+    for (size_t i = 0; i < groups->count; i++)
+        if (groups->ids[i] == claim->peer.gid || peer_has_group(claim->fd, groups->ids[i]))
+            return true;
+    return false;
+}
+
+static bool find_or_make(struct tenants *tenants, const char *name, const struct section *settings,
+                         struct tenant **tenant, struct error *error) {
     for (*tenant = SLIST_FIRST(tenants); *tenant; *tenant = SLIST_NEXT(*tenant, link))
-        if ((*tenant)->uid == uid)
+        if (strcmp((*tenant)->name, name) == 0)
             return true;
     struct tenant *made = malloc(sizeof *made);
     if (!made)
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a tenant");
-    *made = (struct tenant){.weight = 1,
-                            .queue_depth = CONFIG_UNLIMITED,
-                            .device_memory = {made->name, "device_memory", CONFIG_UNLIMITED},
-                            .shared_memory = {made->name, "shared_memory", CONFIG_UNLIMITED},
-                            .uid = uid};
-    snprintf(made->name, sizeof made->name, "uid:%u", uid);
+    *made = (struct tenant){.settings = settings,
+                            .weight = (uint32_t)settings->weight,
+                            .highest_class = (enum service_class)settings->highest_class,
+                            .queue_depth = settings->queue_depth,
+                            .device_memory = {made->name, "device_memory", settings->device_memory},
+                            .shared_memory = {made->name, "shared_memory", settings->shared_memory}};
+    snprintf(made->name, sizeof made->name, "%.*s", CONFIG_NAME_SIZE - 1, name);
     SLIST_INSERT_HEAD(tenants, made, link);
     *tenant = made;
+    return true;
+}
+
+bool tenants_find(struct tenants *tenants, const struct config *config, const struct claim *claim,
+                  struct tenant **tenant, struct error *error) {
+    char own[CONFIG_NAME_SIZE];
+    snprintf(own, sizeof own, USER_TENANT_FORMAT, claim->peer.uid);
+    const char *name = *claim->tenant ? claim->tenant : own;
+    const struct section *section = sections_find_tenant(config->sections, config->section_count, name);
+    if (strcmp(name, own) == 0)
+        return find_or_make(tenants, own, section ? section : &config->tenant_defaults, tenant, error);
+    if (section && section->kind == SECTION_TENANT && may_claim(section, claim))
+        return find_or_make(tenants, section->name, section, tenant, error);
+    return fail(error, KILN_PERMISSION_DENIED, "the configuration has no tenant '%s' that uid %u may claim",
+                name, claim->peer.uid);
+}
+
+bool tenant_admits(const struct tenant *tenant, const struct claim *claim, enum service_class *service_class,
+                   struct error *error) {
+    enum service_class usual = tenant->highest_class > CLASS_NORMAL ? tenant->highest_class : CLASS_NORMAL;
+    *service_class = *claim->service_class ? class_named(claim->service_class) : usual;
+    if (*service_class == CLASS_COUNT)
+        return fail(error, KILN_INVALID_ARGUMENT, "the class is '%s'; it must be " CLASS_NAMES,
+                    claim->service_class);
+    if (*service_class < tenant->highest_class)
+        return fail(error, KILN_QUOTA_EXCEEDED, "tenant %s asks for class %s, but its highest_class is %s",
+                    tenant->name, class_name(*service_class), class_name(tenant->highest_class));
+    if (tenant->connections >= tenant->settings->connections)
+        return fail(error, KILN_QUOTA_EXCEEDED, "tenant %s already has %" PRIu64 " connections, its quota",
+                    tenant->name, tenant->connections);
     return true;
 }
 

@@ -5,34 +5,48 @@
 #define KILN_SERVER_TENANT_H
 
 #include <sys/queue.h>
-#include <sys/types.h>
+#include <sys/socket.h>
 
+#include "protocol/message.h"
 #include "server/config.h"
 #include "server/memory/quota.h"
 #include "server/service_class.h"
 
 struct tenant {
     /* These never change. */
-    char name[CONFIG_NAME_SIZE]; /* "uid:1000", or from the configuration */
-    uint32_t weight;             /* at least 1 */
+    char name[CONFIG_NAME_SIZE];    /* "uid:1000", or from the configuration */
+    const struct section *settings; /* its own, or the defaults */
+    uint32_t weight;                /* at least 1 */
     enum service_class highest_class;
     uint64_t queue_depth; /* jobs admitted and not completed, over all its lanes; may be CONFIG_UNLIMITED */
 
     /* Any thread's */
     struct quota device_memory, shared_memory;
+    _Atomic uint64_t connections;
 
     /* The dispatcher's, which start zeroed */
     _Atomic uint64_t queued_jobs; /* what queue_depth limits; any thread may read it */
 
     /* The control thread's */
-    uid_t uid;
     SLIST_ENTRY(tenant) link;
 };
 
 SLIST_HEAD(tenants, tenant);
 
-/* The tenant of this user. */
-bool tenants_find(struct tenants *tenants, uid_t uid, struct tenant **tenant, struct error *error);
+/* What a client asks to be. An empty name leaves the choice to the daemon. */
+struct claim {
+    int fd; /* its socket */
+    struct ucred peer;
+    wire_name tenant, service_class;
+};
+
+/* Fails with KILN_PERMISSION_DENIED, alike for a name that is unknown and one that is not the client's. */
+bool tenants_find(struct tenants *tenants, const struct config *config, const struct claim *claim,
+                  struct tenant **tenant, struct error *error);
+
+/* Whether its quotas allow one more connection, and in which class. */
+bool tenant_admits(const struct tenant *tenant, const struct claim *claim, enum service_class *service_class,
+                   struct error *error);
 
 /* After the dispatcher has stopped and every buffer is gone. */
 void tenants_clear(struct tenants *tenants);

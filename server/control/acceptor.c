@@ -43,13 +43,15 @@ static void refuse(int fd, const struct error *reason) {
     close(fd);
 }
 
-static bool check_greeting(const struct packet *packet, struct error *error) {
+static bool check_greeting(const struct packet *packet, struct claim *claim, struct error *error) {
     msgpack_unpacked greeting;
     uint64_t oldest = 0, newest = 0;
     if (!message_open(&greeting, packet->data, packet->size, error))
         return false;
     bool read = message_read(&greeting.data, error, REQUIRED("min_protocol", FIELD_UINT, &oldest),
-                             REQUIRED("max_protocol", FIELD_UINT, &newest));
+                             REQUIRED("max_protocol", FIELD_UINT, &newest),
+                             OPTIONAL("tenant", FIELD_NAME, claim->tenant),
+                             OPTIONAL("class", FIELD_NAME, claim->service_class));
     message_close(&greeting);
     if (read && (oldest > PROTOCOL_VERSION || newest < PROTOCOL_VERSION))
         return fail(error, KILN_VERSION_MISMATCH,
@@ -75,15 +77,15 @@ static void on_greeting(uv_poll_t *poll, int status, int events) {
     char data[LIMIT_PACKET_BYTES];
     struct packet packet = {.data = data, .size = sizeof data};
     struct error error;
-    struct ucred peer;
+    struct claim claim = {.fd = visitor->fd};
     bool received = packet_receive(visitor->fd, &packet, &error);
     if (!received && error.status == KILN_TIMEOUT && status == 0)
         return;
     packet_close_fds(&packet);
     int fd = dismiss(visitor);
-    if (!received || !socket_dir_admits(&daemon->dir, fd, &peer, &error) ||
-        !check_greeting(&packet, &error) || !has_room(daemon, &error) ||
-        !connection_open(daemon, fd, &peer, &error))
+    if (!received || !socket_dir_admits(&daemon->dir, fd, &claim.peer, &error) ||
+        !check_greeting(&packet, &claim, &error) || !has_room(daemon, &error) ||
+        !connection_open(daemon, &claim, &error))
         refuse(fd, &error);
 }
 

@@ -34,6 +34,7 @@ void connection_drop(struct connection *connection) {
     release_parts(connection);
     close_fd(&connection->socket.fd);
     LIST_REMOVE(connection, link);
+    connection->tenant->connections--;
     free(connection);
     daemon->connection_count--;
     daemon_connection_gone(daemon);
@@ -130,17 +131,20 @@ static bool set_up(struct connection *connection, struct error *error) {
     return welcomed;
 }
 
-bool connection_open(struct daemon *daemon, int fd, const struct ucred *peer, struct error *error) {
+bool connection_open(struct daemon *daemon, const struct claim *claim, struct error *error) {
     struct tenant *tenant;
-    if (!tenants_find(&daemon->tenants, peer->uid, &tenant, error))
+    enum service_class service_class;
+    if (!tenants_find(&daemon->tenants, daemon->resources.config, claim, &tenant, error) ||
+        !tenant_admits(tenant, claim, &service_class, error))
         return false;
     struct connection *connection = malloc(sizeof *connection);
     if (!connection)
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a connection");
     *connection = (struct connection){.daemon = daemon,
-                                      .peer = *peer,
-                                      .socket.fd = fd,
-                                      .process.fd = (int)syscall(SYS_pidfd_open, peer->pid, 0),
+                                      .peer = claim->peer,
+                                      .tenant = tenant,
+                                      .socket.fd = claim->fd,
+                                      .process.fd = (int)syscall(SYS_pidfd_open, claim->peer.pid, 0),
                                       .holds = 1};
     if (!set_up(connection, error)) {
         release_parts(connection);
@@ -149,8 +153,9 @@ bool connection_open(struct daemon *daemon, int fd, const struct ucred *peer, st
     }
     LIST_INSERT_HEAD(&daemon->connections, connection, link);
     daemon->connection_count++;
+    tenant->connections++;
     connection->lane->tenant = tenant;
-    connection->lane->service_class = CLASS_NORMAL;
+    connection->lane->service_class = service_class;
     connection->lane->workspace.quota = &tenant->device_memory;
     dispatcher_attach(daemon->dispatcher, connection->lane);
     start_watch(connection, &connection->process, UV_READABLE);

@@ -10,6 +10,7 @@ struct connection {
     struct daemon *daemon;
     LIST_ENTRY(connection) link;
     struct ucred peer;
+    struct tenant *tenant;
     struct endpoint *endpoint;
     struct lane *lane;
     struct request request;
@@ -26,7 +27,7 @@ struct connection {
 };
 
 /* Welcomes a client whose greeting was accepted. Takes the socket only on success. */
-bool connection_open(struct daemon *daemon, int fd, const struct ucred *peer, struct error *error);
+bool connection_open(struct daemon *daemon, const struct claim *claim, struct error *error);
 
 /* Starts to close it, unless that has begun. `reason`, if not NULL, reaches the client. */
 void connection_close(struct connection *connection, const struct error *reason);
