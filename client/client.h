@@ -19,6 +19,17 @@ struct kiln_buffer {
     bool is_weights;
 };
 
+struct kiln_program {
+    LIST_ENTRY(kiln_program) link;
+    kiln_client *client;
+    uint64_t id; /* 0 until the daemon has accepted the recording */
+    int64_t max_rows;
+    uint64_t first_temporary;
+    size_t op_count, temporary_count;
+    char *recording;
+    size_t size, capacity;
+};
+
 struct kiln_client {
     unsigned fork_count; /* of the process that connected */
     uint32_t timeout_ms;
@@ -32,6 +43,7 @@ struct kiln_client {
     kiln_job submitted, completed, last_cancelled;
     struct error end; /* why the connection is over; KILN_OK until then */
     LIST_HEAD(, kiln_buffer) buffers;
+    LIST_HEAD(, kiln_program) programs;
     char message[LIMIT_REPLY_BYTES]; /* the request being written, then its reply */
     struct outcomes outcomes;
 };
@@ -72,6 +84,10 @@ uint64_t request_deadline_us(const kiln_request *request);
 
 /* Unmaps and frees, without a word to the daemon. */
 void buffer_forget(kiln_buffer *buffer);
+void program_forget(kiln_program *program);
+
+/* Writes or reads the first `size` bytes of a memfd. */
+bool copy_through_memfd(int memfd, bool writing, char *data, size_t size);
 
 /* Fills a buffer that is not shared, without waiting for jobs. */
 bool buffer_upload(kiln_buffer *buffer, size_t offset, const void *data, size_t size);
@@ -94,5 +110,8 @@ void control_end(struct control *control);
 
 /* control_call and control_end, for a request with no result. */
 bool control_run(struct control *control);
+
+/* control_call and control_end, giving the result as JSON text that the caller frees. */
+bool control_call_for_json(struct control *control, char **json);
 
 #endif

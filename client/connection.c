@@ -176,6 +176,10 @@ void kiln_disconnect(kiln_client *client) {
         next = LIST_NEXT(buffer, link);
         buffer_forget(buffer);
     }
+    for (kiln_program *program = LIST_FIRST(&client->programs), *next; program; program = next) {
+        next = LIST_NEXT(program, link);
+        program_forget(program);
+    }
     close_fd(&client->tenant_fd);
     close_fd(&client->bell_fd);
     close_fd(&client->control.fd);

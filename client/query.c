@@ -90,16 +90,20 @@ static bool to_json(const msgpack_object *value, char **json) {
     return fail(last_error(), KILN_OUT_OF_MEMORY, "no memory for the answer to a query");
 }
 
+bool control_call_for_json(struct control *control, char **json) {
+    if (!control_call(control))
+        return false;
+    bool converted = to_json(control->result, json);
+    control_end(control);
+    return converted;
+}
+
 static bool query(kiln_client *client, const char *topic, char **json) {
     struct control control;
     control_start(&control, client, "query", 1);
     put_text(&control.writer, "topic", topic);
     control.deadline = deadline_after(client->timeout_ms);
-    if (!control_call(&control))
-        return false;
-    bool converted = to_json(control.result, json);
-    control_end(&control);
-    return converted;
+    return control_call_for_json(&control, json);
 }
 
 kiln_status kiln_query(kiln_client *client, const char *topic, char **json) {

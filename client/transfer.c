@@ -40,7 +40,7 @@ static bool read_inline(const kiln_buffer *buffer, size_t offset, void *data, si
 }
 
 /* The memfd is never mapped here, so that it adds nothing to this process's resident memory. */
-static bool copy_piece(int memfd, bool writing, char *data, size_t size) {
+bool copy_through_memfd(int memfd, bool writing, char *data, size_t size) {
     for (size_t done = 0; done < size;) {
         ssize_t count = writing ? pwrite(memfd, data + done, size - done, (off_t)done)
                                 : pread(memfd, data + done, size - done, (off_t)done);
@@ -55,11 +55,11 @@ static bool copy_piece(int memfd, bool writing, char *data, size_t size) {
 static bool move_piece(const kiln_buffer *buffer, int memfd, bool writing, size_t offset, char *data,
                        size_t size) {
     struct control control;
-    if (writing && !copy_piece(memfd, true, data, size))
+    if (writing && !copy_through_memfd(memfd, true, data, size))
         return false;
     start_transfer(&control, writing ? "write" : "read", buffer, offset, size, 1);
     return control_put_memfd(&control, memfd) && control_run(&control) &&
-           (writing || copy_piece(memfd, false, data, size));
+           (writing || copy_through_memfd(memfd, false, data, size));
 }
 
 static bool move_pieces(const kiln_buffer *buffer, bool writing, size_t offset, char *data, size_t size) {

@@ -20,6 +20,16 @@ enum {
     LIMIT_INLINE_BYTES = 32 << 10, /* inside the message */
     LIMIT_PIECE_BYTES = 8 << 20,   /* in a memfd */
 
+    /* One program */
+    LIMIT_PROGRAM_OPS = 8192,
+    LIMIT_PROGRAM_TEMPORARIES = 8192,
+    LIMIT_PROGRAM_ROWS = 1 << 24,
+    LIMIT_RECORDING_BYTES = 8 << 20,
+
+    /* One connection's programs */
+    LIMIT_CONNECTION_PROGRAMS = 1024,
+    LIMIT_CONNECTION_OPS = 32768,
+
     LIMIT_GREETING_MS = 5000,     /* from connecting to greeting */
     LIMIT_SHARED_BUFFERS = 32768, /* in all: each is a mapping, and Linux allows a process 65530 */
     LIMIT_PUBLIC_PEERS = 128,     /* on control.sock at once */

@@ -17,6 +17,8 @@ enum {
 enum entry_kind {
     ENTRY_JOB = 1,        /* the body is a msgpack map */
     ENTRY_COMPLETION = 2, /* the body is a struct completion, cut off after its message's text */
+    ENTRY_RUN = 3,        /* the body is a struct run_entry */
+    ENTRY_TEMPORARY = 4,  /* only in a program's recording: the body is a view's map */
 };
 
 enum {
@@ -28,6 +30,11 @@ struct entry_header {
     uint32_t size; /* of the body */
     uint16_t kind;
     uint16_t flags;
+};
+
+struct run_entry {
+    uint64_t program;
+    int64_t rows;
 };
 
 struct completion {

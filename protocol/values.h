@@ -5,6 +5,9 @@
 #include "protocol/message.h"
 #include "protocol/writer.h"
 
+/* A view's `buffer` from here up names a temporary of a program. */
+#define FIRST_TEMPORARY_ID (UINT64_C(1) << 62)
+
 /* These fail only on what cannot be written down; the reader judges the rest. */
 bool put_view(struct writer *writer, const char *key, const kiln_tensor *view, struct error *error);
 bool put_param(struct writer *writer, const kiln_param *param, struct error *error);

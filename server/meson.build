@@ -23,6 +23,8 @@ server_lib = static_library('server',
   'dispatch/decoder.c', 'dispatch/dispatcher.c', 'dispatch/lane.c', 'dispatch/plan_cache.c',
   'dispatch/recipe.c', 'dispatch/runner.c', 'dispatch/scheduler.c', 'dispatch/staging.c',
   'dispatch/workspace.c',
+  'control/program_requests.c', 'dispatch/mirror.c', 'dispatch/solo.c', 'dispatch/staging_run.c',
+  'programs/loaded.c', 'programs/program_table.c',
   'memory/allocator.c', 'memory/buffer.c', 'memory/buffer_table.c', 'memory/quota.c',
   dependencies: server_deps)
 server_dep = declare_dependency(link_with: server_lib, dependencies: server_deps)

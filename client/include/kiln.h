@@ -50,7 +50,8 @@ typedef struct kiln_connect_options {
 /* `options` may be NULL. With no daemon, fails at once with KILN_NO_DAEMON. */
 kiln_status kiln_connect(const kiln_connect_options *options, kiln_client **client);
 
-/* Releases the connection and all its buffers. Jobs that have not started are dropped. Accepts NULL. */
+/* Releases the connection, its buffers and its programs. Jobs that have not started are dropped. Accepts
+ * NULL. */
 void kiln_disconnect(kiln_client *client);
 
 /* Asks about "health", "stats", "device" or "ops". The caller frees the JSON text with free(). */
@@ -161,7 +162,8 @@ kiln_status kiln_poll(kiln_client *client, kiln_job *job);
 int kiln_poll_fd(const kiln_client *client);
 
 /* Gives the dense view (buffer 0, offset 0) that the output called `name` needs. Only the dtypes and shapes
- * of the request's inputs matter, and an operand that is updated in place counts as one. */
+ * of the request's inputs matter, and an operand that is updated in place counts as one. They may have
+ * KILN_ROWS, and then so may the output. */
 kiln_status kiln_infer(kiln_client *client, const kiln_request *request, const char *name,
                        kiln_tensor *output);
 
@@ -187,6 +189,10 @@ kiln_status kiln_program_add(kiln_program *program, const kiln_request *request)
 
 /* Ends the recording, and has the daemon check it. The program keeps its buffers' memory until released. */
 kiln_status kiln_program_finish(kiln_program *program);
+
+/* Says what became of a finished program: its ops after fusion, the size of its temporaries, and whether its
+ * runs can merge. The caller frees the JSON text with free(). */
+kiln_status kiln_program_describe(kiln_program *program, char **json);
 
 typedef struct kiln_run_options {
     uint32_t struct_size;

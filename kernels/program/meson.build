@@ -1,1 +1,1 @@
-kernels_sources += files('program.c')
+kernels_sources += files('fuse.c', 'fuse_rules.c', 'program.c', 'recording.c', 'zero.c')

@@ -11,21 +11,6 @@ static struct buffer_table *table_of(const struct request *request) {
     return &request->connection->lane->workspace.buffers;
 }
 
-static void run_on_pool(struct request *request, uv_work_cb work, uv_after_work_cb after) {
-    request->work.data = request;
-    uv_queue_work(&request->daemon->loop, &request->work, work, after);
-}
-
-static struct letter *resume_with(struct request *request, void (*step)(void *request)) {
-    request->resume = (struct letter){.deliver = step, .context = request};
-    return &request->resume;
-}
-
-static void succeed_plainly(void *request) {
-    put_map(request_result(request), NULL, 0);
-    request_succeed(request);
-}
-
 static void finish_create(struct request *request) {
     if (!request->succeeded || !buffer_table_add(table_of(request), request->buffer, &request->error)) {
         request_fail(request);
@@ -73,7 +58,7 @@ bool start_create(struct request *request) {
         return fail(error, KILN_LIMIT_EXCEEDED, "the connection already has %" PRIu64 " buffers, its limit",
                     resources->config->buffers);
     if (request->kind != BUFFER_SHARED) {
-        run_on_pool(request, allocate, after_allocate);
+        request_run_on_pool(request, allocate, after_allocate);
         return true;
     }
     if (request->memfd < 0)
@@ -81,7 +66,7 @@ bool start_create(struct request *request) {
     request->succeeded =
         buffer_map(&resources->store, request->memfd, request->size, &request->buffer, error);
     if (request->succeeded && resources->store.attaches)
-        run_on_pool(request, attach, after_allocate);
+        request_run_on_pool(request, attach, after_allocate);
     else
         finish_create(request);
     return true;
@@ -99,7 +84,7 @@ bool start_release(struct request *request) {
         return false;
     request->buffer->released = true;
     dispatcher_release(request->connection->lane, request->buffer, request->after,
-                       resume_with(request, succeed_plainly));
+                       request_resume_with(request, request_succeed_plainly));
     return true;
 }
 
@@ -141,7 +126,7 @@ static void after_transfer(uv_work_t *work, int status) {
 static void after_jobs(void *context) {
     struct request *request = context;
     if (request->connection->lane->completed >= request->after) {
-        run_on_pool(request, transfer, after_transfer);
+        request_run_on_pool(request, transfer, after_transfer);
         return;
     }
     error_set(&request->error, KILN_DISCONNECTED, "the connection ended before job %" PRIu64 " completed",
@@ -154,7 +139,7 @@ static bool start_transfer(struct request *request) {
     if (lane->completed >= request->after)
         after_jobs(request);
     else
-        dispatcher_await(lane, request->after, resume_with(request, after_jobs));
+        dispatcher_await(lane, request->after, request_resume_with(request, after_jobs));
     return true;
 }
 

@@ -80,10 +80,11 @@ static void put_device(struct writer *writer, struct daemon *daemon) {
 static void put_stats(struct writer *writer, struct daemon *daemon) {
     const struct stats *stats = &daemon->resources.stats;
     const struct store *store = &daemon->resources.store;
-    put_map(writer, NULL, 13);
+    put_map(writer, NULL, 14);
     put_uint(writer, "connections", daemon->connection_count);
     put_uint(writer, "jobs_completed", stats->jobs_completed);
     put_uint(writer, "jobs_failed", stats->jobs_failed);
+    put_uint(writer, "program_runs", stats->program_runs);
     put_uint(writer, "yields", stats->yields);
     put_uint(writer, "plan_cache_hits", stats->plan_cache_hits);
     put_uint(writer, "plan_cache_misses", stats->plan_cache_misses);
@@ -171,15 +172,32 @@ bool start_query(struct request *request) {
                 "there is no topic '%s'; ask for health, stats, device or ops", topic);
 }
 
+static bool infer_with(const msgpack_object *job, const char *name, int64_t rows, struct tensor *output,
+                       struct error *error) {
+    struct call call;
+    return decode_shapes(job, rows, &call, error) && call_infer(&call, name, output, error);
+}
+
+/* Two row counts that cannot broadcast show which of the output's sizes follow KILN_ROWS. */
+static bool infer(const msgpack_object *job, const char *name, struct tensor *output, struct error *error) {
+    struct tensor wider;
+    if (!infer_with(job, name, 2, output, error) || !infer_with(job, name, 3, &wider, error))
+        return false;
+    if (output->shape[0] == 2 && wider.shape[0] == 3)
+        output->shape[0] = wider.shape[0] = KILN_ROWS;
+    return memcmp(output->shape, wider.shape, (size_t)output->rank * sizeof *output->shape) == 0 ||
+           fail(error, KILN_BAD_SHAPE, "%s depends on KILN_ROWS other than as the size of its first axis",
+                name);
+}
+
 bool start_infer(struct request *request) {
     struct error *error = &request->error;
     wire_name name;
     const msgpack_object *job = NULL;
-    struct call call;
     struct tensor output;
     if (!message_read(&request->message.data, error, REQUIRED("output", FIELD_NAME, name),
                       REQUIRED("job", FIELD_MAP, &job)) ||
-        !decode_shapes(job, &call, error) || !call_infer(&call, name, &output, error))
+        !infer(job, name, &output, error))
         return false;
     kiln_tensor view = {.dtype = output.dtype, .rank = (uint32_t)output.rank};
     memcpy(view.shape, output.shape, sizeof view.shape);

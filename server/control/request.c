@@ -12,13 +12,21 @@ static const struct {
     bool (*start)(struct request *request);
     bool is_public;
 } ROUTES[] = {
-    {"query", start_query, true},      {"infer", start_infer, true},  {"create", start_create, false},
-    {"release", start_release, false}, {"write", start_write, false}, {"read", start_read, false},
+    {"query", start_query, true},
+    {"infer", start_infer, true},
+    {"create", start_create, false},
+    {"release", start_release, false},
+    {"write", start_write, false},
+    {"read", start_read, false},
+    {"load_program", start_load_program, false},
+    {"describe_program", start_describe_program, false},
+    {"release_program", start_release_program, false},
 };
 
 /* The client may act on the reply at once, so what the request held goes first. */
 static void reply(struct request *request) {
     buffer_drop(request->buffer);
+    loaded_drop(request->program);
     free(request->inline_out);
     close_fd(&request->memfd);
     message_close(&request->message);
@@ -44,6 +52,21 @@ void request_fail(struct request *request) {
         dispatcher_check_device(request->daemon->dispatcher);
     put_failure(&request->writer, &request->error);
     reply(request);
+}
+
+void request_run_on_pool(struct request *request, uv_work_cb work, uv_after_work_cb after) {
+    request->work.data = request;
+    uv_queue_work(&request->daemon->loop, &request->work, work, after);
+}
+
+struct letter *request_resume_with(struct request *request, void (*step)(void *request)) {
+    request->resume = (struct letter){.deliver = step, .context = request};
+    return &request->resume;
+}
+
+void request_succeed_plainly(void *request) {
+    put_map(request_result(request), NULL, 0);
+    request_succeed(request);
 }
 
 static bool route(struct request *request, const void *data, size_t size) {

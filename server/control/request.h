@@ -7,7 +7,7 @@
 #include "protocol/message.h"
 #include "protocol/writer.h"
 #include "server/control/endpoint.h"
-#include "server/memory/buffer.h"
+#include "server/programs/loaded.h"
 
 struct daemon;
 
@@ -31,6 +31,10 @@ struct request {
     bool writing, succeeded;
     uv_work_t work;
     struct letter resume;
+
+    /* For requests about programs */
+    struct recording recording;
+    struct loaded_program *program;
 };
 
 /* Handlers for the two kinds of endpoint. A private one's context is its connection. */
@@ -43,6 +47,11 @@ struct writer *request_result(struct request *request);
 void request_succeed(struct request *request);
 void request_fail(struct request *request);
 
+/* For requests of several steps. The second gives a letter that runs `step` when it is delivered. */
+void request_run_on_pool(struct request *request, uv_work_cb work, uv_after_work_cb after);
+struct letter *request_resume_with(struct request *request, void (*step)(void *request));
+void request_succeed_plainly(void *request);
+
 /* Each starts one kind of request. It fails with request->error set, or else sees to the reply. */
 bool start_query(struct request *request);
 bool start_infer(struct request *request);
@@ -50,5 +59,8 @@ bool start_create(struct request *request);
 bool start_release(struct request *request);
 bool start_write(struct request *request);
 bool start_read(struct request *request);
+bool start_load_program(struct request *request);
+bool start_describe_program(struct request *request);
+bool start_release_program(struct request *request);
 
 #endif

@@ -1,5 +1,7 @@
 #include "server/dispatch/decoder.h"
 
+#include <inttypes.h>
+
 #include "protocol/values.h"
 
 static bool name_op(const struct call *call, struct error *error) {
@@ -7,7 +9,16 @@ static bool name_op(const struct call *call, struct error *error) {
     return false;
 }
 
-/* With no resolver, only shapes are wanted. */
+/* The resolver for when only shapes are wanted. */
+static bool describe(void *rows, int index, const kiln_tensor *view, struct tensor *tensor,
+                     struct error *error) {
+    (void)index;
+    kiln_tensor sized = *view;
+    if (view->rank > 0 && view->shape[0] == KILN_ROWS)
+        sized.shape[0] = *(const int64_t *)rows;
+    return tensor_describe(tensor, &sized, error);
+}
+
 static bool decode_operand(const msgpack_object_kv *pair, view_resolver *resolve, void *context,
                            struct call *call, struct error *error) {
     wire_name name;
@@ -18,10 +29,9 @@ static bool decode_operand(const msgpack_object_kv *pair, view_resolver *resolve
     int index = op_operand_index(call->op, name);
     if (index < 0 || tensor_present(&call->operands[index]))
         return call_set_operand(call, name, &tensor, error); /* which words the refusal */
-    if (!resolve && call->op->operands[index].is_output)
+    if (resolve == describe && !operand_is_read(&call->op->operands[index]))
         return true;
-    if (!read_view(&pair->val, &view, error) || !(resolve ? resolve(context, index, &view, &tensor, error)
-                                                          : tensor_describe(&tensor, &view, error))) {
+    if (!read_view(&pair->val, &view, error) || !resolve(context, index, &view, &tensor, error)) {
         error_prefix(error, "%s", name);
         return name_op(call, error);
     }
@@ -49,16 +59,27 @@ static bool decode(const msgpack_object *job, view_resolver *resolve, void *cont
     return true;
 }
 
-bool decode_job(const void *body, size_t size, view_resolver *resolve, void *context, struct call *call,
-                struct error *error) {
+bool decode_call(const void *body, size_t size, view_resolver *resolve, void *context, struct call *call,
+                 struct error *error) {
     msgpack_unpacked message;
     if (!message_open(&message, body, size, error))
         return false;
     bool decoded = decode(&message.data, resolve, context, call, error);
     message_close(&message);
-    return decoded && call_check(call, error);
+    return decoded;
 }
 
-bool decode_shapes(const msgpack_object *job, struct call *call, struct error *error) {
-    return decode(job, NULL, NULL, call, error);
+bool decode_job(const void *body, size_t size, view_resolver *resolve, void *context, struct call *call,
+                struct error *error) {
+    return decode_call(body, size, resolve, context, call, error) && call_check(call, error);
+}
+
+bool check_written(const struct buffer *buffer, struct error *error) {
+    return !buffer->unwritten || fail(error, KILN_BAD_HANDLE,
+                                      "the last %" PRIu64 " bytes of weights %" PRIu64 " are not written yet",
+                                      buffer->unwritten, buffer->id);
+}
+
+bool decode_shapes(const msgpack_object *job, int64_t rows, struct call *call, struct error *error) {
+    return decode(job, describe, &rows, call, error);
 }

@@ -7,6 +7,7 @@
 
 #include "protocol/bounds.h"
 #include "protocol/transport.h"
+#include "server/dispatch/solo.h"
 #include "server/log.h"
 
 static struct job *job_numbered(struct lane *lane, uint64_t number) {
@@ -87,11 +88,14 @@ static void apply_releases(struct lane *lane) {
         STAILQ_REMOVE_HEAD(&lane->releases, release_link);
         workspace_forget(&lane->workspace, buffer);
     }
+    workspace_forget_programs(&lane->workspace, lane->admitted - lane->planning);
 }
 
 void lane_release(struct lane *lane, struct buffer *buffer, uint64_t last_job) {
-    buffer->last_job = last_job;
-    STAILQ_INSERT_TAIL(&lane->releases, buffer, release_link);
+    if (buffer) {
+        buffer->last_job = last_job;
+        STAILQ_INSERT_TAIL(&lane->releases, buffer, release_link);
+    }
     apply_releases(lane);
 }
 
@@ -170,7 +174,8 @@ static bool prepare(struct lane *lane, struct job *job, struct entry_header head
                     bool late) {
     if (late)
         return fail(&job->error, KILN_SHUTTING_DOWN, "the daemon is shutting down and takes no new job");
-    if (header.kind != ENTRY_JOB || header.flags & ~(ENTRY_CHAIN | ENTRY_DEADLINE))
+    if ((header.kind != ENTRY_JOB && header.kind != ENTRY_RUN) ||
+        header.flags & ~(ENTRY_CHAIN | ENTRY_DEADLINE))
         return fail(&job->error, KILN_UNSUPPORTED,
                     "kiln " KILN_VERSION " knows no ring entry of kind %u with flags 0x%x", header.kind,
                     header.flags);
@@ -180,6 +185,8 @@ static bool prepare(struct lane *lane, struct job *job, struct entry_header head
     job_accept_verdict(job);
     if (job->error.status != KILN_OK || !enter_queue(lane, job))
         return false;
+    if (header.kind == ENTRY_RUN)
+        return solo_prepare(&lane->workspace, body, header.size, job->number, &job->recipe, &job->error);
     return workspace_prepare(&lane->workspace, body, header.size, &job->recipe, &job->error);
 }
 
@@ -207,8 +214,7 @@ static void continue_planning(struct lane *lane) {
     struct job *job = job_numbered(lane, lane->admitted);
     job_accept_verdict(job);
     note_planning(lane, job,
-                  job->error.status == KILN_OK &&
-                      workspace_continue(&lane->workspace, job->recipe, &job->error));
+                  job->error.status == KILN_OK && solo_continue(&lane->workspace, job->recipe, &job->error));
 }
 
 /* Checking a new request can take a millisecond, so after one the other lanes are served. */

@@ -104,7 +104,7 @@ void lane_flight_issued(struct lane *lane, struct job *job, size_t end, bool alo
 void lane_flight_done(struct lane *lane, struct job *job);
 void lane_flight_withdrawn(struct lane *lane, struct job *job, size_t first);
 
-/* Jobs after `last_job` cannot name the buffer. */
+/* Jobs after `last_job` cannot name the buffer. With NULL, it only lets go of released programs. */
 void lane_release(struct lane *lane, struct buffer *buffer, uint64_t last_job);
 
 /* If only the client can move the lane now, asks it to ring the bell when it does and returns true. */

@@ -33,10 +33,14 @@ struct recipe *plan_cache_find(struct plan_cache *cache, const void *key, size_t
     return entry->recipe;
 }
 
+static size_t weight_of(const struct recipe *recipe) {
+    return 1 + recipe->plan.launch_count / PLAN_CACHE_LAUNCHES;
+}
+
 static void evict(struct plan_cache *cache, struct cached_plan *entry) {
     TAILQ_REMOVE(&cache->by_use, entry, use_link);
     LIST_REMOVE(entry, bucket_link);
-    cache->count--;
+    cache->count -= weight_of(entry->recipe);
     recipe_drop(entry->recipe);
     free(entry);
 }
@@ -50,16 +54,20 @@ void plan_cache_add(struct plan_cache *cache, const void *key, size_t size, stru
     entry->size = size;
     memcpy(entry->key, key, size);
     struct cache_bucket *bucket = bucket_of(cache, key, size);
+    cache->count += weight_of(recipe);
+    for (struct cached_plan *oldest = TAILQ_FIRST(&cache->by_use), *next;
+         oldest && cache->count > cache->capacity; oldest = next) {
+        next = TAILQ_NEXT(oldest, use_link);
+        evict(cache, oldest);
+    }
     LIST_INSERT_HEAD(bucket, entry, bucket_link);
     TAILQ_INSERT_TAIL(&cache->by_use, entry, use_link);
-    if (++cache->count > cache->capacity)
-        evict(cache, TAILQ_FIRST(&cache->by_use));
 }
 
-void plan_cache_forget(struct plan_cache *cache, const struct buffer *buffer) {
+void plan_cache_forget(struct plan_cache *cache, const void *resource) {
     for (struct cached_plan *entry = TAILQ_FIRST(&cache->by_use), *next; entry; entry = next) {
         next = TAILQ_NEXT(entry, use_link);
-        if (recipe_uses(entry->recipe, buffer))
+        if (recipe_uses(entry->recipe, resource))
             evict(cache, entry);
     }
 }

@@ -7,11 +7,12 @@
 
 enum {
     PLAN_CACHE_BUCKETS = 512,
+    PLAN_CACHE_LAUNCHES = 32,     /* that count as one more recipe */
     PLAN_CACHE_LONGEST_KEY = 2048 /* bounds the cache's memory; a longer request is planned each time */
 };
 
 struct plan_cache {
-    size_t count, capacity;
+    size_t count, capacity; /* a recipe of many launches counts as several */
     TAILQ_HEAD(, cached_plan) by_use;
     LIST_HEAD(cache_bucket, cached_plan) buckets[PLAN_CACHE_BUCKETS];
 };
@@ -24,7 +25,7 @@ struct recipe *plan_cache_find(struct plan_cache *cache, const void *key, size_t
 /* Takes a reference of its own, if it keeps the recipe. */
 void plan_cache_add(struct plan_cache *cache, const void *key, size_t size, struct recipe *recipe);
 
-/* Drops the recipes that use the buffer. */
-void plan_cache_forget(struct plan_cache *cache, const struct buffer *buffer);
+/* Drops the recipes that use the buffer or the program. */
+void plan_cache_forget(struct plan_cache *cache, const void *resource);
 
 #endif

@@ -4,12 +4,17 @@
 #define KILN_SERVER_DISPATCH_RECIPE_H
 
 #include "server/dispatch/staging.h"
-#include "server/memory/buffer.h"
+#include "server/programs/loaded.h"
+
+struct launch_note {
+    const struct program_op *op;
+    struct op_cost cost; /* its part of the op's */
+};
 
 struct recipe {
     unsigned references;
-    bool planning; /* it has no steps until workspace_continue clears this */
-    const struct op *op;
+    bool planning;       /* it has no steps until solo_continue clears this */
+    const struct op *op; /* NULL for a run */
     struct plan plan;
     struct staging *staging; /* NULL when every operand is used in place */
     size_t upload_count, step_count;
@@ -17,6 +22,12 @@ struct recipe {
     _Atomic uint64_t *variant_jobs;          /* its main kernel's counter, or NULL */
     struct buffer *arena;                    /* the cursors, then the scratch */
     struct buffer *buffers[OP_MAX_OPERANDS]; /* by operand; NULL for an absent one */
+
+    /* For a run of a program, which holds the buffers */
+    struct loaded_program *program;
+    int64_t rows;
+    struct launch_note *notes; /* by launch */
+    struct draft *draft;       /* while it is planning */
 };
 
 /* A launch, or else the copy of a piece. */
@@ -35,7 +46,11 @@ struct op_cost recipe_cost(const struct recipe *recipe, size_t first, size_t end
 void recipe_explain(const struct recipe *recipe, size_t launch, const struct index_fault *fault,
                     struct error *error);
 
-bool recipe_uses(const struct recipe *recipe, const struct buffer *buffer);
+/* Once the plan and the staging are complete. */
+void recipe_count_steps(struct recipe *recipe);
+
+/* `resource` is a buffer or a program. A program's own buffers do not count: they last as long as it does. */
+bool recipe_uses(const struct recipe *recipe, const void *resource);
 
 /* Accepts NULL. */
 void recipe_drop(struct recipe *recipe);

@@ -13,11 +13,6 @@ enum {
     SHORTEST_PADDED_ROW = 48 /* so that padding adds less than a third */
 };
 
-enum use {
-    READ = 1,
-    WRITTEN = 2
-};
-
 /* Lists the axes along which the address moves, longest stride first. */
 static int order_axes(const struct tensor *tensor, int *axes) {
     int count = 0;
@@ -45,8 +40,7 @@ static void join_rows(struct staged_view *view) {
     }
 }
 
-/* Describes a tensor that has elements, and gives it its packed strides. */
-static struct staged_view pack(struct tensor *tensor) {
+struct staged_view staging_pack(struct tensor *tensor) {
     int axes[KILN_MAX_RANK], count = order_axes(tensor, axes);
     uint64_t bits = (uint64_t)dtype_bits(tensor->dtype), element_size = divide_up(bits, 8);
     struct staged_view view = {.host = (char *)(uintptr_t)tensor->address,
@@ -86,8 +80,7 @@ static int group_operands(const struct call *call, const bool *on_host, int *lea
         while (leader < i && (leaders[leader] < 0 || !same_view(&call->operands[leader], &call->operands[i])))
             leader++;
         leaders[i] = leader;
-        const struct operand_spec *spec = &call->op->operands[i];
-        uses[leader] |= (spec->is_output ? WRITTEN : 0) | (operand_is_read(spec) ? READ : 0);
+        uses[leader] |= staging_use(&call->op->operands[i]);
         groups += leader == i;
     }
     return groups;
@@ -102,7 +95,7 @@ static void place_groups(struct staging *staging, struct call *call, const int *
         for (int i = leader; i < call->op->operand_count; i++) {
             if (leaders[i] != leader)
                 continue;
-            *view = pack(&call->operands[i]);
+            *view = staging_pack(&call->operands[i]);
             call->operands[i].address = staging->address + staging->size;
         }
         view->offset = staging->size;
@@ -119,11 +112,11 @@ bool staging_create(struct call *call, const bool *on_host, uint64_t address, st
     if (!created)
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory to stage a job");
     created->address = address;
-    place_groups(created, call, leaders, uses, READ);
+    place_groups(created, call, leaders, uses, STAGING_READ);
     created->download_start = created->size;
-    place_groups(created, call, leaders, uses, READ | WRITTEN);
+    place_groups(created, call, leaders, uses, STAGING_READ | STAGING_WRITTEN);
     created->upload_end = created->size;
-    place_groups(created, call, leaders, uses, WRITTEN);
+    place_groups(created, call, leaders, uses, STAGING_WRITTEN);
     *staging = created;
     return true;
 }
@@ -212,12 +205,18 @@ static void copy_view(const struct staged_view *view, struct piece piece, char *
     }
 }
 
-void staging_gather(const struct staging *staging, struct piece piece, void *pinned) {
+static void copy_piece(const struct staging *staging, struct piece piece, void *pinned, bool gather) {
     for (int i = 0; i < staging->view_count; i++)
-        copy_view(&staging->views[i], piece, pinned, true);
+        copy_view(&staging->views[i], piece, pinned, gather);
+    for (size_t i = 0; i < staging->mirrored_count; i++)
+        if (staging->mirrored[i].written != gather)
+            mirror_copy(&staging->mirrored[i], piece, pinned);
+}
+
+void staging_gather(const struct staging *staging, struct piece piece, void *pinned) {
+    copy_piece(staging, piece, pinned, true);
 }
 
 void staging_scatter(const struct staging *staging, struct piece piece, void *pinned) {
-    for (int i = 0; i < staging->view_count; i++)
-        copy_view(&staging->views[i], piece, pinned, false);
+    copy_piece(staging, piece, pinned, false);
 }

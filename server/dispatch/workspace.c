@@ -16,25 +16,45 @@ struct preparation {
 void workspace_init(struct workspace *workspace, struct resources *resources) {
     workspace->resources = resources;
     workspace->buffers = BUFFER_TABLE_INIT;
+    workspace->programs = PROGRAM_TABLE_INIT;
     workspace->arena = NULL;
+    plan_cache_init(&workspace->runs, resources->config->cached_plans);
     plan_cache_init(&workspace->cache, resources->config->cached_plans);
 }
 
 /* Every cached recipe uses the arena. Jobs that still need it keep it alive. */
 static void drop_arena(struct workspace *workspace) {
     plan_cache_forget(&workspace->cache, workspace->arena);
+    plan_cache_forget(&workspace->runs, workspace->arena);
     buffer_drop(workspace->arena);
     workspace->arena = NULL;
 }
 
 void workspace_clear(struct workspace *workspace) {
     drop_arena(workspace);
+    program_table_clear(&workspace->programs);
     buffer_table_clear(&workspace->buffers);
 }
 
 void workspace_forget(struct workspace *workspace, struct buffer *buffer) {
     plan_cache_forget(&workspace->cache, buffer);
     buffer_table_remove(&workspace->buffers, buffer);
+}
+
+void workspace_forget_programs(struct workspace *workspace, uint64_t admitted) {
+    for (struct loaded_program *loaded;
+         (loaded = program_table_take_released(&workspace->programs, admitted));) {
+        plan_cache_forget(&workspace->runs, loaded);
+        loaded_drop(loaded);
+    }
+}
+
+bool workspace_stages(const struct workspace *workspace, const struct buffer *buffer) {
+    return workspace->resources->stages && buffer && buffer->kind == BUFFER_SHARED && !buffer->attached_at;
+}
+
+uint64_t workspace_address(const struct buffer *buffer) {
+    return buffer->attached_at ? buffer->attached_at : buffer->address;
 }
 
 static bool resolve(void *context, int index, const kiln_tensor *view, struct tensor *tensor,
@@ -44,12 +64,8 @@ static bool resolve(void *context, int index, const kiln_tensor *view, struct te
                            &preparation->recipe->buffers[index], error))
         return false;
     const struct buffer *buffer = preparation->recipe->buffers[index];
-    if (buffer->unwritten)
-        return fail(error, KILN_BAD_HANDLE,
-                    "the last %" PRIu64 " bytes of weights %" PRIu64 " are not written yet",
-                    buffer->unwritten, buffer->id);
-    if (!tensor_resolve(tensor, view, buffer->attached_at ? buffer->attached_at : buffer->address,
-                        buffer->size, error))
+    if (!check_written(buffer, error) ||
+        !tensor_resolve(tensor, view, workspace_address(buffer), buffer->size, error))
         return false;
     tensor->is_weights = buffer->kind == BUFFER_WEIGHTS;
     return true;
@@ -71,6 +87,11 @@ static bool replace_arena(struct workspace *workspace, uint64_t scratch, struct 
     return false;
 }
 
+bool workspace_reserve(struct workspace *workspace, uint64_t scratch, struct error *error) {
+    return (workspace->arena && DEVICE_CURSORS_SIZE + scratch <= workspace->arena->size) ||
+           replace_arena(workspace, scratch, error);
+}
+
 /* Plans on the present arena, whether or not that holds the *scratch bytes needed. */
 static bool plan_steps(struct workspace *workspace, const struct call *checked, struct recipe *recipe,
                        uint64_t *scratch, struct error *error) {
@@ -78,8 +99,7 @@ static bool plan_steps(struct workspace *workspace, const struct call *checked, 
     bool on_host[OP_MAX_OPERANDS], staged = false;
     uint64_t base = workspace->arena->address + DEVICE_CURSORS_SIZE;
     for (int i = 0; i < OP_MAX_OPERANDS; i++) {
-        on_host[i] = workspace->resources->stages && recipe->buffers[i] &&
-                     recipe->buffers[i]->kind == BUFFER_SHARED && !recipe->buffers[i]->attached_at;
+        on_host[i] = workspace_stages(workspace, recipe->buffers[i]);
         staged |= on_host[i];
     }
     plan_clear(&recipe->plan);
@@ -99,8 +119,7 @@ static bool plan_in_arena(struct workspace *workspace, const struct call *call, 
                           struct error *error) {
     uint64_t limit = workspace->resources->config->scratch, scratch = 0;
     do {
-        bool outgrown = !workspace->arena || DEVICE_CURSORS_SIZE + scratch > workspace->arena->size;
-        if ((outgrown && !replace_arena(workspace, scratch, error)) ||
+        if (!workspace_reserve(workspace, scratch, error) ||
             !plan_steps(workspace, call, recipe, &scratch, error))
             return false;
         if (scratch > limit)
@@ -112,13 +131,8 @@ static bool plan_in_arena(struct workspace *workspace, const struct call *call, 
     return true;
 }
 
-static void count_steps(struct resources *resources, struct recipe *recipe) {
+static void find_counter(struct resources *resources, struct recipe *recipe) {
     const struct device *device = resources->store.device;
-    recipe->step_count = recipe->plan.launch_count;
-    if (recipe->staging && recipe->plan.launch_count) {
-        recipe->upload_count = staging_piece_count(recipe->staging, COPY_TO_DEVICE);
-        recipe->step_count += recipe->upload_count + staging_piece_count(recipe->staging, COPY_TO_HOST);
-    }
     for (size_t i = 0; i < device->variant_count; i++)
         if (device->variants[i] == recipe->plan.variant)
             recipe->variant_jobs = &resources->stats.variant_jobs[i];
@@ -137,7 +151,8 @@ static bool build(struct workspace *workspace, const void *body, size_t size, st
                     call.op->name, recipe->cost.flops, limit);
     if (!plan_in_arena(workspace, &call, recipe, error))
         return false;
-    count_steps(workspace->resources, recipe);
+    recipe_count_steps(recipe);
+    find_counter(workspace->resources, recipe);
     return true;
 }
 
@@ -158,12 +173,5 @@ bool workspace_prepare(struct workspace *workspace, const void *body, size_t siz
     }
     plan_cache_add(&workspace->cache, body, size, built);
     *recipe = built;
-    return true;
-}
-
-bool workspace_continue(struct workspace *workspace, struct recipe *recipe, struct error *error) {
-    (void)workspace;
-    (void)error;
-    recipe->planning = false;
     return true;
 }

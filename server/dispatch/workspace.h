@@ -6,6 +6,7 @@
 #include "server/config.h"
 #include "server/dispatch/plan_cache.h"
 #include "server/memory/buffer_table.h"
+#include "server/programs/program_table.h"
 #include "server/stats.h"
 
 /* What all connections share. */
@@ -18,13 +19,14 @@ struct resources {
     bool device_suspect; /* something failed with KILN_DEVICE_ERROR; the dispatcher's field */
 };
 
-/* Any thread may use `buffers`. The rest is the dispatcher's. */
+/* Any thread may use `buffers` and `programs`. The rest is the dispatcher's. */
 struct workspace {
     struct resources *resources;
     struct quota *quota; /* the tenant's device memory, which scratch counts against; may be NULL */
     struct buffer_table buffers;
+    struct program_table programs;
     struct buffer *arena;
-    struct plan_cache cache;
+    struct plan_cache cache, runs; /* of single ops, and of programs */
 };
 
 void workspace_init(struct workspace *workspace, struct resources *resources);
@@ -34,10 +36,17 @@ void workspace_clear(struct workspace *workspace);
 bool workspace_prepare(struct workspace *workspace, const void *body, size_t size, struct recipe **recipe,
                        struct error *error);
 
-/* Goes on for a fraction of a millisecond with a recipe that is still `planning`. */
-bool workspace_continue(struct workspace *workspace, struct recipe *recipe, struct error *error);
+/* Makes sure of an arena with that much scratch. Replacing it empties the caches. */
+bool workspace_reserve(struct workspace *workspace, uint64_t scratch, struct error *error);
+
+/* Whether the buffer's operands must be staged, and where it lies. `buffer` may be NULL for the first. */
+bool workspace_stages(const struct workspace *workspace, const struct buffer *buffer);
+uint64_t workspace_address(const struct buffer *buffer);
 
 /* From now on no request can name the buffer. Jobs that were prepared keep it alive. */
 void workspace_forget(struct workspace *workspace, struct buffer *buffer);
+
+/* Likewise for the released programs that no job after `admitted` can name. */
+void workspace_forget_programs(struct workspace *workspace, uint64_t admitted);
 
 #endif
