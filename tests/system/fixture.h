@@ -24,6 +24,7 @@ TCase *index_tests(void);
 TCase *job_tests(void);
 TCase *lifecycle_tests(void);
 TCase *nng_tests(void);
+TCase *program_tests(void);
 TCase *refusal_tests(void);
 TCase *sharing_tests(void);
 TCase *wire_tests(void);

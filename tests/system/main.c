@@ -24,8 +24,9 @@ int main(void) {
     for (int i = 0; passed && i < DAEMON_COUNT; i++)
         passed = kilnd_prepare(&daemons[i], CONFIGS[i]) && kilnd_start(&daemons[i], test_device());
     if (passed) {
-        TCase *cases[] = {job_tests(),  attention_tests(), index_tests(),   refusal_tests(),   client_tests(),
-                          wire_tests(), nng_tests(),       sharing_tests(), lifecycle_tests(), NULL};
+        TCase *cases[] = {job_tests(),     attention_tests(), index_tests(), refusal_tests(),
+                          client_tests(),  program_tests(),   wire_tests(),  nng_tests(),
+                          sharing_tests(), lifecycle_tests(), NULL};
         fflush(stdout);
         passed = run_cases("system", cases) == 0;
     }
