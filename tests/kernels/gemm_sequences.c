@@ -47,14 +47,20 @@ static struct sample *chain_sample(kiln_dtype dtype, const char *trans_b, int ro
     return sample;
 }
 
+/* The last pacing of a list is about graphs, which are the same for every variant. */
+static int pacings_for(const struct rig *rig, const struct contender *contender, int count) {
+    return contender == rig->table && rig->queue->ops->replay ? count : count - 1;
+}
+
 void check_gemm_chains(struct rig *rig) {
-    static const enum pacing PACINGS[] = {BACK_TO_BACK};
+    static const enum pacing PACINGS[] = {BACK_TO_BACK, REPLAYED};
     static const int ROWS[] = {8, 72, 32};
     int count = rig->options.quick ? 3 : 2 * COUNT(GEMM_DTYPES) * COUNT(ROWS);
     for (int i = 0; i < count; i++) {
         struct sample *sample = chain_sample(GEMM_DTYPES[(i + i / 3) % 3], i < 9 ? "t" : "n", ROWS[i % 3]);
         for (int j = 0; j < rig->contender_count; j++)
-            rig_check_sequence(rig, &rig->contenders[j], sample, PACINGS, COUNT(PACINGS),
+            rig_check_sequence(rig, &rig->contenders[j], sample, PACINGS,
+                               pacings_for(rig, &rig->contenders[j], COUNT(PACINGS)),
                                rig->options.quick ? 0 : CHAIN_REPEATS);
         sample_destroy(sample);
     }
@@ -72,14 +78,15 @@ static struct sample *yield_sample(const struct gemm_case *spec) {
 
 /* Each variant takes the first of `specs` that it fits, and the table takes `for_table` of them. */
 static void check_yields(struct rig *rig, const struct gemm_case *specs, int count, int for_table) {
-    static const enum pacing PACINGS[] = {YIELD_FIRST, YIELD_LATE};
+    static const enum pacing PACINGS[] = {YIELD_FIRST, YIELD_LATE, REPLAYED_YIELD};
     bool *served = must_allocate((size_t)rig->contender_count * sizeof *served);
     for (int i = 0, waiting = rig->contender_count; i < count && waiting; i++) {
         struct sample *sample = yield_sample(&specs[i]);
         for (int j = 0; j < rig->contender_count; j++) {
             struct contender *contender = &rig->contenders[j];
             if (served[j] ||
-                !rig_check_sequence(rig, contender, sample, PACINGS, COUNT(PACINGS), !rig->options.quick))
+                !rig_check_sequence(rig, contender, sample, PACINGS,
+                                    pacings_for(rig, contender, COUNT(PACINGS)), !rig->options.quick))
                 continue;
             served[j] = contender != rig->table || i + 1 == for_table;
             waiting -= served[j];

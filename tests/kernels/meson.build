@@ -7,7 +7,7 @@ harness_lib = static_library('harness',
   'convert_cases.c', 'quant_case.c', 'quant_cases.c', 'quant_data.c', 'quant_field.c', 'quant_invariance.c',
   'quant_bounds.c', 'quant_live_rows.c', 'quant_sequences.c', 'routing_cases.c',
   'rows_case.c', 'rows_cases.c', 'rows_sequences.c',
-  'append_cases.c', 'decode_cases.c', 'delta_cases.c',
+  'append_cases.c', 'decode_cases.c', 'shuttle_cases.c', 'delta_cases.c',
   'glue_case.c', 'glue_cases.c',
   dependencies: kernels_dep)
 harness_dep = declare_dependency(link_with: harness_lib, dependencies: kernels_dep)

@@ -15,8 +15,9 @@ enum {
 struct run {
     struct plan plans[SAMPLE_MAX_CALLS];
     uint64_t scratch_size;
-    const struct launch **launches;
-    size_t launch_count;
+    struct launch **launches;
+    size_t launch_count, per_pass;
+    struct graph *graph; /* of one pass */
 };
 
 struct rig *rig_create(struct engine *engine, const struct rig_options *options) {
@@ -39,6 +40,8 @@ void rig_destroy(struct rig *rig) {
 }
 
 static void clear_run(struct run *run) {
+    if (run->graph)
+        run->graph->destroy(run->graph);
     for (int i = 0; i < SAMPLE_MAX_CALLS; i++)
         plan_clear(&run->plans[i]);
     free((void *)run->launches);
@@ -66,10 +69,10 @@ static enum run_outcome plan_calls(struct rig *rig, const struct contender *cont
 }
 
 static void list_launches(struct run *run, int repeats) {
-    size_t per_pass = 0;
+
     for (int i = 0; i < SAMPLE_MAX_CALLS; i++)
-        per_pass += run->plans[i].launch_count;
-    run->launches = must_allocate(per_pass * (size_t)(repeats + 1) * sizeof(struct launch *));
+        run->per_pass += run->plans[i].launch_count;
+    run->launches = must_allocate(run->per_pass * (size_t)(repeats + 1) * sizeof(struct launch *));
     for (int pass = 0; pass <= repeats; pass++)
         for (int i = 0; i < SAMPLE_MAX_CALLS; i++)
             for (size_t j = 0; j < run->plans[i].launch_count; j++)
@@ -82,15 +85,32 @@ struct position {
     int stops;   /* of that launch */
 };
 
+/* Queues as many passes as the queue takes as graphs, and returns the first launch that is left. A first
+ * replay only makes the graph. */
+static size_t replay_passes(struct rig *rig, struct run *run, uint64_t *ticket) {
+    size_t next = 0;
+    for (int declined = 0; declined < 2 && next < run->launch_count;) {
+        if (rig->queue->ops->replay(rig->queue, run->launches, run->per_pass, memory_cursors(&rig->memory),
+                                    &run->graph, ticket))
+            next += run->per_pass;
+        else
+            declined++;
+    }
+    return next;
+}
+
 /* Queues launches from `at` up to `end`, and waits until they finish or stop. Fails if the device does. */
-static bool run_round(struct rig *rig, const struct run *run, struct position *at, size_t end,
-                      enum pacing pacing, struct error *error) {
+static bool run_round(struct rig *rig, struct run *run, struct position *at, size_t end, enum pacing pacing,
+                      struct error *error) {
     struct queue *queue = rig->queue;
     struct queue_progress progress;
     uint64_t ticket = 0;
-    if (pacing == YIELD_FIRST && !queue->ops->request_yield(queue, error))
+    if ((pacing == YIELD_FIRST || pacing == REPLAYED_YIELD) && !queue->ops->request_yield(queue, error))
         return false;
-    for (size_t i = at->next; i < end; i++)
+    size_t first = at->next;
+    if (pacing >= REPLAYED && first == 0 && !at->stops && !(first = replay_passes(rig, run, &ticket)))
+        return fail(error, KILN_DEVICE_ERROR, "the queue took no graph");
+    for (size_t i = first; i < end; i++)
         if (!queue->ops->launch(queue, run->launches[i], memory_cursors(&rig->memory),
                                 i == at->next && at->stops, &ticket, error))
             return false;
@@ -105,7 +125,7 @@ static bool run_round(struct rig *rig, const struct run *run, struct position *a
             index_fault_explain(&progress.fault, error);
         return false;
     }
-    bool yielding = pacing == YIELD_FIRST || pacing == YIELD_LATE;
+    bool yielding = pacing == YIELD_FIRST || pacing == YIELD_LATE || pacing == REPLAYED_YIELD;
     if (progress.stopped &&
         (!yielding || progress.finished >= ticket || ticket - progress.finished > end - at->next))
         return fail(error, KILN_DEVICE_ERROR,
@@ -116,7 +136,7 @@ static bool run_round(struct rig *rig, const struct run *run, struct position *a
     return !yielding || queue->ops->reopen(queue, error);
 }
 
-static bool execute(struct rig *rig, struct contender *contender, const struct run *run, enum pacing pacing,
+static bool execute(struct rig *rig, struct contender *contender, struct run *run, enum pacing pacing,
                     struct error *error) {
     int most_stops = FEWEST_STOPS + TILES_WHILE_STOPPING / rig->device->info.units;
     for (struct position at = {0}; at.next < run->launch_count;) {
@@ -130,7 +150,7 @@ static bool execute(struct rig *rig, struct contender *contender, const struct r
 }
 
 static bool carry_out(struct rig *rig, struct contender *contender, const struct sample *sample,
-                      const struct run *run, enum pacing pacing, char *result, struct error *error) {
+                      struct run *run, enum pacing pacing, char *result, struct error *error) {
     struct device *device = rig->device;
     if (rig->options.verbose) {
         printf("running %s: %s\n", contender->label.text, sample->title);

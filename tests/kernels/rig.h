@@ -46,10 +46,12 @@ struct rig *rig_create(struct engine *engine, const struct rig_options *options)
 void rig_destroy(struct rig *rig);
 
 enum pacing {
-    BACK_TO_BACK, /* one flush, at the end */
-    ONE_BY_ONE,   /* each launch finishes before the next is queued */
-    YIELD_FIRST,  /* a yield is requested before every start and resumption */
-    YIELD_LATE,   /* a yield is requested while launches run */
+    BACK_TO_BACK,   /* one flush, at the end */
+    ONE_BY_ONE,     /* each launch finishes before the next is queued */
+    YIELD_FIRST,    /* a yield is requested before every start and resumption */
+    YIELD_LATE,     /* a yield is requested while launches run */
+    REPLAYED,       /* back to back, and each pass over the calls is one graph where the device has them */
+    REPLAYED_YIELD, /* the same until a yield, which is requested beforehand */
 };
 
 struct schedule {

@@ -6,6 +6,8 @@ static const char *const PACING_NAMES[] = {
     [ONE_BY_ONE] = "one by one",
     [YIELD_FIRST] = "with a yield requested beforehand",
     [YIELD_LATE] = "with a yield requested in flight",
+    [REPLAYED] = "as graphs",
+    [REPLAYED_YIELD] = "as graphs, with a yield requested beforehand",
 };
 
 static bool check_pacing(struct rig *rig, struct contender *contender, const struct sample *sample,

@@ -69,6 +69,7 @@ static const struct section {
     {"glue_cases", check_glue_cases, false},
     {"append", check_append_cases, false},
     {"decode", check_decode_cases, false},
+    {"shuttle", check_shuttle, true},
     {"delta", check_delta_cases, false},
     {"cases", check_cases, false},
     {"field", check_gemm_field_cases, false},
