@@ -141,8 +141,9 @@ static bool open_store(struct daemon *daemon, struct error *error) {
         .on_garbage = janitor_alert,
         .context = &daemon->janitor,
     };
-    janitor_open(&daemon->janitor, &daemon->loop, &daemon->mailbox, &resources->store);
-    return (resources->stats.variant_jobs && resources->store.allocator) ||
+    resources->merger = merger_create(resources);
+    janitor_open(&daemon->janitor, &daemon->loop, &daemon->mailbox, &resources->store, resources->merger);
+    return (resources->stats.variant_jobs && resources->store.allocator && resources->merger) ||
            fail(error, KILN_OUT_OF_MEMORY, "no host memory for the allocator");
 }
 
@@ -179,6 +180,7 @@ static void clean_up(struct daemon *daemon) {
         allocator_set_busy(resources->store.allocator, false);
         store_detach(&resources->store);
     }
+    merger_destroy(resources->merger);
     store_sweep(&resources->store);
     if (resources->store.allocator)
         allocator_destroy(resources->store.allocator);

@@ -27,7 +27,7 @@ static void start_sweep(struct janitor *janitor) {
 
 static void trim(uv_work_t *work) {
     struct janitor *janitor = work->data;
-    bool detached_all = store_detach(janitor->store);
+    bool detached_all = store_detach(janitor->store) && merger_trim(janitor->merger);
     janitor->trimmed_all = allocator_trim(janitor->store->allocator) && detached_all;
 }
 
@@ -62,9 +62,12 @@ void janitor_alert(void *context) {
     mailbox_post(janitor->mailbox, &janitor->alert);
 }
 
-void janitor_open(struct janitor *janitor, uv_loop_t *loop, struct mailbox *mailbox, struct store *store) {
-    *janitor = (struct janitor){
-        .store = store, .mailbox = mailbox, .alert = {.deliver = on_alert, .context = janitor}};
+void janitor_open(struct janitor *janitor, uv_loop_t *loop, struct mailbox *mailbox, struct store *store,
+                  struct merger *merger) {
+    *janitor = (struct janitor){.store = store,
+                                .merger = merger,
+                                .mailbox = mailbox,
+                                .alert = {.deliver = on_alert, .context = janitor}};
     uv_timer_init(loop, &janitor->pause);
     janitor->pause.data = janitor->sweep.data = janitor->trim.data = janitor;
 }

@@ -7,9 +7,11 @@
 
 #include "server/mailbox.h"
 #include "server/memory/buffer.h"
+#include "server/merge/merger.h"
 
 struct janitor {
     struct store *store;
+    struct merger *merger;
     struct mailbox *mailbox;
     struct letter alert;
     uv_timer_t pause;
@@ -17,7 +19,8 @@ struct janitor {
     bool sweeping, trimming, trim_again, trimmed_all, closed;
 };
 
-void janitor_open(struct janitor *janitor, uv_loop_t *loop, struct mailbox *mailbox, struct store *store);
+void janitor_open(struct janitor *janitor, uv_loop_t *loop, struct mailbox *mailbox, struct store *store,
+                  struct merger *merger);
 void janitor_close(struct janitor *janitor);
 
 /* A store's on_garbage, with the janitor as its context. */

@@ -26,6 +26,8 @@ server_lib = static_library('server',
   'control/program_requests.c', 'dispatch/mirror.c', 'dispatch/solo.c', 'dispatch/staging_run.c',
   'programs/loaded.c', 'programs/program_table.c',
   'memory/allocator.c', 'memory/buffer.c', 'memory/buffer_table.c', 'memory/quota.c',
+  'merge/admission.c', 'merge/blueprint.c', 'merge/candidate.c', 'merge/member.c', 'merge/pass.c',
+  'merge/pool.c', 'merge/role.c', 'merge/sequence.c', 'merge/stage.c', 'merge/stage_plan.c',
   dependencies: server_deps)
 server_dep = declare_dependency(link_with: server_lib, dependencies: server_deps)
 

@@ -5,10 +5,17 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+enum {
+    STATS_PASS_SIZES = 7
+};
+
 struct stats {
     _Atomic uint64_t jobs_completed, jobs_failed, yields, plan_cache_hits, plan_cache_misses;
     _Atomic uint64_t program_runs;
     _Atomic uint64_t *variant_jobs; /* in the order of device->variants */
+
+    _Atomic uint64_t passes, merged_runs;          /* begun, and their members if they had several */
+    _Atomic uint64_t pass_sizes[STATS_PASS_SIZES]; /* by members: 1, 2, up to 4, and so on */
 };
 
 /* With one writer, no locked instruction is needed. */

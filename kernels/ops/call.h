@@ -32,6 +32,11 @@ struct call {
     int knob_count;
 };
 
+/* Whether a set with a bit for each operand has the one at `operand`, which lies in the call. */
+static inline bool call_marks(const struct call *call, uint32_t operands, const struct tensor *operand) {
+    return operands >> (operand - call->operands) & 1;
+}
+
 /* Messages of all these begin with the op's name. */
 bool call_init(struct call *call, const char *op_name, struct error *error);
 /* The same for an op that need not be in OPS. */

@@ -75,6 +75,14 @@ static struct op_cost cost(const struct call *call) {
     };
 }
 
+static bool by_rows(const struct call *call, uint32_t operands) {
+    struct parts parts = parts_of(call);
+    return !(operands & (1U << B | 1U << B_SCALE | 1U << B_ZERO)) &&
+           product_factor_by_rows(call, operands, parts.a.values) &&
+           scaled_by_rows(call, operands, &parts.a) &&
+           product_addend_by_rows(call, operands, parts.bias, parts.out);
+}
+
 static bool set_bias(struct quant_view *view, const struct parts *parts, struct planner *planner,
                      struct error *error) {
     struct tensor spread = tensor_spread(parts->bias, parts->out);
@@ -118,10 +126,11 @@ const struct op gemm_quant_op = {
     .operand_count = OPERAND_COUNT,
     .params = PARAMS,
     .param_count = PARAM_COUNT,
-    .rows_independent = true,
+    .is_product = true,
     .main_family = &quant_gemm_family,
     .infer = infer,
     .cost = cost,
+    .by_rows = by_rows,
     .lower = lower,
     .reference = reference,
 };

@@ -177,6 +177,7 @@ const struct op grouped_gemm_op = {
     .operand_count = OPERAND_COUNT,
     .params = PARAMS,
     .param_count = PARAM_COUNT,
+    .is_product = true,
     .main_family = &quant_gemm_family,
     .infer = infer,
     .cost = cost,

@@ -58,10 +58,11 @@ const struct op linear_op = {
     .operand_count = OPERAND_COUNT,
     .params = PARAMS,
     .param_count = PARAM_COUNT,
-    .rows_independent = true,
+    .is_product = true,
     .detail = &(const struct product_reader){product_of},
     .infer = infer,
     .cost = product_cost,
+    .by_rows = product_by_rows,
     .lower = product_lower,
     .reference = product_reference,
 };

@@ -123,6 +123,12 @@ static struct op_cost cost(const struct call *call) {
     };
 }
 
+static bool by_rows(const struct call *call, uint32_t operands) {
+    struct moe moe = moe_of(call);
+    return (operands & ~(1U << X_SCALE | 1U << X_ZERO)) == (1U << X | 1U << LOGITS | 1U << OUT) &&
+           scaled_by_rows(call, operands, &moe.x);
+}
+
 /* Runs every token through its experts, into `results`. `sorted` describes the rows of both products. */
 static bool lower_experts(const struct moe *moe, const struct quant_gemm_problem *sorted, uint64_t a_rows,
                           const struct tensor *results, struct planner *planner, struct error *error) {
@@ -185,10 +191,11 @@ const struct op moe_op = {
     .operand_count = OPERAND_COUNT,
     .params = PARAMS,
     .param_count = PARAM_COUNT,
-    .rows_independent = true,
+    .is_product = true,
     .main_family = &quant_gemm_family,
     .infer = infer,
     .cost = cost,
+    .by_rows = by_rows,
     .lower = lower,
     .reference = reference,
 };

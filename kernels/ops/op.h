@@ -56,8 +56,8 @@ struct op {
     int operand_count;
     const struct param_spec *params;
     int param_count;
-    bool rows_independent; /* rows of several calls on the same weights may run as one call */
-    const void *detail;    /* for its functions */
+    bool is_product;    /* with few rows its time goes on reading a matrix, which merged rows share */
+    const void *detail; /* for its functions */
     /* For an op of several steps: the family that does most of the work. Launch parameters with no variant
      * go to its steps, and statistics count its variant. */
     const struct family *main_family;

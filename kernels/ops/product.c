@@ -162,3 +162,28 @@ struct op_cost product_cost(const struct call *call) {
                  stored_bytes(&out),
     };
 }
+
+/* With more than one product to a row, 64 rows would be past the count up to which bits are kept. */
+bool product_factor_by_rows(const struct call *call, uint32_t operands, const struct tensor *factor) {
+    for (int axis = 1; axis < factor->rank - 1; axis++)
+        if (factor->shape[axis] != 1)
+            return false;
+    return factor->rank > 1 && call_marks(call, operands, factor);
+}
+
+bool product_addend_by_rows(const struct call *call, uint32_t operands, const struct tensor *addend,
+                            const struct tensor *out) {
+    if (!tensor_present(addend))
+        return true;
+    return call_marks(call, operands, addend) ? addend->rank == out->rank
+                                              : addend->rank < out->rank || addend->shape[0] == 1;
+}
+
+bool product_by_rows(const struct call *call, uint32_t operands) {
+    struct product product = product_read(call);
+    return !product.a.transposed && product.split_k == 0 && product.b.tensor->rank <= 2 &&
+           !call_marks(call, operands, product.b.tensor) &&
+           product_factor_by_rows(call, operands, product.a.tensor) &&
+           product_addend_by_rows(call, operands, product.bias, product.out) &&
+           product_addend_by_rows(call, operands, product.c, product.out);
+}

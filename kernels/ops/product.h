@@ -55,7 +55,14 @@ bool product_infer(const struct product *product, struct tensor *out, struct err
 bool product_check_addend(const char *name, const struct tensor *addend, const struct tensor *out,
                           struct error *error);
 
+/* For by_rows, where `operands` is its argument. Whether each row of the call is one row of this factor, and
+ * whether a bias or the like is absent, the same for all rows, or has the call's rows. */
+bool product_factor_by_rows(const struct call *call, uint32_t operands, const struct tensor *factor);
+bool product_addend_by_rows(const struct call *call, uint32_t operands, const struct tensor *addend,
+                            const struct tensor *out);
+
 /* The other functions of such an op. */
+bool product_by_rows(const struct call *call, uint32_t operands);
 struct op_cost product_cost(const struct call *call);
 bool product_lower(const struct call *call, struct planner *planner, struct error *error);
 bool product_reference(const struct call *call, struct expected *outputs, struct error *error);

@@ -89,6 +89,11 @@ static struct op_cost cost(const struct call *call) {
                             .bytes = stored_bytes(&call->operands[X]) + scaled_bytes(&codes)};
 }
 
+static bool by_rows(const struct call *call, uint32_t operands) {
+    struct scaled codes = codes_of(call);
+    return operands >> X & 1 && scaled_by_rows(call, operands, &codes);
+}
+
 static bool lower(const struct call *call, struct planner *planner, struct error *error) {
     struct scaled codes = codes_of(call);
     return convert_lower(CONVERT_QUANTIZE, &codes, &call->operands[X], planner, error);
@@ -158,6 +163,7 @@ const struct op quantize_op = {
     .param_count = PARAM_COUNT,
     .infer = infer,
     .cost = cost,
+    .by_rows = by_rows,
     .lower = lower,
     .reference = reference,
 };

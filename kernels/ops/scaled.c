@@ -79,6 +79,20 @@ struct tensor scaled_scale_shape(const struct scaled *operand) {
     return shape;
 }
 
+static bool companion_by_rows(const struct call *call, uint32_t operands, const struct scaled *operand,
+                              const struct tensor *companion) {
+    if (!tensor_present(companion))
+        return true;
+    return operand->values->rank == 2 &&
+           operand->block_rows == (call_marks(call, operands, companion) ? 1 : 0);
+}
+
+bool scaled_by_rows(const struct call *call, uint32_t operands, const struct scaled *operand) {
+    return call_marks(call, operands, operand->values) &&
+           companion_by_rows(call, operands, operand, operand->scale) &&
+           companion_by_rows(call, operands, operand, operand->zero);
+}
+
 static bool has_scale_shape(const struct tensor *scale, const struct tensor *full) {
     if (tensor_elements(scale) == 1 && size_from_end(full, 1) == 1 && size_from_end(full, 2) == 1)
         return true;

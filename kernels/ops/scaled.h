@@ -61,6 +61,10 @@ double scaled_bytes(const struct scaled *operand);
 bool scaled_check(const struct scaled *operand, unsigned scale_dtypes, unsigned zero_dtypes,
                   struct error *error);
 
+/* For by_rows, where `operands` is its argument: the operand has the rows, and its scale and zero either have
+ * them too, with no block across rows, or are the same for any rows. */
+bool scaled_by_rows(const struct call *call, uint32_t operands, const struct scaled *operand);
+
 /* The size of the axis that is `back` places from the end, where the last is 1; 1 if there is no such axis.
  */
 int64_t size_from_end(const struct tensor *tensor, int back);

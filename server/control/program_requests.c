@@ -29,6 +29,10 @@ static void load(uv_work_t *work) {
         loaded_create(recording, &workspace_of(request)->buffers, &request->program, &request->error) &&
         check_scratch(request->program, resources->config->scratch, &request->error);
     memfd_unmap(mapped, recording->size);
+    struct loaded_program *loaded = request->program;
+    if (request->succeeded)
+        loaded->candidate =
+            candidate_of_program(resources->merger, &loaded->program, loaded->buffers, &loaded->solo_reason);
 }
 
 static void after_load(uv_work_t *work, int status) {

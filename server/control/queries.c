@@ -77,6 +77,15 @@ static void put_device(struct writer *writer, struct daemon *daemon) {
     }
 }
 
+static void put_merging(struct writer *writer, const struct stats *stats) {
+    put_map(writer, "merging", 3);
+    put_uint(writer, "passes", stats->passes);
+    put_uint(writer, "merged_runs", stats->merged_runs);
+    put_array(writer, "pass_sizes", STATS_PASS_SIZES);
+    for (int i = 0; i < STATS_PASS_SIZES; i++)
+        put_uint(writer, NULL, stats->pass_sizes[i]);
+}
+
 static void put_stats(struct writer *writer, struct daemon *daemon) {
     const struct stats *stats = &daemon->resources.stats;
     const struct store *store = &daemon->resources.store;
@@ -94,6 +103,7 @@ static void put_stats(struct writer *writer, struct daemon *daemon) {
     put_uint(writer, "weights_bytes", store->bytes[BUFFER_WEIGHTS]);
     put_uint(writer, "scratch_bytes", store->bytes[BUFFER_SCRATCH]);
     put_uint(writer, "reserved_bytes", allocator_reserved(store->allocator));
+    put_merging(writer, stats);
     put_map(writer, "variants", store->device->variant_count);
     for (size_t i = 0; i < store->device->variant_count; i++)
         put_uint(writer, store->device->variants[i]->name, stats->variant_jobs[i]);

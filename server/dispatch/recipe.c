@@ -52,6 +52,8 @@ bool recipe_uses(const struct recipe *recipe, const void *resource) {
 void recipe_drop(struct recipe *recipe) {
     if (!recipe || --recipe->references > 0)
         return;
+    if (!recipe->program)
+        candidate_destroy(recipe->offer.candidate);
     plan_clear(&recipe->plan);
     free(recipe->staging);
     buffer_drop(recipe->arena);

@@ -218,6 +218,7 @@ static bool build(struct workspace *workspace, struct run_entry entry, uint64_t 
         recipe_drop(built);
         return false;
     }
+    built->offer = candidate_offer(built->program->candidate, entry.rows);
     *recipe = built;
     return true;
 }

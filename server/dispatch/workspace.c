@@ -153,6 +153,7 @@ static bool build(struct workspace *workspace, const void *body, size_t size, st
         return false;
     recipe_count_steps(recipe);
     find_counter(workspace->resources, recipe);
+    recipe->offer = offer_of_call(workspace->resources->merger, &call, recipe->buffers);
     return true;
 }
 

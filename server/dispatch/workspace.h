@@ -13,6 +13,7 @@
 struct resources {
     const struct config *config;
     struct engine *engine;
+    struct merger *merger;
     struct store store;
     struct stats stats;
     bool stages;         /* shared operands are copied to the device, unless attached */

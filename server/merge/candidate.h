@@ -9,10 +9,12 @@
 struct blueprint;
 struct candidate;
 struct merger;
+struct role;
 
 /* What a run offers for merging. All zero when it only ever runs solo. */
 struct offer {
     struct candidate *candidate;
+    struct role *role;
     struct blueprint *blueprint; /* the merge key: runs with the same one may share a pass */
     int rows;                    /* from 1 to PASS_MAX_ROWS */
     bool needs_pass;             /* even alone, or its bits would depend on its company */

@@ -9,6 +9,7 @@
 #include "protocol/ring.h"
 #include "protocol/values.h"
 #include "server/dispatch/decoder.h"
+#include "server/merge/candidate.h"
 
 /* The temporaries are the first regions, and each buffer gets the next one when it is first named. */
 struct loader {
@@ -236,6 +237,7 @@ struct loaded_program *loaded_hold(struct loaded_program *loaded) {
 void loaded_drop(struct loaded_program *loaded) {
     if (!loaded || --loaded->references > 0)
         return;
+    candidate_destroy(loaded->candidate);
     for (size_t i = 0; loaded->buffers && i < loaded->program.region_count; i++)
         buffer_drop(loaded->buffers[i]);
     free(loaded->buffers);
