@@ -89,7 +89,7 @@ static void put_merging(struct writer *writer, const struct stats *stats) {
 static void put_stats(struct writer *writer, struct daemon *daemon) {
     const struct stats *stats = &daemon->resources.stats;
     const struct store *store = &daemon->resources.store;
-    put_map(writer, NULL, 14);
+    put_map(writer, NULL, 15);
     put_uint(writer, "connections", daemon->connection_count);
     put_uint(writer, "jobs_completed", stats->jobs_completed);
     put_uint(writer, "jobs_failed", stats->jobs_failed);
