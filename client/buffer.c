@@ -31,53 +31,42 @@ static bool register_shared(kiln_buffer *buffer) {
     return registered;
 }
 
-static bool register_device(kiln_buffer *buffer) {
-    return register_buffer(buffer, "device", -1);
-}
-
-static bool register_weights(kiln_buffer *buffer) {
-    buffer->is_weights = true;
-    return register_buffer(buffer, "weights", -1);
-}
-
-static bool create(kiln_client *client, size_t size, bool (*register_kind)(kiln_buffer *),
-                   kiln_buffer **buffer) {
+bool buffer_begin(kiln_client *client, size_t size, kiln_buffer **buffer) {
     if (!given(buffer))
         return false;
     *buffer = NULL;
     if (!given(client) || !client_usable(client))
         return false;
-    kiln_buffer *created = malloc(sizeof *created);
-    if (!created)
+    *buffer = malloc(sizeof **buffer);
+    if (!*buffer)
         return fail(last_error(), KILN_OUT_OF_MEMORY, "no memory for a buffer's handle");
-    *created = (kiln_buffer){.client = client, .size = size};
-    LIST_INSERT_HEAD(&client->buffers, created, link);
-    if (!register_kind(created)) {
-        buffer_forget(created);
-        return false;
-    }
-    *buffer = created;
+    **buffer = (kiln_buffer){.client = client, .size = size};
+    LIST_INSERT_HEAD(&client->buffers, *buffer, link);
     return true;
 }
 
+bool buffer_settle(bool registered, kiln_buffer **buffer) {
+    if (!registered) {
+        buffer_forget(*buffer);
+        *buffer = NULL;
+    }
+    return registered;
+}
+
 kiln_status kiln_shared_create(kiln_client *client, size_t size, kiln_buffer **buffer) {
-    return status_of(create(client, size, register_shared, buffer));
+    return status_of(buffer_begin(client, size, buffer) && buffer_settle(register_shared(*buffer), buffer));
 }
 
 kiln_status kiln_device_create(kiln_client *client, size_t size, kiln_buffer **buffer) {
-    return status_of(create(client, size, register_device, buffer));
+    return status_of(buffer_begin(client, size, buffer) &&
+                     buffer_settle(register_buffer(*buffer, "device", -1), buffer));
 }
 
-kiln_status kiln_weights_create(kiln_client *client, const void *data, size_t size, kiln_buffer **buffer) {
-    if (!create(client, size, register_weights, buffer))
-        return status_of(false);
-    if (size == 0 || (given(data) && buffer_upload(*buffer, 0, data, size)))
-        return KILN_OK;
-    struct error cause = *last_error();
-    kiln_buffer_release(*buffer);
-    *buffer = NULL;
-    *last_error() = cause;
-    return cause.status;
+bool buffer_create_weights(kiln_client *client, size_t size, kiln_buffer **buffer) {
+    if (!buffer_begin(client, size, buffer))
+        return false;
+    (*buffer)->is_weights = true;
+    return buffer_settle(register_buffer(*buffer, "weights", -1), buffer);
 }
 
 kiln_status kiln_buffer_release(kiln_buffer *buffer) {

@@ -82,6 +82,13 @@ bool put_request(struct writer *writer, const char *key, const kiln_request *req
 /* Of a request that put_request has accepted, which may come from an older header. */
 uint64_t request_deadline_us(const kiln_request *request);
 
+/* Makes a handle, for the caller to register with the daemon. buffer_settle takes it back if that failed. */
+bool buffer_begin(kiln_client *client, size_t size, kiln_buffer **buffer);
+bool buffer_settle(bool registered, kiln_buffer **buffer);
+
+/* Weights that are still to be written. */
+bool buffer_create_weights(kiln_client *client, size_t size, kiln_buffer **buffer);
+
 /* Unmaps and frees, without a word to the daemon. */
 void buffer_forget(kiln_buffer *buffer);
 void program_forget(kiln_program *program);

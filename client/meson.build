@@ -5,7 +5,7 @@ libkiln_parts = [protocol_dep, dependency('msgpack', static: true)]
 
 libkiln_objects = static_library('kiln-objects',
   'buffer.c', 'connection.c', 'control.c', 'jobs.c', 'names.c', 'outcomes.c', 'query.c', 'request.c',
-  'program.c', 'struct_size.c', 'transfer.c',
+  'program.c', 'struct_size.c', 'transfer.c', 'weights.c',
   include_directories: libkiln_include,
   link_with: wire_lib,
   dependencies: libkiln_parts,

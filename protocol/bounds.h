@@ -17,8 +17,9 @@ enum {
     LIMIT_REPLY_BYTES = 256 << 10,
 
     /* The data of one read or write */
-    LIMIT_INLINE_BYTES = 32 << 10, /* inside the message */
-    LIMIT_PIECE_BYTES = 8 << 20,   /* in a memfd */
+    LIMIT_INLINE_BYTES = 32 << 10,  /* inside the message */
+    LIMIT_PIECE_BYTES = 8 << 20,    /* in a memfd */
+    LIMIT_UPLOAD_BYTES = 256 << 20, /* of weights from a file */
 
     /* One program */
     LIMIT_PROGRAM_OPS = 8192,
@@ -30,9 +31,10 @@ enum {
     LIMIT_CONNECTION_PROGRAMS = 1024,
     LIMIT_CONNECTION_OPS = 32768,
 
-    LIMIT_GREETING_MS = 5000,     /* from connecting to greeting */
-    LIMIT_SHARED_BUFFERS = 32768, /* in all: each is a mapping, and Linux allows a process 65530 */
-    LIMIT_PUBLIC_PEERS = 128,     /* on control.sock at once */
+    LIMIT_GREETING_MS = 5000,      /* from connecting to greeting */
+    LIMIT_SHARED_BUFFERS = 32768,  /* in all: each is a mapping, and Linux allows a process 65530 */
+    LIMIT_PUBLISHED_NAMES = 16384, /* by one tenant */
+    LIMIT_PUBLIC_PEERS = 128,      /* on control.sock at once */
 };
 
 #endif

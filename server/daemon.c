@@ -12,9 +12,11 @@
 #include "server/descriptors.h"
 #include "server/log.h"
 #include "server/notify.h"
+#include "server/weights/preload.h"
 
 enum {
-    CLOSING_MS = 10000 /* for the device to let go of running jobs */
+    CPU_CACHE_DIVISOR = 4, /* there, cached weights take memory that other programs may want */
+    CLOSING_MS = 10000     /* for the device to let go of running jobs */
 };
 
 static void close_handle(uv_handle_t *handle, void *unused) {
@@ -141,6 +143,10 @@ static bool open_store(struct daemon *daemon, struct error *error) {
         .on_garbage = janitor_alert,
         .context = &daemon->janitor,
     };
+    uint64_t cache = strcmp(device->info.spec, "cpu") == 0 ? device_limit / CPU_CACHE_DIVISOR : device_limit;
+    catalog_open(&daemon->catalog, &resources->store,
+                 config->weights_cache != CONFIG_UNLIMITED ? config->weights_cache : cache);
+    uploader_init(&daemon->uploader, &daemon->mailbox, config);
     resources->merger = merger_create(resources);
     janitor_open(&daemon->janitor, &daemon->loop, &daemon->mailbox, &resources->store, resources->merger);
     return (resources->stats.variant_jobs && resources->store.allocator && resources->merger) ||
@@ -153,6 +159,7 @@ static bool start(struct daemon *daemon, struct error *error) {
     daemon->connection_limit = descriptors_afford(resources->config->connections);
     if (!mailbox_open(&daemon->mailbox, error) || !watch_events(daemon, error) ||
         !open_engine(resources, error) || !open_store(daemon, error) ||
+        !preload_all(&daemon->catalog, resources->config, daemon->uploader.threads_per_tenant, error) ||
         !dispatcher_start(resources, &daemon->mailbox, &daemon->device_lost, &daemon->dispatcher, error) ||
         !watchdog_open(&daemon->watchdog, daemon, error))
         return false;
@@ -177,6 +184,7 @@ static void clean_up(struct daemon *daemon) {
     mailbox_deliver(&daemon->mailbox);
     nng_fini();
     if (resources->store.allocator) {
+        catalog_close(&daemon->catalog);
         allocator_set_busy(resources->store.allocator, false);
         store_detach(&resources->store);
     }

@@ -8,6 +8,7 @@
 #include "server/dispatch/dispatcher.h"
 #include "server/janitor.h"
 #include "server/socket_dir.h"
+#include "server/weights/uploader.h"
 
 enum daemon_stage {
     STAGE_SERVING,
@@ -23,6 +24,8 @@ struct daemon {
     struct resources resources;
     struct dispatcher *dispatcher;
     struct janitor janitor;
+    struct catalog catalog;
+    struct uploader uploader;
     struct acceptor acceptor;
     struct watchdog watchdog;
 

@@ -19,7 +19,8 @@ server_lib = static_library('server',
   'config.c', 'config_file.c', 'config_section.c', 'daemon.c', 'descriptors.c', 'janitor.c', 'log.c', 'mailbox.c', 'notify.c',
   'setting.c', 'socket_dir.c', 'tenant.c',
   'control/acceptor.c', 'control/buffer_requests.c', 'control/connection.c', 'control/endpoint.c',
-  'control/queries.c', 'control/request.c', 'control/watchdog.c',
+  'control/queries.c', 'control/request.c', 'control/tenant_queries.c', 'control/watchdog.c',
+  'control/weights_requests.c',
   'dispatch/decoder.c', 'dispatch/dispatcher.c', 'dispatch/lane.c', 'dispatch/plan_cache.c',
   'dispatch/recipe.c', 'dispatch/runner.c', 'dispatch/scheduler.c', 'dispatch/staging.c',
   'dispatch/workspace.c',
@@ -28,6 +29,8 @@ server_lib = static_library('server',
   'memory/allocator.c', 'memory/buffer.c', 'memory/buffer_table.c', 'memory/quota.c',
   'merge/admission.c', 'merge/blueprint.c', 'merge/candidate.c', 'merge/member.c', 'merge/pass.c',
   'merge/pool.c', 'merge/role.c', 'merge/sequence.c', 'merge/stage.c', 'merge/stage_plan.c',
+  'weights/batch.c', 'weights/binding.c', 'weights/catalog.c', 'weights/names.c', 'weights/piece_pool.c',
+  'weights/preload.c', 'weights/uploader.c',
   dependencies: server_deps)
 server_dep = declare_dependency(link_with: server_lib, dependencies: server_deps)
 

@@ -35,6 +35,9 @@ static bool find_or_make(struct tenants *tenants, const char *name, const struct
                             .device_memory = {made->name, "device_memory", settings->device_memory},
                             .shared_memory = {made->name, "shared_memory", settings->shared_memory}};
     snprintf(made->name, sizeof made->name, "%.*s", CONFIG_NAME_SIZE - 1, name);
+    bool in_group = *settings->sharing_group;
+    snprintf(made->circle, sizeof made->circle, "%s%.*s", in_group ? "group:" : "", CONFIG_NAME_SIZE - 1,
+             in_group ? settings->sharing_group : name);
     SLIST_INSERT_HEAD(tenants, made, link);
     *tenant = made;
     return true;

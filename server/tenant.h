@@ -14,20 +14,23 @@
 
 struct tenant {
     /* These never change. */
-    char name[CONFIG_NAME_SIZE];    /* "uid:1000", or from the configuration */
-    const struct section *settings; /* its own, or the defaults */
-    uint32_t weight;                /* at least 1 */
+    char name[CONFIG_NAME_SIZE];                     /* "uid:1000", or from the configuration */
+    const struct section *settings;                  /* its own, or the defaults */
+    char circle[CONFIG_NAME_SIZE + sizeof "group:"]; /* equal for tenants that share weights */
+    uint32_t weight;                                 /* at least 1 */
     enum service_class highest_class;
     uint64_t queue_depth; /* jobs admitted and not completed, over all its lanes; may be CONFIG_UNLIMITED */
 
     /* Any thread's */
     struct quota device_memory, shared_memory;
-    _Atomic uint64_t connections;
+    _Atomic uint64_t connections, partial_pieces;
+    uint64_t names; /* that it has published; under the catalog's lock */
 
     /* The dispatcher's, which start zeroed */
     _Atomic uint64_t queued_jobs; /* what queue_depth limits; any thread may read it */
 
     /* The control thread's */
+    int upload_threads, waiting_uploads;
     SLIST_ENTRY(tenant) link;
 };
 

@@ -54,7 +54,8 @@ kiln_status kiln_connect(const kiln_connect_options *options, kiln_client **clie
  * NULL. */
 void kiln_disconnect(kiln_client *client);
 
-/* Asks about "health", "stats", "device" or "ops". The caller frees the JSON text with free(). */
+/* Asks about "health", "stats", "device", "ops", "tenant" or "weights". The caller frees the JSON text with
+ * free(). */
 kiln_status kiln_query(kiln_client *client, const char *topic, char **json);
 
 /* Buffers */
@@ -89,11 +90,11 @@ typedef struct kiln_upload {
  */
 kiln_status kiln_weights_upload(kiln_client *client, const kiln_upload *upload, kiln_buffer **buffer);
 
-/* Names weights for this tenant, and for `group` of the configuration unless that is NULL. The name lasts
- * while the weights are in use or cached. */
+/* Names weights for this tenant, and for its sharing group if `group` names that. A name that exists moves to
+ * these weights. It lasts while they are in use or cached. */
 kiln_status kiln_weights_publish(kiln_buffer *buffer, const char *name, const char *group);
 
-/* Weights that were published or preloaded, or KILN_NOT_FOUND. */
+/* Looks among the tenant's own names, then the preloaded ones, then its group's. Else KILN_NOT_FOUND. */
 kiln_status kiln_weights_attach(kiln_client *client, const char *name, kiln_buffer **buffer);
 
 /* Jobs already submitted keep the memory until they end. Accepts NULL. */

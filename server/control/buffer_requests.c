@@ -11,21 +11,23 @@ static struct buffer_table *table_of(const struct request *request) {
     return &request->connection->lane->workspace.buffers;
 }
 
-static void finish_create(struct request *request) {
+void request_finish_create(struct request *request) {
     if (!request->succeeded || !buffer_table_add(table_of(request), request->buffer, &request->error)) {
         request_fail(request);
         return;
     }
     struct writer *writer = request_result(request);
-    put_map(writer, NULL, 1);
+    put_map(writer, NULL, 2);
     put_uint(writer, "buffer", request->buffer->id);
+    put_uint(writer, "size", request->buffer->size);
     request_succeed(request);
 }
 
 static void allocate(uv_work_t *work) {
     struct request *request = work->data;
-    request->succeeded = buffer_allocate(&request->daemon->resources.store, request->kind, request->size,
-                                         &request->buffer, &request->error);
+    request->succeeded =
+        buffer_allocate_within(&request->daemon->resources.store, &request->connection->tenant->device_memory,
+                               request->kind, request->size, &request->buffer, &request->error);
 }
 
 static void attach(uv_work_t *work) {
@@ -34,7 +36,7 @@ static void attach(uv_work_t *work) {
 
 static void after_allocate(uv_work_t *work, int status) {
     (void)status;
-    finish_create(work->data);
+    request_finish_create(work->data);
 }
 
 static bool read_kind(const char *name, enum buffer_kind *kind, struct error *error) {
@@ -46,33 +48,39 @@ static bool read_kind(const char *name, enum buffer_kind *kind, struct error *er
     return fail(error, KILN_UNSUPPORTED, "a buffer's kind is shared, device or weights, not '%s'", name);
 }
 
+bool request_check_room(struct request *request) {
+    uint64_t limit = request->daemon->resources.config->buffers;
+    return buffer_table_count(table_of(request)) < limit ||
+           fail(&request->error, KILN_LIMIT_EXCEEDED,
+                "the connection already has %" PRIu64 " buffers, its limit", limit);
+}
+
 bool start_create(struct request *request) {
     struct resources *resources = &request->daemon->resources;
     struct error *error = &request->error;
     wire_name kind;
     if (!message_read(&request->message.data, error, REQUIRED("kind", FIELD_NAME, kind),
                       REQUIRED("size", FIELD_UINT, &request->size)) ||
-        !read_kind(kind, &request->kind, error))
+        !read_kind(kind, &request->kind, error) || !request_check_room(request))
         return false;
-    if (buffer_table_count(table_of(request)) >= resources->config->buffers)
-        return fail(error, KILN_LIMIT_EXCEEDED, "the connection already has %" PRIu64 " buffers, its limit",
-                    resources->config->buffers);
-    if (request->kind != BUFFER_SHARED) {
+    if (request->kind == BUFFER_WEIGHTS)
+        return create_weights(request);
+    if (request->kind == BUFFER_DEVICE) {
         request_run_on_pool(request, allocate, after_allocate);
         return true;
     }
     if (request->memfd < 0)
         return fail(error, KILN_BAD_MESSAGE, "a shared buffer needs 'memfd'");
-    request->succeeded =
-        buffer_map(&resources->store, request->memfd, request->size, &request->buffer, error);
+    request->succeeded = buffer_map(&resources->store, &request->connection->tenant->shared_memory,
+                                    request->memfd, request->size, &request->buffer, error);
     if (request->succeeded && resources->store.attaches)
         request_run_on_pool(request, attach, after_allocate);
     else
-        finish_create(request);
+        request_finish_create(request);
     return true;
 }
 
-static bool find_buffer(struct request *request) {
+bool request_find_buffer(struct request *request) {
     uint64_t id = 0;
     return message_read(&request->message.data, &request->error, REQUIRED("buffer", FIELD_UINT, &id)) &&
            buffer_table_find(table_of(request), id, &request->buffer, &request->error) &&
@@ -80,7 +88,7 @@ static bool find_buffer(struct request *request) {
 }
 
 bool start_release(struct request *request) {
-    if (!find_buffer(request))
+    if (!request_find_buffer(request))
         return false;
     request->buffer->released = true;
     dispatcher_release(request->connection->lane, request->buffer, request->after,
@@ -114,8 +122,6 @@ static void after_transfer(uv_work_t *work, int status) {
         request_fail(request);
         return;
     }
-    if (request->writing && request->buffer->kind == BUFFER_WEIGHTS)
-        request->buffer->unwritten -= request->size;
     struct writer *writer = request_result(request);
     put_map(writer, NULL, request->inline_out != NULL);
     if (request->inline_out)
@@ -136,6 +142,8 @@ static void after_jobs(void *context) {
 
 static bool start_transfer(struct request *request) {
     struct lane *lane = request->connection->lane;
+    if (request->writing && request->buffer->kind == BUFFER_WEIGHTS)
+        return write_weights(request);
     if (lane->completed >= request->after)
         after_jobs(request);
     else
@@ -143,14 +151,13 @@ static bool start_transfer(struct request *request) {
     return true;
 }
 
-static bool read_range(struct request *request) {
+bool request_read_range(struct request *request, uint64_t limit) {
     struct error *error = &request->error;
-    if (!find_buffer(request) ||
+    if (!request_find_buffer(request) ||
         !message_read(&request->message.data, error, REQUIRED("offset", FIELD_UINT, &request->offset),
                       REQUIRED("size", FIELD_UINT, &request->size)))
         return false;
     const struct buffer *buffer = request->buffer;
-    uint64_t limit = request->memfd < 0 ? LIMIT_INLINE_BYTES : LIMIT_PIECE_BYTES;
     if (request->offset > buffer->size || request->size > buffer->size - request->offset)
         return fail(error, KILN_OUT_OF_BOUNDS,
                     "%" PRIu64 " bytes at offset %" PRIu64 " leave buffer %" PRIu64 ", which holds %" PRIu64,
@@ -162,8 +169,18 @@ static bool read_range(struct request *request) {
     return true;
 }
 
+static bool read_range(struct request *request) {
+    return request_read_range(request, request->memfd < 0 ? LIMIT_INLINE_BYTES : LIMIT_PIECE_BYTES);
+}
+
 /* Weights are filled once, from start to end, and no job can name them before that. */
-static bool check_writable(const struct buffer *buffer, uint64_t offset, struct error *error) {
+bool request_check_writable(struct request *request) {
+    const struct buffer *buffer = request->buffer;
+    struct error *error = &request->error;
+    uint64_t offset = request->offset;
+    if (buffer->kind == BUFFER_WEIGHTS && buffer->binding->failed)
+        return fail(error, KILN_BAD_HANDLE, "the upload of weights %" PRIu64 " has failed; release them",
+                    buffer->id);
     if (buffer->kind != BUFFER_WEIGHTS || (buffer->unwritten && offset == buffer->size - buffer->unwritten))
         return true;
     return fail(error, KILN_READ_ONLY,
@@ -176,7 +193,7 @@ bool start_write(struct request *request) {
     struct error *error = &request->error;
     const msgpack_object *data = NULL;
     request->writing = true;
-    if (!read_range(request) || !check_writable(request->buffer, request->offset, error))
+    if (!read_range(request) || !request_check_writable(request))
         return false;
     if (request->memfd >= 0)
         return start_transfer(request);
@@ -190,7 +207,7 @@ bool start_write(struct request *request) {
 }
 
 bool start_read(struct request *request) {
-    if (!read_range(request))
+    if (!read_range(request) || !buffer_check_written(request->buffer, &request->error))
         return false;
     if (request->memfd >= 0)
         return start_transfer(request);

@@ -4,7 +4,7 @@
 
 #include "protocol/clock.h"
 #include "protocol/values.h"
-#include "server/control/request.h"
+#include "server/control/tenant_queries.h"
 #include "server/daemon.h"
 #include "server/dispatch/decoder.h"
 
@@ -89,7 +89,7 @@ static void put_merging(struct writer *writer, const struct stats *stats) {
 static void put_stats(struct writer *writer, struct daemon *daemon) {
     const struct stats *stats = &daemon->resources.stats;
     const struct store *store = &daemon->resources.store;
-    put_map(writer, NULL, 15);
+    put_map(writer, NULL, 18);
     put_uint(writer, "connections", daemon->connection_count);
     put_uint(writer, "jobs_completed", stats->jobs_completed);
     put_uint(writer, "jobs_failed", stats->jobs_failed);
@@ -100,7 +100,11 @@ static void put_stats(struct writer *writer, struct daemon *daemon) {
     put_uint(writer, "buffers", store->buffers);
     put_uint(writer, "shared_bytes", store->bytes[BUFFER_SHARED]);
     put_uint(writer, "device_bytes", store->bytes[BUFFER_DEVICE]);
-    put_uint(writer, "weights_bytes", store->bytes[BUFFER_WEIGHTS]);
+    struct weights_totals weights = catalog_totals(&daemon->catalog);
+    put_uint(writer, "weights_bytes", weights.in_use);
+    put_uint(writer, "weights_cached_bytes", weights.cached);
+    put_uint(writer, "weights_stored_bytes", weights.in_use + weights.cached);
+    put_uint(writer, "weights_saved_bytes", weights.saved);
     put_uint(writer, "scratch_bytes", store->bytes[BUFFER_SCRATCH]);
     put_uint(writer, "reserved_bytes", allocator_reserved(store->allocator));
     put_merging(writer, stats);
@@ -167,19 +171,26 @@ bool start_query(struct request *request) {
     static const struct {
         const char *name;
         void (*put)(struct writer *writer, struct daemon *daemon);
-    } TOPICS[] = {{"health", put_health}, {"stats", put_stats}, {"device", put_device}, {"ops", put_ops}};
+        void (*put_own)(struct writer *writer, const struct connection *connection);
+    } TOPICS[] = {{"health", put_health, NULL}, {"stats", put_stats, NULL},   {"device", put_device, NULL},
+                  {"ops", put_ops, NULL},       {"tenant", NULL, put_tenant}, {"weights", NULL, put_weights}};
     wire_name topic;
     if (!message_read(&request->message.data, &request->error, REQUIRED("topic", FIELD_NAME, topic)))
         return false;
     for (size_t i = 0; i < sizeof TOPICS / sizeof *TOPICS; i++) {
-        if (strcmp(topic, TOPICS[i].name) == 0) {
+        if (strcmp(topic, TOPICS[i].name) != 0)
+            continue;
+        if (TOPICS[i].put)
             TOPICS[i].put(request_result(request), request->daemon);
-            request_succeed(request);
-            return true;
-        }
+        else if (request->connection)
+            TOPICS[i].put_own(request_result(request), request->connection);
+        else
+            return fail(&request->error, KILN_PERMISSION_DENIED, "the topic '%s' needs a connection", topic);
+        request_succeed(request);
+        return true;
     }
     return fail(&request->error, KILN_UNSUPPORTED,
-                "there is no topic '%s'; ask for health, stats, device or ops", topic);
+                "there is no topic '%s'; ask for health, stats, device, ops, tenant or weights", topic);
 }
 
 static bool infer_with(const msgpack_object *job, const char *name, int64_t rows, struct tensor *output,

@@ -21,6 +21,9 @@ static const struct {
     {"load_program", start_load_program, false},
     {"describe_program", start_describe_program, false},
     {"release_program", start_release_program, false},
+    {"upload", start_upload, false},
+    {"publish", start_publish, false},
+    {"attach", start_attach, false},
 };
 
 /* The client may act on the reply at once, so what the request held goes first. */

@@ -62,5 +62,19 @@ bool start_read(struct request *request);
 bool start_load_program(struct request *request);
 bool start_describe_program(struct request *request);
 bool start_release_program(struct request *request);
+bool start_upload(struct request *request);
+bool start_publish(struct request *request);
+bool start_attach(struct request *request);
+
+/* Steps that the requests about buffers and weights share. The first four fail with request->error set. */
+bool request_find_buffer(struct request *request);
+bool request_read_range(struct request *request, uint64_t limit); /* finds the buffer too */
+bool request_check_writable(struct request *request);
+bool request_check_room(struct request *request);
+void request_finish_create(struct request *request); /* replies, as `succeeded` says */
+
+/* What remains of create and write for weights. They end as the start functions do. */
+bool create_weights(struct request *request);
+bool write_weights(struct request *request);
 
 #endif

@@ -74,12 +74,6 @@ bool decode_job(const void *body, size_t size, view_resolver *resolve, void *con
     return decode_call(body, size, resolve, context, call, error) && call_check(call, error);
 }
 
-bool check_written(const struct buffer *buffer, struct error *error) {
-    return !buffer->unwritten || fail(error, KILN_BAD_HANDLE,
-                                      "the last %" PRIu64 " bytes of weights %" PRIu64 " are not written yet",
-                                      buffer->unwritten, buffer->id);
-}
-
 bool decode_shapes(const msgpack_object *job, int64_t rows, struct call *call, struct error *error) {
     return decode(job, describe, &rows, call, error);
 }

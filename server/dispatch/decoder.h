@@ -10,9 +10,6 @@
 typedef bool view_resolver(void *context, int index, const kiln_tensor *view, struct tensor *tensor,
                            struct error *error);
 
-/* For a resolver: no view may name weights that are still being uploaded. */
-bool check_written(const struct buffer *buffer, struct error *error);
-
 /* Decodes a ring entry's body. The second also runs call_check. */
 bool decode_call(const void *body, size_t size, view_resolver *resolve, void *context, struct call *call,
                  struct error *error);

@@ -64,7 +64,7 @@ static bool resolve(void *context, int index, const kiln_tensor *view, struct te
                            &preparation->recipe->buffers[index], error))
         return false;
     const struct buffer *buffer = preparation->recipe->buffers[index];
-    if (!check_written(buffer, error) ||
+    if (!buffer_check_written(buffer, error) ||
         !tensor_resolve(tensor, view, workspace_address(buffer), buffer->size, error))
         return false;
     tensor->is_weights = buffer->kind == BUFFER_WEIGHTS;

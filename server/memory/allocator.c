@@ -72,17 +72,20 @@ static void claim(struct allocator *allocator, struct chunk *chunk, uint64_t siz
     allocator->used += chunk->size;
 }
 
-/* A small chunk in an outsize block would keep all of it from being released. */
-static bool suits(const struct allocator *allocator, const struct chunk *chunk, uint64_t size) {
+/* A small chunk in an outsize block would keep all of it from being released. The rest of one that is in use
+ * anyway is a last resort. */
+static bool suits(const struct allocator *allocator, const struct chunk *chunk, uint64_t size,
+                  bool last_resort) {
     return chunk->size >= size &&
-           (chunk->block_size <= allocator->common_block || size >= chunk->block_size / 2);
+           (chunk->block_size <= allocator->common_block || size >= chunk->block_size / 2 ||
+            (last_resort && chunk->size < chunk->block_size));
 }
 
-static struct chunk *take_best_fit(struct allocator *allocator, uint64_t size) {
+static struct chunk *take_best_fit(struct allocator *allocator, uint64_t size, bool last_resort) {
     struct chunk *best = NULL;
     pthread_mutex_lock(&allocator->lock);
     for (struct chunk *chunk = LIST_FIRST(&allocator->free); chunk; chunk = LIST_NEXT(chunk, free_link))
-        if (suits(allocator, chunk, size) && (!best || chunk->size < best->size))
+        if (suits(allocator, chunk, size, last_resort) && (!best || chunk->size < best->size))
             best = chunk;
     if (best) {
         LIST_REMOVE(best, free_link);
@@ -129,23 +132,6 @@ static struct chunk *take_new_block(struct allocator *allocator, uint64_t size, 
     return chunk;
 }
 
-bool allocator_take(struct allocator *allocator, uint64_t size, struct chunk **chunk, uint64_t *address,
-                    struct error *error) {
-    if (size > allocator->limit)
-        return fail(error, KILN_OUT_OF_MEMORY,
-                    "%" PRIu64 " bytes are more than the %" PRIu64 " that device_memory allows", size,
-                    allocator->limit);
-    size = size ? aligned(size) : DEVICE_ALIGNMENT;
-    *chunk = take_best_fit(allocator, size);
-    if (!*chunk)
-        *chunk = take_new_block(allocator, size, error);
-    if (!*chunk && error->status == KILN_OUT_OF_MEMORY && allocator_trim(allocator))
-        *chunk = take_new_block(allocator, size, error);
-    if (*chunk)
-        *address = (*chunk)->address;
-    return *chunk != NULL;
-}
-
 static void absorb_next(struct chunk *chunk) {
     struct chunk *next = chunk->after;
     chunk->size += next->size;
@@ -175,14 +161,15 @@ bool allocator_is_busy(struct allocator *allocator) {
     return allocator->busy;
 }
 
-/* Gives an empty block if the queue is idle. *found says whether there is one at all. */
-static struct chunk *take_empty_block(struct allocator *allocator, bool *found) {
+/* Gives an empty block if the queue is idle, or the need is urgent. *found says whether there is one at all.
+ */
+static struct chunk *take_empty_block(struct allocator *allocator, bool urgent, bool *found) {
     pthread_mutex_lock(&allocator->lock);
     struct chunk *chunk = LIST_FIRST(&allocator->free);
     while (chunk && chunk->size != chunk->block_size)
         chunk = LIST_NEXT(chunk, free_link);
     *found = chunk != NULL;
-    if (allocator->busy)
+    if (allocator->busy && !urgent)
         chunk = NULL;
     if (chunk) {
         LIST_REMOVE(chunk, free_link);
@@ -192,13 +179,58 @@ static struct chunk *take_empty_block(struct allocator *allocator, bool *found) 
     return chunk;
 }
 
-bool allocator_trim(struct allocator *allocator) {
+static bool trim(struct allocator *allocator, bool urgent) {
     bool found;
-    for (struct chunk *block; (block = take_empty_block(allocator, &found));) {
+    for (struct chunk *block; (block = take_empty_block(allocator, urgent, &found));) {
         allocator->device->ops->release(allocator->device, block->address, block->size);
         free(block);
     }
     return !found;
+}
+
+bool allocator_trim(struct allocator *allocator) {
+    return trim(allocator, false);
+}
+
+bool allocator_check_size(const struct allocator *allocator, uint64_t size, struct error *error) {
+    return size <= allocator->limit ||
+           fail(error, KILN_OUT_OF_MEMORY,
+                "%" PRIu64 " bytes are more than the %" PRIu64 " that device_memory allows", size,
+                allocator->limit);
+}
+
+static bool take(struct allocator *allocator, uint64_t size, bool urgent, struct chunk **chunk,
+                 uint64_t *address, struct error *error) {
+    if (!allocator_check_size(allocator, size, error))
+        return false;
+    size = size ? aligned(size) : DEVICE_ALIGNMENT;
+    *chunk = take_best_fit(allocator, size, false);
+    if (!*chunk)
+        *chunk = take_new_block(allocator, size, error);
+    if (!*chunk && error->status == KILN_OUT_OF_MEMORY && trim(allocator, urgent))
+        *chunk = take_new_block(allocator, size, error);
+    if (!*chunk && error->status == KILN_OUT_OF_MEMORY)
+        *chunk = take_best_fit(allocator, size, true);
+    if (*chunk)
+        *address = (*chunk)->address;
+    return *chunk != NULL;
+}
+
+bool allocator_take(struct allocator *allocator, uint64_t size, struct chunk **chunk, uint64_t *address,
+                    struct error *error) {
+    return take(allocator, size, false, chunk, address, error);
+}
+
+bool allocator_take_urgently(struct allocator *allocator, uint64_t size, struct chunk **chunk,
+                             uint64_t *address, struct error *error) {
+    return take(allocator, size, true, chunk, address, error);
+}
+
+uint64_t allocator_room(struct allocator *allocator) {
+    pthread_mutex_lock(&allocator->lock);
+    uint64_t room = allocator->limit - allocator->used;
+    pthread_mutex_unlock(&allocator->lock);
+    return room;
 }
 
 uint64_t allocator_reserved(struct allocator *allocator) {

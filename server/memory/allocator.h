@@ -18,6 +18,13 @@ void allocator_destroy(struct allocator *allocator);
 bool allocator_take(struct allocator *allocator, uint64_t size, struct chunk **chunk, uint64_t *address,
                     struct error *error);
 
+/* The same, but it releases empty blocks even while the queue is busy, which waits for running kernels. */
+bool allocator_take_urgently(struct allocator *allocator, uint64_t size, struct chunk **chunk,
+                             uint64_t *address, struct error *error);
+
+/* Fails as allocator_take does for a size that could never be had. */
+bool allocator_check_size(const struct allocator *allocator, uint64_t size, struct error *error);
+
 /* Quick: it never calls the device. */
 void allocator_free(struct allocator *allocator, struct chunk *chunk);
 
@@ -29,5 +36,8 @@ bool allocator_is_busy(struct allocator *allocator);
 bool allocator_trim(struct allocator *allocator);
 
 uint64_t allocator_reserved(struct allocator *allocator);
+
+/* The limit, less what is in use. */
+uint64_t allocator_room(struct allocator *allocator);
 
 #endif

@@ -23,14 +23,62 @@ static struct buffer *new_buffer(struct store *store, enum buffer_kind kind, uin
     return buffer;
 }
 
+static bool take_memory(struct store *store, uint64_t size, struct chunk **chunk, uint64_t *address,
+                        struct error *error) {
+    bool has_cache = store->cached_bytes > 0;
+    if (allocator_take(store->allocator, size, chunk, address, error))
+        return true;
+    if (error->status != KILN_OUT_OF_MEMORY || (!has_cache && store->cached_bytes == 0))
+        return false;
+    for (bool evicted = true; !allocator_take_urgently(store->allocator, size, chunk, address, error);) {
+        if (!evicted || error->status != KILN_OUT_OF_MEMORY)
+            return false;
+        evicted = store->evict(store->catalog, size); /* another thread may have, so one more try follows */
+    }
+    return true;
+}
+
+bool store_take_weights(struct store *store, uint64_t size, struct chunk **chunk, uint64_t *address,
+                        struct error *error) {
+    if (!take_memory(store, size, chunk, address, error))
+        return false;
+    store->bytes[BUFFER_WEIGHTS] += size;
+    return true;
+}
+
+void store_free_weights(struct store *store, struct chunk *chunk, uint64_t size) {
+    store->bytes[BUFFER_WEIGHTS] -= size;
+    allocator_free(store->allocator, chunk);
+    store->on_garbage(store->context);
+}
+
+bool buffer_bind(struct store *store, uint64_t size, struct binding *binding,
+                 void (*unbind)(struct binding *binding), struct buffer **buffer, struct error *error) {
+    *buffer = new_buffer(store, BUFFER_WEIGHTS, size, error);
+    if (!*buffer) {
+        unbind(binding);
+        return false;
+    }
+    (*buffer)->binding = binding;
+    (*buffer)->unbind = unbind;
+    store->buffers++;
+    return true;
+}
+
+bool buffer_check_written(const struct buffer *buffer, struct error *error) {
+    uint64_t unwritten = buffer->unwritten;
+    return unwritten == 0 || fail(error, KILN_BAD_HANDLE,
+                                  "the last %" PRIu64 " bytes of weights %" PRIu64 " are not written yet",
+                                  unwritten, buffer->id);
+}
+
 bool buffer_allocate(struct store *store, enum buffer_kind kind, uint64_t size, struct buffer **buffer,
                      struct error *error) {
     struct buffer *created = new_buffer(store, kind, size, error);
-    if (!created || !allocator_take(store->allocator, size, &created->chunk, &created->address, error)) {
+    if (!created || !take_memory(store, size, &created->chunk, &created->address, error)) {
         free(created);
         return false;
     }
-    created->identity = kind == BUFFER_WEIGHTS ? created->id : 0;
     store->bytes[kind] += size;
     store->buffers += kind != BUFFER_SCRATCH;
     if (kind != BUFFER_SCRATCH && size &&
@@ -69,7 +117,7 @@ static bool charge_shared(struct store *store, uint64_t size, struct error *erro
     return true;
 }
 
-bool buffer_map(struct store *store, int memfd, uint64_t size, struct buffer **buffer, struct error *error) {
+static bool map(struct store *store, int memfd, uint64_t size, struct buffer **buffer, struct error *error) {
     void *data;
     if (!charge_shared(store, size, error))
         return false;
@@ -83,6 +131,18 @@ bool buffer_map(struct store *store, int memfd, uint64_t size, struct buffer **b
     store->buffers++;
     store->mappings++;
     *buffer = created;
+    return true;
+}
+
+bool buffer_map(struct store *store, struct quota *quota, int memfd, uint64_t size, struct buffer **buffer,
+                struct error *error) {
+    if (!quota_charge(quota, size, error))
+        return false;
+    if (!map(store, memfd, size, buffer, error)) {
+        quota_refund(quota, size);
+        return false;
+    }
+    (*buffer)->quota = quota;
     return true;
 }
 
@@ -119,9 +179,14 @@ void buffer_drop(struct buffer *buffer) {
     if (!buffer || --buffer->references > 0)
         return;
     struct store *store = buffer->store;
+    store->buffers -= buffer->kind != BUFFER_SCRATCH;
+    if (buffer->kind == BUFFER_WEIGHTS) {
+        buffer->unbind(buffer->binding);
+        free(buffer);
+        return;
+    }
     quota_refund(buffer->quota, buffer->size);
     store->bytes[buffer->kind] -= buffer->size;
-    store->buffers -= buffer->kind != BUFFER_SCRATCH;
     if (buffer->kind == BUFFER_SHARED) {
         bury(buffer);
     } else {

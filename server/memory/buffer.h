@@ -16,6 +16,9 @@ enum buffer_kind {
     BUFFER_KINDS
 };
 
+struct binding;
+struct catalog;
+
 /* Set the first six fields and zero the rest. */
 struct store {
     struct device *device;
@@ -25,6 +28,13 @@ struct store {
     void (*on_garbage)(void *context); /* from any thread: sweeping, detaching or trimming has work */
     void *context;
 
+    /* The catalog's. `evict` frees the cached weights that were unused longest. It declines if there are
+     * none, or if all of them together would not make room for `size`. */
+    struct catalog *catalog;
+    bool (*evict)(struct catalog *catalog, uint64_t size);
+    _Atomic uint64_t cached_bytes;
+
+    /* Weights count once for each stored copy, cached ones included. */
     _Atomic uint64_t bytes[BUFFER_KINDS], buffers, mappings, last_id;
     _Atomic uint64_t attached_bytes, attachments; /* with dropped buffers that are still attached */
     _Atomic(struct buffer *) dead_mappings, dead_attachments;
@@ -39,6 +49,8 @@ struct buffer {
     /* Of weights, once `unwritten` is 0: equal for the buffers of one stored copy, which also have one
      * address, and never reused. 0 for other kinds. */
     uint64_t identity;
+    struct binding *binding; /* of weights, which have no chunk or quota of their own */
+    void (*unbind)(struct binding *binding);
     struct chunk *chunk;
     struct quota *quota; /* that its size is charged to, or NULL */
     atomic_uint references;
@@ -50,12 +62,26 @@ struct buffer {
     STAILQ_ENTRY(buffer) release_link;
 };
 
-/* Each gives one reference. buffer_allocate may be slow: it zeroes all kinds but scratch. */
+/* Each gives one reference. Allocating is for device buffers, which are zeroed and so may be slow, and for
+ * scratch. It evicts cached weights when it must. */
 bool buffer_allocate(struct store *store, enum buffer_kind kind, uint64_t size, struct buffer **buffer,
                      struct error *error);
 bool buffer_allocate_within(struct store *store, struct quota *quota, enum buffer_kind kind, uint64_t size,
                             struct buffer **buffer, struct error *error);
-bool buffer_map(struct store *store, int memfd, uint64_t size, struct buffer **buffer, struct error *error);
+bool buffer_map(struct store *store, struct quota *quota, int memfd, uint64_t size, struct buffer **buffer,
+                struct error *error);
+
+/* Weights with no address yet. The binding goes to `unbind` with the last reference, or on a failure. */
+bool buffer_bind(struct store *store, uint64_t size, struct binding *binding,
+                 void (*unbind)(struct binding *binding), struct buffer **buffer, struct error *error);
+
+/* Fails for weights whose upload has not finished. */
+bool buffer_check_written(const struct buffer *buffer, struct error *error);
+
+/* The memory of a stored copy, with any content. */
+bool store_take_weights(struct store *store, uint64_t size, struct chunk **chunk, uint64_t *address,
+                        struct error *error);
+void store_free_weights(struct store *store, struct chunk *chunk, uint64_t size);
 
 /* For a new shared buffer of a store that attaches. Slow: it pins the pages. If the device refuses, or too
  * much is attached, the buffer is simply staged. */

@@ -60,7 +60,7 @@ static bool add_buffer(struct loader *loader, uint64_t id, struct error *error) 
         return false;
     loader->held[loader->held_count++] = buffer;
     program->regions[program->region_count++] = region_of(buffer);
-    return buffer->released ? buffer_table_unknown(id, error) : check_written(buffer, error);
+    return buffer->released ? buffer_table_unknown(id, error) : buffer_check_written(buffer, error);
 }
 
 static bool find_region(struct loader *loader, uint64_t id, int32_t *region, struct error *error) {

@@ -10,5 +10,7 @@ TCase *lane_tests(void);
 TCase *ring_tests(void);
 TCase *scheduler_tests(void);
 TCase *staging_tests(void);
+TCase *tenant_tests(void);
+TCase *weights_tests(void);
 
 #endif

@@ -89,6 +89,15 @@ START_TEST(a_small_chunk_does_not_pin_an_outsize_block) {
 }
 END_TEST
 
+START_TEST(the_rest_of_an_outsize_block_is_a_last_resort) {
+    allocator_free(allocator, take(LIMIT).chunk);
+    struct held most = take(5 * BLOCK), small = take(BLOCK);
+    ck_assert_uint_eq(small.address, most.address + 5 * BLOCK);
+    allocator_free(allocator, most.chunk);
+    allocator_free(allocator, small.chunk);
+}
+END_TEST
+
 START_TEST(refusals_give_the_numbers_and_lose_nothing) {
     struct error error;
     struct held most = take(6 * BLOCK), more;
@@ -148,6 +157,7 @@ TCase *allocator_tests(void) {
     tcase_add_loop_test(tests, neighbours_coalesce_in_any_order, 0, 4);
     tcase_add_test(tests, blocks_go_back_only_when_empty_and_idle);
     tcase_add_test(tests, a_small_chunk_does_not_pin_an_outsize_block);
+    tcase_add_test(tests, the_rest_of_an_outsize_block_is_a_last_resort);
     tcase_add_test(tests, refusals_give_the_numbers_and_lose_nothing);
     tcase_add_test(tests, threads_never_share_a_byte);
     return tests;

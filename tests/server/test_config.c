@@ -14,6 +14,7 @@ static bool load_bytes(const char *text, size_t size) {
     int fd = memfd_create("config", 0);
     ck_assert_int_eq(write(fd, text, size), size);
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    config_clear(&config);
     config_init(&config);
     bool loaded = config_load(&config, path, &error);
     close(fd);
@@ -60,6 +61,26 @@ static const char *const WRONG[][2] = {
     {"[limits]\nscratch = 4\xc2\xa0GiB\n", ":2: the line holds a no-break space"},
     {"[device]\ndevice = cuda\n", "device is 'cuda'; it must be auto, cpu, cuda:N or hip:N"},
     {"[device]\nforce_staging = \x1b[2J\n", "force_staging is '\\x1b[2J'; it must be yes or no"},
+    {"[tenant]\n", ":1: [tenant] needs a name"},
+    {"[tenants chat]\n", ":1: [tenants] takes no name"},
+    {"[tenant uid:0]\n", ":1: the name is 'uid:0'; it must be at most 63 letters"},
+    {"[tenant a]\n\n[Tenant A]\n", ":3: [Tenant A] was already begun on line 1"},
+    {"[user root]\n[user 0]\n", ":2: [user 0] was already begun on line 1"},
+    {"[user no-such-user]\n", ":1: this machine has no user 'no-such-user'"},
+    {"[tenant a]\nusers = root, -1\n", ":2: this machine has no user '-1'"},
+    {"[tenant a]\ngroups = no-such-group\n", ":2: this machine has no group 'no-such-group'"},
+    {"[tenant a]\nweight = 2\nweight = 3\n", ":3: weight was already set on line 2"},
+    {"[tenant a]\nweight = 0\n", ":2: weight is 0; it must be from 1 to 10000"},
+    {"[tenants]\nusers = root\n", ":2: [tenants] has no setting 'users'; it has weight, highest_class"},
+    {"[tenants]\nhighest_class = top\n",
+     ":2: highest_class is 'top'; it must be interactive, normal or batch"},
+    {"[tenants]\nqueue_depth = none\n", ":2: queue_depth is 'none'; it must be unlimited or a whole number"},
+    {"[tenants]\nsharing_group = a, b\n", ":2: sharing_group is 'a, b'"},
+    {"[weights w]\ntenants = *\n", ":1: [weights w] needs a file"},
+    {"[weights w]\nfile = /\n", ":1: nobody may attach [weights w]"},
+    {"[weights w]\nfile = /\ntenants = chat\n", ":3: there is no [tenant chat]"},
+    {"[weights w]\nfile = /\ntenants = *\n", ":2: / is not a regular file"},
+    {"[weights w]\nusers = 0\nfile = /nonexistent\n", ":3: /nonexistent: No such file"},
 };
 
 START_TEST(errors_name_the_line_and_the_cause) {
@@ -109,6 +130,31 @@ START_TEST(the_shipped_file_gives_every_default) {
 }
 END_TEST
 
+#define LONG_NAME "a-name-that-is-longer-than-the-fifty-bytes-that-inih-keeps"
+
+START_TEST(tenants_inherit_defaults_from_anywhere_in_the_file) {
+    assert_passes(
+        load("[tenant Chat]\nweight = 4\nusers = root 7\n[ Tenant  " LONG_NAME " ]\n[user 12]\n"
+             "device_memory = Unlimited\n[weights My Model]\nfile = /proc/self/exe\ntenants = CHAT\n"
+             "users = 5\n[tenants]\nweight = 2\ndevice_memory = 1 GiB\nsharing_group = Lab\n"));
+    const struct section *sections = config.sections;
+    ck_assert_uint_eq(config.section_count, 4);
+    ck_assert_str_eq(sections[1].name, LONG_NAME);
+    ck_assert(sections[0].weight == 4 && sections[1].weight == 2 && sections[2].weight == 2);
+    ck_assert(sections[0].device_memory == 1 << 30 && sections[2].device_memory == CONFIG_UNLIMITED);
+    ck_assert(sections[0].users.count == 2 && sections[0].users.ids[1] == 7);
+    ck_assert_str_eq(sections[2].sharing_group, "lab");
+    ck_assert(section_admits(&sections[3], "chat") && section_admits(&sections[3], "uid:5"));
+    ck_assert(!section_admits(&sections[3], "uid:55") && !section_admits(&sections[3], "cha"));
+    char *first = printed();
+    assert_passes(load(first));
+    char *second = printed();
+    ck_assert_str_eq(first, second);
+    free(first);
+    free(second);
+}
+END_TEST
+
 TCase *config_tests(const char *shipped_file) {
     TCase *tests = tcase_create("config");
     shipped = shipped_file;
@@ -117,5 +163,6 @@ TCase *config_tests(const char *shipped_file) {
     tcase_add_test(tests, long_lines_are_never_split);
     tcase_add_test(tests, unreadable_files_are_named);
     tcase_add_test(tests, the_shipped_file_gives_every_default);
+    tcase_add_test(tests, tenants_inherit_defaults_from_anywhere_in_the_file);
     return tests;
 }

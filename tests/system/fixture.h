@@ -27,6 +27,8 @@ TCase *nng_tests(void);
 TCase *program_tests(void);
 TCase *refusal_tests(void);
 TCase *sharing_tests(void);
+TCase *tenant_tests(void);
+TCase *weights_tests(void);
 TCase *wire_tests(void);
 
 #define assert_ok(call) ck_assert_msg((call) == KILN_OK, "%s: %s", #call, kiln_last_error())

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tests/system/fixture.h"
+#include "tests/system/tenancy.h"
 
 struct kilnd daemons[DAEMON_COUNT];
 
@@ -23,14 +23,16 @@ int main(void) {
     unsetenv("NOTIFY_SOCKET");
     for (int i = 0; passed && i < DAEMON_COUNT; i++)
         passed = kilnd_prepare(&daemons[i], CONFIGS[i]) && kilnd_start(&daemons[i], test_device());
+    passed = passed && tenancy_start();
     if (passed) {
-        TCase *cases[] = {job_tests(),     attention_tests(), index_tests(), refusal_tests(),
-                          client_tests(),  program_tests(),   wire_tests(),  nng_tests(),
-                          sharing_tests(), lifecycle_tests(), NULL};
+        TCase *cases[] = {job_tests(),     attention_tests(), index_tests(), refusal_tests(), client_tests(),
+                          program_tests(), wire_tests(),      nng_tests(),   sharing_tests(), tenant_tests(),
+                          weights_tests(), lifecycle_tests(), NULL};
         fflush(stdout);
         passed = run_cases("system", cases) == 0;
     }
     for (int i = 0; i < DAEMON_COUNT; i++)
         passed &= kilnd_finish(&daemons[i]);
+    passed &= kilnd_finish(&tenancy);
     return !passed;
 }

@@ -53,14 +53,20 @@ bool raw_call(kiln_client *client, const struct writer *writer, uint64_t *buffer
            raw_verdict(client->message, size, buffer, error);
 }
 
-bool raw_share(kiln_client *client, int fd, uint64_t size, uint64_t *buffer, struct error *error) {
+uint64_t raw_send_file(kiln_client *client, int fd) {
+    struct error error;
     struct writer *writer = raw_map(1);
     put_uint(writer, "memfd", ++client->descriptors_sent);
-    ck_assert(packet_send(client->tenant_fd, &(struct packet){writer->data, writer->size, {fd, fd}}, error));
-    writer = raw_request("create", 3);
+    ck_assert(packet_send(client->tenant_fd, &(struct packet){writer->data, writer->size, {fd, fd}}, &error));
+    return client->descriptors_sent;
+}
+
+bool raw_share(kiln_client *client, int fd, uint64_t size, uint64_t *buffer, struct error *error) {
+    uint64_t label = raw_send_file(client, fd);
+    struct writer *writer = raw_request("create", 3);
     put_text(writer, "kind", "shared");
     put_uint(writer, "size", size);
-    put_uint(writer, "memfd", client->descriptors_sent);
+    put_uint(writer, "memfd", label);
     return raw_call(client, writer, buffer, error);
 }
 

@@ -23,6 +23,9 @@ bool raw_greet(const struct kilnd *daemon, uint64_t oldest, uint64_t newest, siz
 /* Sends what was written as a control request. */
 bool raw_call(kiln_client *client, const struct writer *writer, uint64_t *buffer, struct error *error);
 
+/* Sends any descriptor ahead, and gives its label. */
+uint64_t raw_send_file(kiln_client *client, int fd);
+
 /* Registers any descriptor as a shared buffer of any size. */
 bool raw_share(kiln_client *client, int fd, uint64_t size, uint64_t *buffer, struct error *error);
 

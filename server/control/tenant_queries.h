@@ -1,0 +1,10 @@
+/* The topics that show a connection its own tenant, and nothing of the others. */
+#ifndef KILN_SERVER_CONTROL_TENANT_QUERIES_H
+#define KILN_SERVER_CONTROL_TENANT_QUERIES_H
+
+#include "server/control/connection.h"
+
+void put_tenant(struct writer *writer, const struct connection *connection);
+void put_weights(struct writer *writer, const struct connection *connection);
+
+#endif
