@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 
 #include "client/client.h"
@@ -143,7 +144,11 @@ static bool open_connection(kiln_client *client, const kiln_connect_options *opt
 }
 
 static bool connect_client(const kiln_connect_options *options, kiln_client **out) {
-    if (!check_struct(options, sizeof *options, "kiln_connect_options"))
+    kiln_connect_options widened = {0};
+    if (options->struct_size ==
+        offsetof(kiln_connect_options, tenant)) /* from a header that had no tenants */
+        options = memcpy(&widened, options, options->struct_size);
+    else if (!check_struct(options, sizeof *options, "kiln_connect_options"))
         return false;
     kiln_client *client = calloc(1, sizeof *client);
     if (!client)

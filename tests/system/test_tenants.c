@@ -34,6 +34,15 @@ START_TEST(options_then_variables_then_the_user_say_who_it_is) {
 }
 END_TEST
 
+START_TEST(options_from_before_tenants_still_connect) {
+    const kiln_connect_options options = {offsetof(kiln_connect_options, tenant), 60000, tenancy.dir,
+                                          "theirs", "none"};
+    kiln_client *client;
+    assert_ok(kiln_connect(&options, &client));
+    kiln_disconnect(client);
+}
+END_TEST
+
 START_TEST(connections_and_classes_have_quotas) {
     kiln_client *first = connect_as("meek"), *second, *third;
     assert_described(first, "class", "\"batch\"");
@@ -97,6 +106,7 @@ END_TEST
 TCase *tenant_tests(void) {
     TCase *tests = tcase_create("tenants");
     tcase_add_test(tests, options_then_variables_then_the_user_say_who_it_is);
+    tcase_add_test(tests, options_from_before_tenants_still_connect);
     tcase_add_test(tests, connections_and_classes_have_quotas);
     tcase_add_test(tests, memory_quotas_span_connections_and_harm_nobody_else);
     tcase_add_test(tests, a_tenant_pays_once_for_each_copy_that_it_holds);
