@@ -16,9 +16,14 @@ root_include = include_directories('.')
 static_deps = get_option('static_deps')
 threads_dep = dependency('threads')
 math_dep = cc.find_library('m')
-jansson_dep = dependency('jansson', static: static_deps)
 
 subdir('protocol')
+if get_option('wheel')
+  subdir('client')
+  subdir_done()
+endif
+
+jansson_dep = dependency('jansson', static: static_deps)
 subdir('configs')
 subdir('kernels')
 subdir('server')

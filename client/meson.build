@@ -11,6 +11,11 @@ libkiln_objects = static_library('kiln-objects',
   dependencies: libkiln_parts,
   pic: true)
 
+if get_option('wheel')
+  subdir('python')
+  subdir_done()
+endif
+
 libkiln = shared_library('kiln',
   objects: libkiln_objects.extract_all_objects(recursive: false),
   link_with: wire_lib,

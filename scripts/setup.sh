@@ -16,7 +16,8 @@ AMD_TEST_PACKAGES=(llvm-22:llvm-objdump-22)
 LINT_PACKAGES=(git:git clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck)
 
 TEST_TOOLS=(pytest pytest-xdist numpy safetensors ml_dtypes "tinygrad==0.14.0")
-MODEL_TOOLS=(huggingface_hub)
+MODEL_TOOLS=(huggingface_hub tokenizers jinja2)
+TORCH_TOOLS=("transformers==5.*" pytest pytest-xdist ml_dtypes safetensors)
 LINT_TOOLS=("ruff==0.17.*" "mypy==2.5.*")
 
 is_present() {
@@ -63,12 +64,17 @@ want_hip() {
     fi
 }
 
-# The second reference for attention. PyPI's torch brings gigabytes of CUDA with it, and this build does not.
+# For the second reference of attention, and for all tests of the Python package.
+# PyPI's torch brings gigabytes of CUDA with it, and this build does not.
 want_torch() {
     if [[ ! -x $torch/bin/python ]] && is_present micromamba; then
         echo "Fetching torch for the CPU (about 180 MB)"
-        micromamba create -qy -p "$torch" -c conda-forge 'pytorch>=2.5=cpu_generic*' numpy ||
+        micromamba create -qy -p "$torch" -c conda-forge 'pytorch>=2.5=cpu_generic*' numpy pip ||
             echo "Going on without torch" >&2
+    fi
+    if [[ -x $torch/bin/python ]]; then
+        "$torch/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action=ignore \
+            "${TORCH_TOOLS[@]}"
     fi
 }
 

@@ -1,7 +1,6 @@
 """A connection to the daemon, and all that can be made or run on it."""
 
 import ctypes
-import json
 import math
 import os
 import weakref
@@ -19,8 +18,6 @@ from kiln.program import Program
 from kiln.request import Call, Catalogue
 from kiln.tensor import Shape, Tensor, as_shape
 from kiln.upload import Extent, Progress, upload
-
-_free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
 
 
 def connect(
@@ -64,10 +61,7 @@ class Client:
         """The daemon's answer about "health", "stats", "device" or "ops"."""
         connection, answer = self.connection, ctypes.c_void_p()
         connection.call(connection.library.query, connection.handle, native.text(topic), ctypes.byref(answer))
-        try:
-            return json.loads(ctypes.string_at(answer).decode(errors="replace"))
-        finally:
-            _free(answer)
+        return native.take_json(answer)
 
     @cached_property
     def catalogue(self) -> Catalogue:

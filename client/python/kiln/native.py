@@ -1,13 +1,14 @@
 """libkiln as ctypes sees it: kiln.h, restated. Every call releases the GIL."""
 
 import ctypes
+import json
 import operator
 import os
 import struct
 from ctypes import c_char_p, c_double, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from kiln.errors import KilnError, Status, error_for
 
@@ -20,11 +21,13 @@ TENSOR = struct.Struct(f"=QQII{MAX_RANK}q{MAX_RANK}q")
 
 PROGRESS = ctypes.CFUNCTYPE(c_int, c_void_p, c_uint64, c_uint64)
 
+_free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
+
 
 class Growing(ctypes.Structure):
     """A struct that begins with its own size."""
 
-    _fields_ = (("struct_size", c_uint32),)
+    _fields_: ClassVar[Any] = (("struct_size", c_uint32),)
 
     def __init__(self, *fields: object) -> None:
         super().__init__(ctypes.sizeof(self), *fields)
@@ -124,6 +127,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "program_add": (c_int, _P, _P),
     "program_finish": (c_int, _P),
     "program_run": (c_int, _P, c_int64, _P, _P),
+    "program_describe": (c_int, _P, _P),
     "program_release": (c_int, _P),
 }
 
@@ -159,8 +163,8 @@ class Library:
 
 @cache
 def library() -> Library:
-    carried = Path(__file__).with_name("libkiln.so")
-    path = os.environ.get("KILN_LIBRARY") or (str(carried) if carried.exists() else "libkiln.so.0")
+    carried = Path(__file__).with_name("libkiln.so.0")
+    path = os.environ.get("KILN_LIBRARY") or (str(carried) if carried.exists() else carried.name)
     try:
         return Library(path)
     except OSError as cause:
@@ -168,6 +172,14 @@ def library() -> Library:
             Status.SYSTEM_ERROR,
             f"cannot load libkiln ({cause}): install the package with pip, or set KILN_LIBRARY to its path",
         ) from None
+
+
+def take_json(answer: c_void_p) -> Any:
+    """Parses and frees."""
+    try:
+        return json.loads(ctypes.string_at(answer).decode(errors="replace"))
+    finally:
+        _free(answer)
 
 
 def text(value: str) -> bytes:

@@ -93,6 +93,12 @@ class Program:
         """Ends the recording, and raises what the daemon finds wrong with it."""
         self._call(self._connection.library.program_finish)
 
+    def describe(self) -> Any:
+        """What the daemon made of a finished program: its ops after fusion, and whether its runs merge."""
+        answer = ctypes.c_void_p()
+        self._call(self._connection.library.program_describe, ctypes.byref(answer))
+        return native.take_json(answer)
+
     def _start(self, rows: int | None, deadline: float | None, chain: bool) -> int:
         connection = self._connection
         if rows is None:

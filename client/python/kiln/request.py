@@ -70,7 +70,7 @@ def _encode(op: Op, views: list[tuple[bytes, bytes]], params: Params) -> native.
     filled = (native.Param * len(params))()
     for index, (name, value) in enumerate(params):
         _fill(filled[index], name, value)
-    operands = (native.Operand * len(views))(*views)
+    operands = (native.Operand * len(views))(*views)  # type: ignore[misc]  # tuples do for structures
     return native.Request(0, op.name.encode(), operands, len(views), filled, len(params))
 
 
@@ -105,7 +105,7 @@ class Call:
                 self.operands[name] = as_tensor(value, name in op.outputs)
             elif name in op.dtype_params:
                 params.append((name, dtype_name(value)))
-            elif isinstance(value, Tensor) or getattr(value, "ndim", 0):
+            elif isinstance(value, Tensor) or getattr(value, "ndim", 0) > 0:
                 known = ", ".join(op.inputs + op.outputs)
                 raise error_for(Status.BAD_OPERAND, f"{op.name} has no operand {name!r}; it has {known}")
             else:

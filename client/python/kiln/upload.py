@@ -27,9 +27,11 @@ class Extent(NamedTuple):
     size: int
 
 
-def _encode(extent: Extent) -> tuple[int, ...]:
+def _encode(extent: Extent) -> native.Extent:
     descriptor = extent.file if isinstance(extent.file, int) else extent.file.fileno()
-    return descriptor, *(native.unsigned(number, "a number in an extent") for number in extent[1:])
+    return native.Extent(
+        descriptor, *(native.unsigned(number, "a number in an extent") for number in extent[1:])
+    )
 
 
 def upload(

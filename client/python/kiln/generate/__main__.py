@@ -1,0 +1,5 @@
+import sys
+
+from kiln.generate.command import main
+
+sys.exit(main())

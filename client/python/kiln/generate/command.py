@@ -1,0 +1,170 @@
+"""kiln-generate MODEL "prompt"."""
+
+import argparse
+import math
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from tokenizers import Tokenizer
+
+import kiln
+from kiln.generate import ModelError, Sampling, Stream, Weights, load_weights, locate, open_checkpoint
+from kiln.generate.layout import SCHEMES
+from kiln.generate.stream import CHUNK
+from kiln.generate.text import apply_chat_template, end_tokens, load_tokenizer, printable, stream_text
+
+
+def _number(kind: type, least: float, most: float, wanted: str) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            value: float = kind(text)
+        except ValueError:
+            value = math.nan
+        if not least <= value <= most:
+            raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
+        return value
+
+    return parse
+
+
+def _parser() -> argparse.ArgumentParser:
+    count = _number(int, 0, math.inf, "a whole number from 0")
+    parser = argparse.ArgumentParser(
+        prog="kiln-generate",
+        description="Generates text with a Llama, Qwen2, Qwen3 or SmolLM2 model, through the kiln daemon.",
+    )
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a folder, or a name on the Hugging Face hub")
+    add("prompt", metavar="PROMPT", help="the text; - reads standard input")
+    add("--max-tokens", type=count, default=512, metavar="N", help="the most new tokens (default 512)")
+    form = parser.add_mutually_exclusive_group().add_argument
+    form("--raw", action="store_true", help="continue the text as it is, without the chat template")
+    form("--system", metavar="TEXT", help="a system message for the chat template")
+    add("--quantize", choices=list(SCHEMES), type=str.lower, help="quantize the weights on their way in")
+    add("--socket", metavar="DIR", help="the daemon's folder (default $KILN_SOCKET, as for every client)")
+    add("--stats", action="store_true", help="print a line of timings on standard error")
+    add = parser.add_argument_group(
+        "sampling", "Greedy by default. With a filter, the temperature is 1 unless it is given."
+    ).add_argument
+    add(
+        "--temperature",
+        type=_number(float, 0, 1e30, "a number from 0"),
+        metavar="T",
+        help="divides the logits",
+    )
+    add("--top-k", type=count, metavar="K", help="keep the K likeliest tokens")
+    add(
+        "--top-p",
+        type=_number(float, 1e-30, 1, "above 0 and at most 1"),
+        metavar="P",
+        help="keep the fewest tokens whose probabilities reach P",
+    )
+    add(
+        "--min-p",
+        type=_number(float, 0, 1, "from 0 to 1"),
+        metavar="P",
+        help="drop tokens less than P times as likely as the best",
+    )
+    add("--seed", type=count, metavar="N", help="makes the text repeatable")
+    return parser
+
+
+def _sampling(options: argparse.Namespace) -> Sampling:
+    given = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p", "min_p")}
+    given = {name: value for name, value in given.items() if value is not None}
+    return Sampling(**{"temperature": 1.0 if given else 0.0, **given, "seed": options.seed})
+
+
+def _utf8(data: bytes, what: str) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as cause:
+        raise ModelError(f"{what} is not UTF-8: {cause}") from None
+
+
+def _encode(folder: Path, options: argparse.Namespace) -> tuple[Tokenizer, list[int], list[int]]:
+    """The tokenizer, the prompt's tokens, and those whose text the new text continues."""
+    prompt = _utf8(
+        sys.stdin.buffer.read() if options.prompt == "-" else os.fsencode(options.prompt), "the prompt"
+    )
+    system = None if options.system is None else _utf8(os.fsencode(options.system), "the system message")
+    chat = None if options.raw else apply_chat_template(folder, prompt, system)
+    if chat is None and system is not None:
+        raise ModelError(f"{options.model} has no chat template, so it takes no system message")
+    tokenizer = load_tokenizer(folder)
+    # A template writes the special tokens itself.
+    tokens = tokenizer.encode(prompt if chat is None else chat, add_special_tokens=chat is None).ids
+    if not tokens:
+        raise ModelError("the prompt is empty")
+    return tokenizer, tokens, tokens if chat is None else []
+
+
+def _show_upload(done: int, total: int) -> None:
+    line = f"\rUploading the weights: {done / 1e6:.0f} of {total / 1e6:.0f} MB"
+    print(line if done < total else f"\r{' ' * len(line)}\r", end="", file=sys.stderr, flush=True)
+
+
+def _statistics(started: float, arrivals: list[float], prompt: list[int], weights: Weights) -> str:
+    line = (
+        f"weights {'attached' if weights.was_resident else 'uploaded'} ({weights.buffer.size / 1e6:.0f} MB); "
+    )
+    line += f"{len(prompt)} prompt tokens, {len(arrivals)} new"
+    if arrivals:
+        line += f"; first token after {(arrivals[0] - started) * 1e3:.0f} ms"
+    if len(arrivals) > 2:  # the second token waits for the decode program's recording
+        line += f", then {(len(arrivals) - 2) / (arrivals[-1] - arrivals[1]):.1f} tokens/s"
+    return line
+
+
+def _generate(client: kiln.Client, options: argparse.Namespace, started: float) -> None:
+    folder = locate(options.model)
+    with open_checkpoint(folder) as checkpoint:
+        ends, context = end_tokens(folder), checkpoint.architecture.context
+        tokenizer, prompt, continued = _encode(folder, options)
+        if len(prompt) >= context:
+            raise ModelError(f"the prompt has {len(prompt)} tokens, but the model has room for {context - 1}")
+        weights = load_weights(
+            client, checkpoint, options.quantize, _show_upload if sys.stderr.isatty() else None
+        )
+    count = min(options.max_tokens, context - len(prompt))
+    stream = Stream(client, weights, len(prompt) + count, min(len(prompt), CHUNK))
+    arrivals: list[float] = []
+
+    def timed_tokens() -> Iterator[int]:
+        for token in stream.generate(prompt, count, _sampling(options), ends):
+            arrivals.append(time.perf_counter())
+            yield token
+
+    piece = "\n"
+    for piece in stream_text(tokenizer, continued, timed_tokens()):
+        sys.stdout.buffer.write(piece.encode())
+        sys.stdout.buffer.flush()
+    if not piece.endswith("\n") and sys.stderr.isatty() and sys.stdout.isatty():
+        print(file=sys.stderr)
+    if len(arrivals) == count < options.max_tokens:
+        print(
+            f"kiln-generate: stopped at the end of the model's context of {context} tokens", file=sys.stderr
+        )
+    if options.stats:
+        print(_statistics(started, arrivals, prompt, weights), file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    started = time.perf_counter()
+    options = _parser().parse_args(arguments)
+    try:
+        with kiln.connect(options.socket) as client:
+            _generate(client, options, started)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
+        return 128 + signal.SIGPIPE
+    except (ModelError, kiln.KilnError, OSError) as failure:
+        print(f"kiln-generate: {printable(str(failure))}", file=sys.stderr)
+        return 1
+    return 0

@@ -1,0 +1,46 @@
+"""A model's small files, read so that a failure names the file."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+
+class ModelError(Exception):
+    """The model or the prompt cannot be used, and the message says why."""
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as cause:
+        raise ModelError(f"cannot read {path}: {cause.strerror}") from None
+    except UnicodeDecodeError as cause:
+        raise ModelError(f"{path} is not UTF-8: {cause}") from None
+
+
+def parse_object(text: str | bytes, source: object) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as cause:
+        raise ModelError(f"{source} is not valid JSON: {cause}") from None
+    if not isinstance(value, dict):
+        raise ModelError(f"{source} is not a JSON object")
+    return value
+
+
+def read_object(path: Path, optional: bool = False) -> dict[str, Any]:
+    return {} if optional and not path.exists() else parse_object(read_text(path), path)
+
+
+def weight_files(folder: Path) -> list[str]:
+    """The names of the checkpoint's safetensors files, whether or not they are there."""
+    index = folder / "model.safetensors.index.json"
+    if (folder / "model.safetensors").exists() or not index.exists():
+        return ["model.safetensors"]
+    shards = read_object(index).get("weight_map")
+    if not isinstance(shards, dict) or not shards:
+        raise ModelError(f"{index} has no weight_map")
+    for name in shards.values():
+        if not isinstance(name, str) or "/" in name or not name.isprintable():
+            raise ModelError(f"{index} names {name!r}, which is not a file beside it")
+    return sorted(set(shards.values()))
