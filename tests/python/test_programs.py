@@ -81,7 +81,7 @@ def test_an_interrupted_upload_leaves_the_client_usable(client, random):
     with open("data", "rb") as file:
         with pytest.raises(KeyboardInterrupt):
             client.upload([kiln.Extent(file, 0, 0, 4000)], progress=interrupt)
-        with pytest.raises(kiln.KilnError, match="400[01]"):
+        with pytest.raises(kiln.KilnError, match=r"400[01]"):
             client.upload([kiln.Extent(file, 0, 0, 4001)])
         assert client.upload([kiln.Extent(file, 0, 0, 4000)]).size == 4000
 

@@ -7,7 +7,10 @@ import tokenizers
 import torch
 import transformers
 
-TEMPLATE = "{{ bos_token }}{% for m in messages %}\n  [{{ m.role }}]{{ m.content }}\n{% endfor %}\n{{ 'A:' if add_generation_prompt }}"
+TEMPLATE = """{{ bos_token }}{% for message in messages %}
+  [{{ message.role }}]{{ message.content }}
+  {% endfor %}
+{{ 'A:' if add_generation_prompt }}"""
 
 
 def byte_tokenizer() -> Any:

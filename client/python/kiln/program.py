@@ -74,7 +74,7 @@ class Program:
         catalogue = self._client.catalogue
         call = Call(catalogue.op(op), inputs, named, self._shared_view)
         for name in call.missing_outputs():
-            call.operands[name] = self.temporary(*catalogue.infer(call, name, self.max_rows))
+            call.operands[name] = self.temporary(*catalogue.infer(call, name))
         request = call.encode(self._connection, self._identity)
         self._call(self._connection.library.program_add, ctypes.byref(request))
         self._buffers.update(tensor.buffer for tensor in call.operands.values())

@@ -8,14 +8,12 @@ from typing import Any
 from kiln import native
 from kiln.connection import Connection
 from kiln.dtypes import NAMES_BY_CODE, dtype_name
-from kiln.errors import KilnError, Status, error_for
-from kiln.tensor import ROWS, Shape, Temporary, Tensor, dense_strides, pack_view
+from kiln.errors import Status, error_for
+from kiln.tensor import Shape, Temporary, Tensor, dense_strides, pack_view
 
 NEW: Any = type("New", (), {"__repr__": lambda self: "kiln.NEW"})()
 """As an optional output: asks for it, in memory that the call makes."""
 
-# What ROWS stands for while an output's shape is inferred. No likely size equals it.
-_TELLING_ROWS = 7919
 _MOST_SHAPES_KEPT = 4096
 
 Params = tuple[tuple[str, Any], ...]
@@ -153,39 +151,24 @@ class Catalogue:
             self._ops[name] = Op(self.descriptions[name])
         return self._ops[name]
 
-    def infer(self, call: Call, output: str, max_rows: int = 1) -> tuple[Shape, str]:
+    def infer(self, call: Call, output: str) -> tuple[Shape, str]:
+        """A model's layers repeat their shapes, so most answers need no word with the daemon."""
         layouts = tuple((name, tensor.dtype, tensor.shape) for name, tensor in call.operands.items())
-        key = (call.op, output, layouts, call.params, max_rows)
+        key = (call.op, output, layouts, call.params)
         known = self._shapes.get(key)
         if known is None:
             if len(self._shapes) >= _MOST_SHAPES_KEPT:
                 self._shapes.clear()
-            known = self._shapes[key] = self._infer_rows(call, output, max_rows)
+            known = self._shapes[key] = self._ask(call, output)
         return known
 
-    def _infer_rows(self, call: Call, output: str, max_rows: int) -> tuple[Shape, str]:
-        if not any(tensor.has_rows for tensor in call.operands.values()):
-            return self._ask(call, output, 0)
-        rows = _TELLING_ROWS
-        while any(rows in tensor.shape for tensor in call.operands.values()):
-            rows += 1
-        try:
-            shape, dtype = self._ask(call, output, rows)
-        except KilnError:
-            # A fixed size may be tied to the rows, and a refusal should quote the program's own numbers.
-            rows = max_rows
-            shape, dtype = self._ask(call, output, rows)
-        return (ROWS, *shape[1:]) if shape[:1] == (rows,) else shape, dtype
-
-    def _ask(self, call: Call, output: str, rows: int) -> tuple[Shape, str]:
-        views = []
-        for name, tensor in call.operands.items():
-            shape = (rows, *tensor.shape[1:]) if tensor.has_rows else tensor.shape
-            views.append((name.encode(), pack_view(0, 0, tensor.dtype, shape, dense_strides(shape))))
-        request, answer = (
-            _encode(call.op, views, call.params),
-            ctypes.create_string_buffer(native.TENSOR.size),
-        )
+    def _ask(self, call: Call, output: str) -> tuple[Shape, str]:
+        views = [
+            (name.encode(), pack_view(0, 0, tensor.dtype, tensor.shape, dense_strides(tensor.shape)))
+            for name, tensor in call.operands.items()
+        ]
+        request = _encode(call.op, views, call.params)
+        answer = ctypes.create_string_buffer(native.TENSOR.size)
         connection = self._connection
         connection.call(
             connection.library.infer, connection.handle, ctypes.byref(request), native.text(output), answer
