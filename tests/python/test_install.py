@@ -12,7 +12,7 @@ def test_a_wheel_carries_libkiln_and_the_command(daemon, monkeypatch):
         pytest.skip("pip builds the same wheel whatever this build's options")
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
     subprocess.run([*pip, "wheel", "--no-deps", ROOT], check=True)
-    (wheel,) = Path().glob("kiln-*-py3-none-linux_*.whl")
+    (wheel,) = Path().glob("kiln-*-abi3-linux_*.whl")
     with zipfile.ZipFile(wheel) as archive:
         assert "kiln/py.typed" in archive.namelist()
         assert not [name for name in archive.namelist() if name.endswith(".pyc")]
