@@ -1,17 +1,20 @@
 """Weights that the daemon reads from files."""
 
 import ctypes
+import os
 import queue
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, Protocol
+from typing import BinaryIO, NamedTuple, Protocol
 
 from kiln import native
 from kiln.buffer import Buffer
 from kiln.connection import Connection
 
 Progress = Callable[[int, int], object]
+
+_MFD_CLOEXEC = 1
 
 
 class HasDescriptor(Protocol):
@@ -25,6 +28,14 @@ class Extent(NamedTuple):
     file_offset: int
     offset: int
     size: int
+
+
+def memory_file() -> BinaryIO:
+    """An empty memfd. conda's builds of Python lack os.memfd_create."""
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"kiln-upload", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), f"cannot make a memfd: {os.strerror(ctypes.get_errno())}")
+    return open(descriptor, "r+b")
 
 
 def _encode(extent: Extent) -> native.Extent:

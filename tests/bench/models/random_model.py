@@ -16,6 +16,7 @@ from kiln.dtypes import Array
 from kiln.generate import Architecture, Checkpoint, Weights, load_weights
 from kiln.generate.checkpoint import Stored
 from kiln.generate.layout import Layout
+from kiln.upload import memory_file
 
 _LLAMA_3 = {
     "model_type": "llama",
@@ -65,7 +66,7 @@ class _Noise:
     def _file(self) -> Any:
         block = np.random.default_rng(self._seed).standard_normal(_PERIOD, np.float32)
         data = (block * self._deviation + self._mean).astype(_BF16).tobytes()
-        file = open(os.memfd_create("kiln-random"), "r+b")  # noqa: SIM115
+        file = memory_file()
         file.writelines([data] * (self._count // _PERIOD + 2))
         file.flush()
         return file

@@ -14,7 +14,7 @@ from kiln.generate.architecture import Architecture
 from kiln.generate.checkpoint import Checkpoint, Stored
 from kiln.generate.files import ModelError
 from kiln.generate.layout import EMBEDDING, Entry, Layout, Place
-from kiln.upload import Progress
+from kiln.upload import Progress, memory_file
 
 # Tensors are converted and quantized in pieces of about this many elements.
 _PIECE = 1 << 23
@@ -46,7 +46,7 @@ def load_weights(
     name = f"generate-{hashlib.sha256(recipe.encode()).hexdigest()[:40]}"
     with suppress(kiln.NotFoundError):
         return Weights(model, layout, client.attach(name), was_resident=True)
-    with open(os.memfd_create("kiln-generate"), "r+b") as scratch:
+    with memory_file() as scratch:
         buffer = client.upload(_gather(client, checkpoint, layout, scratch), layout.size, progress)
     if not checkpoint.is_unchanged():
         raise ModelError("the weights' files changed while they were being read")
