@@ -10,6 +10,7 @@
 #include "kernels/gpu/gemm_variants.h"
 #include "kernels/gpu/hopper/quant_host.h"
 #include "kernels/gpu/quant_variants.h"
+#include "kernels/gpu/rows/args.h"
 
 static const struct variant *const PORTABLE_LISTS[] = {PORTABLE_GEMM_VARIANTS,
                                                        APPEND_VARIANTS,
@@ -18,6 +19,7 @@ static const struct variant *const PORTABLE_LISTS[] = {PORTABLE_GEMM_VARIANTS,
                                                        PORTABLE_ATTENTION_VARIANTS,
                                                        PORTABLE_QUANT_VARIANTS,
                                                        PORTABLE_ROUTING_VARIANTS,
+                                                       ROWS_VARIANTS,
                                                        PORTABLE_CONVERT_VARIANTS,
                                                        NULL};
 static const struct variant *const HOPPER_LISTS[] = {HOPPER_GEMM_VARIANTS, HOPPER_ATTENTION_VARIANTS,

@@ -72,7 +72,7 @@ struct rows_problem {
  *   the softmaxes    centre: the greatest, but at least -FLT_MAX; spread: the sum of exp(x - centre) */
 struct row_moments {
     float centre, spread;
-};
+} __attribute__((aligned(8)));
 
 #ifndef __cplusplus
 extern const struct family rows_family, pick_family;

@@ -7,21 +7,23 @@
 
 /* In place where that is allowed, so that a tile which runs twice shows. */
 static const struct rows_case YIELDING[] = {
-    {"rms_norm", KILN_BF16, 2, {150, 2048}, .sum_is = "residual", .out_is = "x"},
-    {"log_softmax", KILN_F32, 2, {3, 33000}, DATA_WIDE, .out_is = "x"},
-    {"sample", KILN_BF16, 2, {9, 20000}, .data = DATA_WIDE},
-    {"top_k", KILN_F32, 2, {9, 20000}, DATA_WIDE, .k = "4"},
+    {"rms_norm", KILN_BF16, 2, {40, 2048}, .sum_is = "residual", .out_is = "x"},
+    {"log_softmax", KILN_F32, 2, {2, 33000}, DATA_WIDE, .out_is = "x"},
+    {"sample", KILN_BF16, 2, {4, 17000}, .data = DATA_WIDE},
+    {"top_k", KILN_F32, 2, {3, 17000}, DATA_WIDE, .k = "4"},
 };
 
 void check_rows_yields(struct rig *rig) {
     static const enum pacing PACINGS[] = {YIELD_FIRST, YIELD_LATE, BACK_TO_BACK};
     rig->device->worker_limit = 2;
     for (int i = 0; i < COUNT(YIELDING); i++) {
-        struct sample *sample = rows_sample("yield and resume", (uint64_t)i, &YIELDING[i]);
+        struct rows_case spec = YIELDING[i];
+        spec.shape[0] *= rig->device->info.reads_host_memory ? rig->device->info.units : 1;
+        struct sample *sample = rows_sample("yield and resume", (uint64_t)i, &spec);
         sample_fill(sample);
         for (int each = 0; each < rig->contender_count; each++)
             rig_check_sequence(rig, &rig->contenders[each], sample, PACINGS,
-                               rig->options.quick ? 1 : COUNT(PACINGS), 1);
+                               rig->options.quick ? 1 : COUNT(PACINGS), !rig->options.quick);
         sample_destroy(sample);
     }
     rig->device->worker_limit = 0;

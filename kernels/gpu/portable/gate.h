@@ -56,12 +56,15 @@ DEVICE void save_rounds(const gate &gate, uint32_t worker, uint32_t rounds) {
 
 // Runs `work(index)` on this block's tiles, with a barrier between one and the next. Between tiles it borrows
 // `spare`, a word of the work's shared memory: one word more can cost a unit half of its blocks.
-template <class Work>
+// EARLY is for_each_early_tile with a single copy of the work, for a launch that has a tile for every worker.
+template <bool EARLY = false, class Work>
 DEVICE void for_each_tile(const gate &gate, uint32_t workers, int64_t tiles, void *spare, Work work) {
-    tile::wait_for_inputs();
-    tile::start_next_kernel();
-    if (is_behind_a_stop(gate))
-        return;
+    if (!EARLY || tiles > workers) {
+        tile::wait_for_inputs();
+        tile::start_next_kernel();
+        if (is_behind_a_stop(gate))
+            return;
+    }
     uint32_t round = first_round(gate, tile::block());
     for (int64_t index = tile::block() + int64_t{round} * workers; index < tiles;) {
         work(index);

@@ -109,6 +109,10 @@ DEVICE void atomic_or_shared(uint32_t *place, uint32_t bits) {
     __scoped_atomic_fetch_or(in_shared_memory(place), bits, __ATOMIC_RELAXED, __MEMORY_SCOPE_WRKGRP);
 }
 
+DEVICE uint32_t atomic_add_shared(uint32_t *place, uint32_t value) {
+    return __scoped_atomic_fetch_add(in_shared_memory(place), value, __ATOMIC_RELAXED, __MEMORY_SCOPE_WRKGRP);
+}
+
 // A stream's kernels never overlap here.
 constexpr bool OVERLAPS_KERNELS = false;
 
@@ -181,6 +185,10 @@ DEVICE float log2(float value) {
 
 DEVICE float reciprocal(float value) {
     return __builtin_amdgcn_rcpf(value);
+}
+
+DEVICE float rsqrt(float value) {
+    return __builtin_amdgcn_rsqf(value);
 }
 
 // In every matrix instruction, each 16 lanes span an operand's rows and the columns of the sums.

@@ -102,6 +102,10 @@ DEVICE void atomic_or_shared(uint32_t *place, uint32_t bits) {
     atomicOr(place, bits);
 }
 
+DEVICE uint32_t atomic_add_shared(uint32_t *place, uint32_t value) {
+    return atomicAdd(place, value);
+}
+
 // The L2 is coherent, so this is safe even while the kernel ahead still writes there.
 DEVICE void prefetch(uint64_t address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
@@ -202,6 +206,11 @@ DEVICE float log2(float value) {
 
 DEVICE float reciprocal(float value) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
+DEVICE float rsqrt(float value) {
+    asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
     return value;
 }
 

@@ -16,6 +16,7 @@
 //   load_flag(), store_flag()          words that the host or other blocks change meanwhile
 //   atomic_add()                       to a uint32 in device memory, unordered; gives the old value
 //   atomic_or_shared()                 into a uint32 in shared memory
+//   atomic_add_shared()                likewise; gives the old value
 //   issue_loads()                      keeps the loads before it ahead of the arithmetic after it
 //   opaque(), opaque_uniform()         a lane's or a wave's value, whose uses are then worked out in place
 //                                      and not held in registers from before a loop
@@ -30,7 +31,8 @@
 //   count_bits()                       that are set in a word
 //   pick_bytes()                       four of two words' eight bytes, named by hex digits, the last lowest
 //   e4m3_to_f16(), ocp_from_f32()      pairs of fp8, only where TILE_CONVERTS_OCP is defined
-//   exp2(), log2(), reciprocal()       fast arithmetic
+//   exp2(), log2(), reciprocal(),      fast arithmetic
+//   rsqrt()
 //   Slab, SLAB_VECTORS,                which vectors of a 16 x SLAB_K operand a lane holds; a later vector's
 //   slab_row(), slab_k()               place is the first's with the same further bits set in every lane
 //   Sums, SUMS, sum_row(), sum_col()   which of the 16 x 16 sums it holds

@@ -96,6 +96,10 @@ BUILTIN float __builtin_amdgcn_rcpf(float value) {
     return 1 / value;
 }
 
+BUILTIN float __builtin_amdgcn_rsqf(float value) {
+    return 1 / __builtin_sqrtf(value);
+}
+
 #define DOT2(name, Element)                                                                                  \
     BUILTIN float __builtin_amdgcn_##name(sim::Vector<Element, 2> a, sim::Vector<Element, 2> b, float sum,   \
                                           bool clamp) {                                                      \
