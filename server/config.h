@@ -19,7 +19,7 @@ struct config {
     uint64_t weights_cache; /* 0 is a size, so "auto" is CONFIG_UNLIMITED */
     uint64_t upload_threads;
 
-    uint64_t slice_us, spin_us, device_spin_us, nap_us;
+    uint64_t slice_us, floor_percent, merge_wait_us, merge_quorum, spin_us, device_spin_us, nap_us;
 
     struct section tenant_defaults, *sections;
     size_t section_count;

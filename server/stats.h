@@ -19,9 +19,13 @@ struct stats {
 };
 
 /* With one writer, no locked instruction is needed. */
-static inline void stats_count(_Atomic uint64_t *counter) {
-    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + 1,
+static inline void stats_add(_Atomic uint64_t *counter, uint64_t amount) {
+    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
                           memory_order_relaxed);
+}
+
+static inline void stats_count(_Atomic uint64_t *counter) {
+    stats_add(counter, 1);
 }
 
 #endif

@@ -9,6 +9,7 @@
 
 #include "protocol/message.h"
 #include "server/config.h"
+#include "server/dispatch/contender.h"
 #include "server/memory/quota.h"
 #include "server/service_class.h"
 
@@ -27,6 +28,7 @@ struct tenant {
     uint64_t names; /* that it has published; under the catalog's lock */
 
     /* The dispatcher's, which start zeroed */
+    struct account account;
     _Atomic uint64_t queued_jobs; /* what queue_depth limits; any thread may read it */
 
     /* The control thread's */

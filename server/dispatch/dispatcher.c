@@ -6,6 +6,7 @@
 #include <sys/epoll.h>
 #include <sys/prctl.h>
 
+#include "kernels/cpu/host.h"
 #include "protocol/clock.h"
 #include "protocol/transport.h"
 #include "server/dispatch/runner.h"
@@ -14,7 +15,8 @@
 #define BELL_CHECK_NS (50 * NS_PER_US)
 
 enum {
-    EVENT_BATCH = 64
+    EVENT_BATCH = 64,
+    CROWDED_SPIN_US = 30, /* enough for a tiny job, and little of a core that others need */
 };
 
 struct dispatcher {
@@ -26,6 +28,7 @@ struct dispatcher {
     bool poll_does_work;
     LIST_HEAD(, lane) lanes, awake;
     size_t sleepers;
+    int awake_count, spare_cores;
     int64_t now, last_moved, last_bell_check;
     bool stopping, draining;
     struct letter stop, drain, check, *drained, *lost;
@@ -39,11 +42,13 @@ static void wake(struct lane *lane) {
         return;
     lane->awake = true;
     dispatcher->sleepers--;
+    dispatcher->awake_count++;
     LIST_INSERT_HEAD(&dispatcher->awake, lane, awake_link);
 }
 
 static void put_to_sleep(struct lane *lane) {
     lane->awake = false;
+    lane->dispatcher->awake_count--;
     lane->dispatcher->sleepers++;
     LIST_REMOVE(lane, awake_link);
 }
@@ -55,10 +60,31 @@ static void ignore_bell(struct lane *lane) {
 static void let_go(struct lane *lane) {
     ignore_bell(lane);
     lane_abandon_jobs(lane);
-    scheduler_remove(&lane->dispatcher->runner.scheduler, &lane->contender);
+    lane->dispatcher->awake_count--;
+    scheduler_forget(&lane->dispatcher->runner.scheduler, &lane->contender);
     LIST_REMOVE(lane, awake_link);
     LIST_REMOVE(lane, link);
     mailbox_post(lane->dispatcher->outbox, lane->departure.answer);
+}
+
+/* A client with a core to itself polls through a whole step. Those without one must leave the cores to the
+ * daemon. */
+static void advise_spin(const struct dispatcher *dispatcher, struct lane *lane) {
+    const struct config *config = dispatcher->runner.resources->config;
+    uint64_t us = config->spin_us;
+    if (us && dispatcher->awake_count <= dispatcher->spare_cores)
+        us = us > config->device_spin_us ? us : config->device_spin_us;
+    else if (dispatcher->awake_count > 1)
+        us = us < CROWDED_SPIN_US ? us : CROWDED_SPIN_US;
+    if (lane->spin_advice_us != us)
+        atomic_store_explicit(&lane->segment->spin_advice_us, (uint32_t)us, memory_order_relaxed);
+    lane->spin_advice_us = us;
+}
+
+static bool may_sleep(struct dispatcher *dispatcher, struct lane *lane) {
+    return dispatcher->now - lane->last_moved >= dispatcher->spin_ns &&
+           !scheduler_watches(&dispatcher->runner.scheduler, &lane->contender, dispatcher->now) &&
+           lane_may_sleep(lane);
 }
 
 static void serve(struct dispatcher *dispatcher, struct lane *lane) {
@@ -67,8 +93,9 @@ static void serve(struct dispatcher *dispatcher, struct lane *lane) {
     lane_judge(lane, dispatcher->now);
     bool moved = lane_complete(lane);
     moved |= lane_admit(lane);
-    if (lane_next_job(lane))
-        scheduler_add(&dispatcher->runner.scheduler, &lane->contender);
+    runner_offer(&dispatcher->runner, lane, dispatcher->now);
+    if (moved)
+        advise_spin(dispatcher, lane);
     if (lane->awaited && (lane->completed >= lane->order.after || lane->ended)) {
         lane->awaited = false;
         mailbox_post(dispatcher->outbox, lane->order.answer);
@@ -77,7 +104,7 @@ static void serve(struct dispatcher *dispatcher, struct lane *lane) {
         let_go(lane);
     else if (moved)
         lane->last_moved = dispatcher->last_moved = dispatcher->now;
-    else if (dispatcher->now - lane->last_moved >= dispatcher->spin_ns && lane_may_sleep(lane))
+    else if (may_sleep(dispatcher, lane))
         put_to_sleep(lane);
 }
 
@@ -93,7 +120,9 @@ static void check_drained(struct dispatcher *dispatcher) {
 static void advance_device(struct dispatcher *dispatcher) {
     struct error cause;
     bool moved = false;
-    if (!runner_advance(&dispatcher->runner, dispatcher->now, &moved, &cause)) {
+    /* Serving a lane may have taken long, and that is not the next turn's time. */
+    int64_t now = dispatcher->last_moved == dispatcher->now ? clock_ns() : dispatcher->now;
+    if (!runner_advance(&dispatcher->runner, now, &moved, &cause)) {
         error_set(&dispatcher->fault, KILN_DEVICE_ERROR, "the device was lost: %s", cause.message);
         mailbox_post(dispatcher->outbox, dispatcher->lost);
         runner_close(&dispatcher->runner);
@@ -120,14 +149,21 @@ static void answer_bells(struct dispatcher *dispatcher, int timeout_ms) {
     }
 }
 
+/* With a wait for a pass, the CPU's cores are better left to the clients that it waits for. */
+static bool may_nap(const struct dispatcher *dispatcher, int64_t quiet_ns) {
+    if (dispatcher->poll_does_work)
+        return !runner_busy(&dispatcher->runner) && quiet_ns > dispatcher->spin_ns;
+    return quiet_ns > dispatcher->device_spin_ns && !scheduler_is_on_guard(&dispatcher->runner.scheduler);
+}
+
 static void rest(struct dispatcher *dispatcher) {
-    bool busy = runner_busy(&dispatcher->runner), computing = busy && dispatcher->poll_does_work;
+    bool computing = runner_busy(&dispatcher->runner) && dispatcher->poll_does_work;
     int64_t quiet_ns = dispatcher->now - dispatcher->last_moved;
     /* Just after a move a completion is likely due, so the bells wait for a lull if one comes soon. */
     int64_t bell_check_ns = quiet_ns > 0 ? BELL_CHECK_NS : 2 * BELL_CHECK_NS;
     if (LIST_EMPTY(&dispatcher->awake)) {
         answer_bells(dispatcher, -1);
-    } else if (busy && !computing && quiet_ns > dispatcher->device_spin_ns) {
+    } else if (may_nap(dispatcher, quiet_ns)) {
         struct pollfd bells = {.fd = dispatcher->epoll_fd, .events = POLLIN};
         if (ppoll(&bells, 1, &(struct timespec){.tv_nsec = dispatcher->nap_ns}, NULL) > 0)
             answer_bells(dispatcher, 0);
@@ -188,6 +224,7 @@ static void on_check(void *resources) {
 
 bool dispatcher_start(struct resources *resources, struct mailbox *outbox, struct letter *lost,
                       struct dispatcher **dispatcher, struct error *error) {
+    const struct device_info *info = &resources->store.device->info;
     struct dispatcher *created = malloc(sizeof *created);
     if (!created)
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory for the dispatcher");
@@ -198,7 +235,8 @@ bool dispatcher_start(struct resources *resources, struct mailbox *outbox, struc
         .spin_ns = (int64_t)resources->config->spin_us * NS_PER_US,
         .device_spin_ns = (int64_t)resources->config->device_spin_us * NS_PER_US,
         .nap_ns = (int64_t)resources->config->nap_us * NS_PER_US,
-        .poll_does_work = resources->store.device->info.poll_does_work,
+        .poll_does_work = info->poll_does_work,
+        .spare_cores = host_threads() - (info->poll_does_work ? info->units : 1),
         .check = {.deliver = on_check, .context = resources},
         .lost = lost,
     };
@@ -248,6 +286,10 @@ static void on_attach(void *context) {
 
 void dispatcher_attach(struct dispatcher *dispatcher, struct lane *lane) {
     lane->dispatcher = dispatcher;
+    lane->contender.account = &lane->tenant->account;
+    lane->contender.weight = lane->tenant->weight;
+    lane->contender.service_class = lane->service_class;
+    lane->contender.owner = lane;
     call(dispatcher, &lane->arrival, on_attach, lane);
 }
 

@@ -37,7 +37,6 @@ bool lane_create(struct resources *resources, int tenant_fd, struct lane **lane,
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a connection");
     workspace_init(&created->workspace, resources);
     STAILQ_INIT(&created->releases);
-    created->contender.owner = created;
     created->tenant_fd = tenant_fd;
     created->bell_fd = -1;
     created->next_deadline = NO_DEADLINE;
@@ -104,24 +103,19 @@ static bool has_free_slot(const struct lane *lane) {
     return lane->admitted - lane->reported < LANE_JOBS - 1;
 }
 
-static void count_queued(struct tenant *tenant, int change) {
-    uint64_t queued = atomic_load_explicit(&tenant->queued_jobs, memory_order_relaxed);
-    atomic_store_explicit(&tenant->queued_jobs, queued + (uint64_t)change, memory_order_relaxed);
-}
-
 static bool enter_queue(struct lane *lane, struct job *job) {
     struct tenant *tenant = lane->tenant;
     if (tenant->queued_jobs >= tenant->queue_depth)
         return fail(&job->error, KILN_QUOTA_EXCEEDED,
                     "tenant %s already has %" PRIu64 " jobs queued, which is its queue_depth", tenant->name,
                     tenant->queue_depth);
-    count_queued(tenant, 1);
+    stats_count(&tenant->queued_jobs);
     job->counted = true;
     return true;
 }
 
 static void leave_queue(struct lane *lane, struct job *job) {
-    count_queued(lane->tenant, -job->counted);
+    stats_add(&lane->tenant->queued_jobs, -(uint64_t)job->counted);
     job->counted = false;
 }
 
@@ -300,6 +294,7 @@ static void settle(struct lane *lane, struct job *job) {
     struct stats *stats = &lane->workspace.resources->stats;
     bool succeeded = job->error.status == KILN_OK;
     stats_count(succeeded ? &stats->jobs_completed : &stats->jobs_failed);
+    stats_count(&lane->tenant->account.jobs);
     if (succeeded && job->recipe->variant_jobs)
         stats_count(job->recipe->variant_jobs);
     if (job->error.status == KILN_DEVICE_ERROR)

@@ -58,13 +58,18 @@ struct lane {
     bool ended;              /* it admits and issues nothing more */
     uint64_t drain_mark;     /* entries from this ring position on are refused */
     STAILQ_HEAD(, buffer) releases;
+
+    /* For the runner */
     struct contender contender;
+    struct convoy *convoy; /* that its oldest job is in, or NULL */
+    uint64_t step_job;     /* the job that began a step with the scheduler, until that has ended */
 
     /* For dispatcher.c */
     struct dispatcher *dispatcher;
     LIST_ENTRY(lane) link, awake_link;
     bool awake, awaited, leaving;
     int64_t last_moved;
+    uint64_t spin_advice_us;
     struct letter arrival;
     struct lane_order order, departure;
 

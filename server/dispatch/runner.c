@@ -2,15 +2,11 @@
 
 #include "protocol/clock.h"
 
-#define PINNED_BYTES ((size_t)RUNNER_PINNED_SLOTS * STAGING_PIECE_BYTES)
-
-static struct flight *flight_at(struct runner *runner, uint64_t position) {
-    return &runner->flights[position % RUNNER_FLIGHTS];
-}
+#define PINNED_BYTES ((size_t)PINNED_SLOTS * STAGING_PIECE_BYTES)
 
 static bool request_yield(struct runner *runner, struct error *error) {
     runner->yielding = true;
-    return runner->queue->ops->request_yield(runner->queue, error);
+    return runner->flights.queue->ops->request_yield(runner->flights.queue, error);
 }
 
 /* This thread waits for a variant's trial, and a persistent kernel leaves the trial no place to run. */
@@ -21,172 +17,170 @@ static void make_room_for_trial(void *context) {
 }
 
 bool runner_open(struct runner *runner, struct resources *resources, struct error *error) {
+    const struct config *config = resources->config;
     struct device *device = resources->store.device;
     void *pinned = NULL;
     *runner = (struct runner){.resources = resources};
-    scheduler_init(&runner->scheduler, (int64_t)resources->config->slice_us * NS_PER_US);
+    scheduler_init(&runner->scheduler,
+                   &(struct scheduler_options){.slice_ns = (int64_t)config->slice_us * NS_PER_US,
+                                               .merge_wait_ns = (int64_t)config->merge_wait_us * NS_PER_US,
+                                               .floor_percent = (int)config->floor_percent,
+                                               .merge_quorum = (int)config->merge_quorum});
     if (resources->stages && !device->ops->reserve_pinned(device, PINNED_BYTES, &pinned, error))
         return false;
-    runner->pinned = pinned;
+    runner->flights.pinned = pinned;
     engine_before_trials(resources->engine, make_room_for_trial, runner);
-    if (device->ops->create_queue(device, &runner->queue, error))
+    if (device->ops->create_queue(device, &runner->flights.queue, error))
         return true;
-    runner->queue = NULL;
+    runner->flights.queue = NULL;
     runner_close(runner);
     return false;
 }
 
-static void become_idle(struct runner *runner) {
-    runner->turns = 0;
-    runner->running = NULL;
-    allocator_set_busy(runner->resources->store.allocator, false);
-}
-
-static void withdraw_all(struct runner *runner) {
-    for (; runner_busy(runner); runner->first++) {
-        struct flight *flight = flight_at(runner, runner->first);
-        lane_flight_withdrawn(flight->lane, flight->job, flight->first_step);
-    }
-    become_idle(runner);
+static void take_back(struct runner *runner) {
+    if (runner_busy(runner))
+        scheduler_turn_stopped(&runner->scheduler, clock_ns());
+    flights_withdraw_all(&runner->flights);
 }
 
 void runner_close(struct runner *runner) {
     struct device *device = runner->resources->store.device;
+    struct flights *flights = &runner->flights;
     engine_before_trials(runner->resources->engine, NULL, NULL);
-    if (runner->queue)
-        runner->queue->ops->destroy(runner->queue);
-    if (runner->pinned)
-        device->ops->release_pinned(device, runner->pinned, PINNED_BYTES);
-    runner->queue = NULL;
-    runner->pinned = NULL;
-    withdraw_all(runner);
+    if (flights->queue)
+        flights->queue->ops->destroy(flights->queue);
+    if (flights->pinned)
+        device->ops->release_pinned(device, flights->pinned, PINNED_BYTES);
+    flights->queue = NULL;
+    flights->pinned = NULL;
+    take_back(runner);
+    allocator_set_busy(runner->resources->store.allocator, false);
 }
 
-static bool enqueue(struct runner *runner, struct flight *flight, struct error *error) {
-    struct queue *queue = runner->queue;
-    struct recipe *recipe = flight->job->recipe;
-    const struct step *step = &flight->step;
-    if (step->launch)
-        return plan_launch_segment(&recipe->plan, flight->first_step - recipe->upload_count, queue,
-                                   recipe->arena->address, flight->job->stopped_step == flight->first_step,
-                                   &flight->ticket, error);
-    flight->pinned = runner->pinned + runner->copies % RUNNER_PINNED_SLOTS * STAGING_PIECE_BYTES;
-    if (step->direction == COPY_TO_DEVICE)
-        staging_gather(recipe->staging, step->piece, flight->pinned);
-    if (!queue->ops->copy(queue, step->direction, recipe->staging->address + step->piece.offset,
-                          flight->pinned, step->piece.size, &flight->ticket, error))
-        return false;
-    runner->copies++;
-    return true;
+/* 0 unless the job may still join a pass. */
+static uintptr_t merge_key(const struct lane *lane, const struct job *job) {
+    bool begun = job->next_step > 0 || job->stopped_step != NO_STEP || lane->step_job == job->number;
+    return begun || job->goes_solo ? 0 : (uintptr_t)job->recipe->offer.blueprint;
 }
 
-/* A step that the queue refuses fails its job alone. */
-static void issue_step(struct runner *runner, struct lane *lane, struct job *job, struct turn *turn) {
-    const struct recipe *recipe = job->recipe;
-    struct flight *flight = flight_at(runner, runner->end);
-    struct error cause;
-    *flight = (struct flight){.lane = lane,
-                              .job = job,
-                              .step = recipe_step(recipe, job->next_step),
-                              .first_step = job->next_step,
-                              .ticket = runner->last_ticket};
-    if (!enqueue(runner, flight, &cause))
-        job->error = cause;
-    if (flight->ticket == runner->last_ticket)
+/* To join a pass, a job waits until its lane is empty. That is not worth it without company. */
+static bool may_follow(struct runner *runner, struct lane *lane, const struct job *job, int64_t now) {
+    uintptr_t key = merge_key(lane, job);
+    return !key || (!job->recipe->offer.needs_pass &&
+                    !gathering_has_company(&runner->scheduler.gatherings, &lane->contender, key, now));
+}
+
+static void offer_convoy(struct runner *runner, struct lane *lane, int64_t now) {
+    struct convoy *convoy = lane->convoy;
+    if (convoy->members[0].lane != lane)
         return;
-    flight->end_step = flight->first_step + (flight->ticket - runner->last_ticket);
-    runner->last_ticket = flight->ticket;
-    runner->end++;
-    lane_flight_issued(lane, job, flight->end_step, recipe->staging != NULL);
-    turn->steps++;
-    if (flight->step.launch) {
-        struct op_cost cost = recipe_cost(recipe, flight->first_step - recipe->upload_count,
-                                          flight->end_step - recipe->upload_count);
-        turn->flops += cost.flops;
-        turn->bytes += cost.bytes;
-    } else {
-        turn->copies++;
+    if (!convoy_end_if_over(convoy) && convoy_has_launches_left(convoy))
+        scheduler_offer(&runner->scheduler, &lane->contender, 0, 0, now);
+    else
+        scheduler_withdraw(&lane->contender);
+}
+
+void runner_offer(struct runner *runner, struct lane *lane, int64_t now) {
+    if (lane->convoy) {
+        offer_convoy(runner, lane, now);
+        return;
     }
+    if (lane->step_job && (lane->completed >= lane->step_job || lane->ended)) {
+        lane->step_job = 0;
+        scheduler_end_step(&runner->scheduler, &lane->contender, now);
+    }
+    const struct job *job = lane_next_job(lane);
+    if (job && job->number == lane->completed + 1)
+        scheduler_offer(&runner->scheduler, &lane->contender, merge_key(lane, job), job->recipe->offer.rows,
+                        now);
+    else if (job && may_follow(runner, lane, job, now))
+        scheduler_offer(&runner->scheduler, &lane->contender, 0, 0, now);
+    else
+        scheduler_withdraw(&lane->contender);
+}
+
+/* Settles how the lane's next job runs. Returns the lane that has the turn, which may be the leader of its
+ * pass, or NULL if the pass is not ready. */
+static struct lane *begin_step(struct runner *runner, struct lane *lane, const struct job *job) {
+    struct scheduler *scheduler = &runner->scheduler;
+    struct contender *company[GATHERING_MAX_ROWS];
+    int count = gathering_list(&lane->contender, company);
+    if (count == 1 && !job->recipe->offer.needs_pass) {
+        lane->step_job = job->number;
+        scheduler_board(scheduler, &lane->contender, &lane->contender);
+        return lane;
+    }
+    const struct convoy *convoy = convoy_form(scheduler, company, count);
+    if (!convoy)
+        scheduler_charge_delay(scheduler, &lane->contender, clock_ns() - scheduler->now);
+    return convoy ? convoy->members[0].lane : NULL;
 }
 
 /* A client submits faster than kernels launch, so its next job has often arrived by now. */
-static struct job *next_job(struct lane *lane) {
+static struct job *next_job(struct runner *runner, struct lane *lane) {
     struct job *job = lane_next_job(lane);
-    return job || !lane_admit(lane) ? job : lane_next_job(lane);
+    job = job || lane->planning || !lane_admit(lane) ? job : lane_next_job(lane);
+    return job && may_follow(runner, lane, job, runner->scheduler.now) ? job : NULL;
+}
+
+static void fill_turn(struct runner *runner, struct lane *lane, struct turn *turn) {
+    if (lane->convoy) {
+        while (scheduler_turn_has_room(turn) && convoy_has_launches_left(lane->convoy))
+            flights_issue_convoy(&runner->flights, lane->convoy, turn);
+        return;
+    }
+    for (struct job *job; scheduler_turn_has_room(turn) && (job = next_job(runner, lane));)
+        flights_issue_job(&runner->flights, lane, job, turn);
 }
 
 static bool take_turn(struct runner *runner, struct lane *lane, struct error *error) {
+    struct flights *flights = &runner->flights;
     struct turn turn = {0};
-    for (struct job *job; scheduler_turn_has_room(&turn) && (job = next_job(lane));)
-        issue_step(runner, lane, job, &turn);
-    if (turn.steps == 0)
+    const struct job *job = lane->convoy ? NULL : lane_next_job(lane);
+    if (job && job->number == lane->completed + 1 && merge_key(lane, job))
+        lane = begin_step(runner, lane, job);
+    /* Planning a pass may have run a trial. */
+    if (lane && !runner->yielding)
+        fill_turn(runner, lane, &turn);
+    if (turn.flights == 0)
         return true;
-    flight_at(runner, runner->end - 1)->ends_turn = true;
-    runner->turns++;
+    flight_at(flights, flights->end - 1)->ends_turn = true;
+    bool flushed = flights->queue->ops->flush(flights->queue, error);
+    scheduler_turn_queued(&runner->scheduler, &lane->contender, &turn);
     allocator_set_busy(runner->resources->store.allocator, true);
-    if (lane_next_job(lane))
-        scheduler_add(&runner->scheduler, &lane->contender);
-    return runner->queue->ops->flush(runner->queue, error);
-}
-
-static void land_first(struct runner *runner) {
-    struct flight *flight = flight_at(runner, runner->first++);
-    if (!flight->step.launch && flight->step.direction == COPY_TO_HOST)
-        staging_scatter(flight->job->recipe->staging, flight->step.piece, flight->pinned);
-    lane_flight_done(flight->lane, flight->job);
-    runner->turns -= flight->ends_turn;
-    if (flight->lane != runner->running)
-        runner->running = NULL;
-}
-
-/* The lane that stopped goes to the end of the line, and those that were queued behind it to the front. */
-static void take_back(struct runner *runner, const struct queue_progress *progress) {
-    const struct index_fault *fault = &progress->fault;
-    struct flight *stopped = flight_at(runner, runner->first);
-    stopped->first_step = stopped->end_step - (stopped->ticket - progress->finished);
-    if (fault->operand == INDEX_NONE) {
-        stopped->job->stopped_step = stopped->first_step;
-        stats_count(&runner->resources->stats.yields);
-    } else {
-        const struct recipe *recipe = stopped->job->recipe;
-        recipe_explain(recipe, stopped->first_step - recipe->upload_count, fault, &stopped->job->error);
-    }
-    scheduler_remove(&runner->scheduler, &stopped->lane->contender);
-    for (uint64_t position = runner->end; position != runner->first; position--) {
-        struct lane *lane = flight_at(runner, position - 1)->lane;
-        if (lane != stopped->lane)
-            scheduler_put_back(&runner->scheduler, &lane->contender);
-    }
-    withdraw_all(runner);
+    return flushed;
 }
 
 static bool collect(struct runner *runner, bool *moved, struct error *error) {
+    struct flights *flights = &runner->flights;
     struct queue_progress progress;
-    if (!runner->queue->ops->poll(runner->queue, &progress, error))
+    if (!flights->queue->ops->poll(flights->queue, &progress, error))
         return false;
-    uint64_t first = runner->first;
-    while (runner_busy(runner) && flight_at(runner, runner->first)->ticket <= progress.finished)
-        land_first(runner);
-    if (progress.stopped && runner_busy(runner))
-        take_back(runner, &progress);
-    *moved |= runner->first != first;
+    uint64_t first = flights->first;
+    while (runner_busy(runner) && flight_at(flights, flights->first)->ticket <= progress.finished) {
+        if (flight_at(flights, flights->first)->ends_turn)
+            scheduler_turn_ended(&runner->scheduler, clock_ns());
+        flights_land_first(flights);
+    }
+    if (progress.stopped && runner_busy(runner)) {
+        if (progress.fault.operand == INDEX_NONE)
+            stats_count(&runner->resources->stats.yields);
+        flights_note_stop(flights, &progress);
+        take_back(runner);
+    }
+    *moved |= flights->first != first;
     if (runner_busy(runner))
         return true;
-    become_idle(runner);
+    allocator_set_busy(runner->resources->store.allocator, false);
     bool must_reopen = runner->yielding || progress.stopped;
     runner->yielding = false;
-    return !must_reopen || runner->queue->ops->reopen(runner->queue, error);
+    return !must_reopen || flights->queue->ops->reopen(flights->queue, error);
 }
 
-static bool wants_yield(struct runner *runner, int64_t now) {
-    struct lane *lane = flight_at(runner, runner->first)->lane;
-    if (lane != runner->running) {
-        runner->running = lane;
-        runner->running_since = now;
-    }
-    bool rival_queued = (uint64_t)lane->flights < runner->end - runner->first;
-    return lane_wants_stop(lane) || scheduler_should_yield(&runner->scheduler, &lane->contender,
-                                                           now - runner->running_since, rival_queued);
+static bool wants_yield(struct runner *runner) {
+    return runner_busy(runner) && !runner->yielding &&
+           (flight_is_unwanted(flight_at(&runner->flights, runner->flights.first)) ||
+            scheduler_should_yield(&runner->scheduler));
 }
 
 /* A fault outside the queue never shows in a poll, but after one the simplest read fails too. */
@@ -203,18 +197,17 @@ static bool device_answers(struct resources *resources, struct error *error) {
 bool runner_advance(struct runner *runner, int64_t now, bool *moved, struct error *error) {
     if (runner->resources->device_suspect && !device_answers(runner->resources, error))
         return false;
-    struct contender *next = runner->yielding ? NULL : scheduler_next(&runner->scheduler, runner->turns);
+    scheduler_tick(&runner->scheduler, now);
+    if (wants_yield(runner)) {
+        *moved = true;
+        if (!request_yield(runner, error))
+            return false;
+    }
+    struct contender *next = runner->yielding ? NULL : scheduler_next(&runner->scheduler);
     if (next) {
         *moved = true;
         if (!take_turn(runner, next->owner, error))
             return false;
     }
-    if (!runner_busy(runner))
-        return true;
-    if (!runner->yielding && wants_yield(runner, now)) {
-        *moved = true;
-        if (!request_yield(runner, error))
-            return false;
-    }
-    return collect(runner, moved, error);
+    return !runner_busy(runner) || collect(runner, moved, error);
 }

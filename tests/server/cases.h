@@ -6,6 +6,7 @@
 TCase *allocator_tests(void);
 TCase *config_tests(const char *shipped_file);
 TCase *decoder_tests(void);
+TCase *gathering_tests(void);
 TCase *lane_tests(void);
 TCase *ring_tests(void);
 TCase *scheduler_tests(void);
