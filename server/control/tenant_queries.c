@@ -16,13 +16,15 @@ static void put_quota(struct writer *writer, const char *key, uint64_t used, uin
 
 void put_tenant(struct writer *writer, const struct connection *connection) {
     const struct tenant *tenant = connection->tenant;
-    put_map(writer, NULL, 10);
+    put_map(writer, NULL, 12);
     put_text(writer, "name", tenant->name);
     put_text(writer, "class", class_name(connection->lane->service_class));
     put_text(writer, "highest_class", class_name(tenant->highest_class));
     put_uint(writer, "weight", tenant->weight);
     put_text(writer, "sharing_group", tenant->settings->sharing_group);
     put_bool(writer, "publish_to_group", tenant->settings->publish_to_group);
+    put_uint(writer, "device_ns", tenant->account.device_ns);
+    put_uint(writer, "jobs", tenant->account.jobs);
     put_quota(writer, "connections", tenant->connections, tenant->settings->connections);
     put_quota(writer, "queue_depth", tenant->queued_jobs, tenant->queue_depth);
     put_quota(writer, "device_memory", tenant->device_memory.used, tenant->device_memory.limit);

@@ -26,6 +26,7 @@ TCase *lifecycle_tests(void);
 TCase *nng_tests(void);
 TCase *program_tests(void);
 TCase *refusal_tests(void);
+TCase *scheduling_tests(void);
 TCase *sharing_tests(void);
 TCase *tenant_tests(void);
 TCase *weights_tests(void);
