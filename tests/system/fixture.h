@@ -12,9 +12,14 @@
 
 enum {
     PLAIN,
-    STAGED, /* stages shared operands even on the CPU, and yields whenever another waits */
-    TIGHT,  /* with small limits: see main.c */
+    STAGED,  /* stages shared operands even on the CPU, and yields whenever another waits */
+    TIGHT,   /* with small limits: see main.c */
+    MERGING, /* holds back a job that can merge until MERGING_QUORUM of its kind are ready */
+    MERGING_STAGED,
     DAEMON_COUNT
+};
+enum {
+    MERGING_QUORUM = 3
 };
 extern struct kilnd daemons[DAEMON_COUNT];
 
@@ -23,6 +28,8 @@ TCase *client_tests(void);
 TCase *index_tests(void);
 TCase *job_tests(void);
 TCase *lifecycle_tests(void);
+TCase *merged_op_tests(void);
+TCase *merged_run_tests(void);
 TCase *nng_tests(void);
 TCase *program_tests(void);
 TCase *refusal_tests(void);

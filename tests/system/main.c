@@ -16,6 +16,9 @@ static const char *const CONFIGS[DAEMON_COUNT] = {
     [TIGHT] = "[daemon]\nwatchdog_ms = 3600000\n[device]\nforce_staging = yes\n"
               "[limits]\nconnections = 3\nbuffers = 4\ndevice_memory = 16 MiB\nshared_memory = 8 MiB\n"
               "scratch = 1 MiB\njob_flops = 1e9\ncached_plans = 2\n",
+    [MERGING] = "[daemon]\nwatchdog_ms = 3600000\n[dispatch]\nmerge_quorum = 3\nmerge_wait_us = 60000000\n",
+    [MERGING_STAGED] = "[daemon]\nwatchdog_ms = 3600000\n[device]\nforce_staging = yes\n"
+                       "[dispatch]\nmerge_quorum = 3\nmerge_wait_us = 60000000\nslice_us = 0\n",
 };
 
 int main(void) {
@@ -25,13 +28,10 @@ int main(void) {
         passed = kilnd_prepare(&daemons[i], CONFIGS[i]) && kilnd_start(&daemons[i], test_device());
     passed = passed && tenancy_start();
     if (passed) {
-        TCase *cases[] = {job_tests(),       attention_tests(),
-                          index_tests(),     refusal_tests(),
-                          client_tests(),    program_tests(),
-                          wire_tests(),      nng_tests(),
-                          sharing_tests(),   scheduling_tests(),
-                          tenant_tests(),    weights_tests(),
-                          lifecycle_tests(), NULL};
+        TCase *cases[] = {job_tests(),       attention_tests(),  index_tests(),     refusal_tests(),
+                          client_tests(),    program_tests(),    wire_tests(),      nng_tests(),
+                          sharing_tests(),   scheduling_tests(), tenant_tests(),    weights_tests(),
+                          merged_op_tests(), merged_run_tests(), lifecycle_tests(), NULL};
         fflush(stdout);
         passed = run_cases("system", cases) == 0;
     }
