@@ -184,14 +184,15 @@ static void clean_up(struct daemon *daemon) {
     mailbox_deliver(&daemon->mailbox);
     nng_fini();
     if (resources->store.allocator) {
-        catalog_close(&daemon->catalog);
         allocator_set_busy(resources->store.allocator, false);
         store_detach(&resources->store);
     }
     merger_destroy(resources->merger);
     store_sweep(&resources->store);
-    if (resources->store.allocator)
+    if (resources->store.allocator) {
+        catalog_close(&daemon->catalog);
         allocator_destroy(resources->store.allocator);
+    }
     if (resources->engine)
         engine_close(resources->engine);
     tenants_clear(&daemon->tenants);

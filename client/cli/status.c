@@ -30,6 +30,8 @@ static void print_load(const json_t *stats) {
            mebibytes(stats, "shared_bytes"), mebibytes(stats, "device_bytes"),
            mebibytes(stats, "weights_bytes"), mebibytes(stats, "scratch_bytes"),
            mebibytes(stats, "reserved_bytes"));
+    printf("weights    MiB: %.1f cached, %.1f saved by sharing\n", mebibytes(stats, "weights_cached_bytes"),
+           mebibytes(stats, "weights_saved_bytes"));
 }
 
 static void print_variant(const json_t *variant, const json_t *jobs) {

@@ -21,6 +21,7 @@ static void destroy(struct weights *weights) {
 
 static void leave_cache(struct weights *weights) {
     TAILQ_REMOVE(&weights->catalog->cached, weights, link);
+    weights->catalog->cached_count--;
     weights->catalog->store->cached_bytes -= weights->size;
 }
 
@@ -114,16 +115,18 @@ void weights_pin(struct weights *weights, struct tenant *tenant) {
     pthread_mutex_unlock(&weights->catalog->lock);
 }
 
-/* Empty weights stay out of the cache, whose limit would never remove them. */
+/* Empty weights stay out of the cache, since eviction goes by its bytes. */
 static void retire(struct catalog *catalog, struct weights *weights) {
     TAILQ_REMOVE(&catalog->in_use, weights, link);
     if (!is_complete(weights) || weights->size == 0 || weights->size > catalog->cache_limit) {
         destroy(weights);
         return;
     }
-    while (catalog->store->cached_bytes > catalog->cache_limit - weights->size)
+    while (catalog->cached_count == CATALOG_MOST_CACHED ||
+           catalog->store->cached_bytes > catalog->cache_limit - weights->size)
         evict_locked(catalog);
     TAILQ_INSERT_TAIL(&catalog->cached, weights, link);
+    catalog->cached_count++;
     catalog->store->cached_bytes += weights->size;
 }
 

@@ -10,7 +10,8 @@
 #include "server/weights/piece_pool.h"
 
 enum {
-    CATALOG_BUCKETS = 4096
+    CATALOG_BUCKETS = 16384,
+    CATALOG_MOST_CACHED = 65536 /* tiny weights would otherwise fill the host's memory with their records */
 };
 
 struct holding {
@@ -51,7 +52,7 @@ struct catalog {
 
     pthread_mutex_t lock;
     pthread_cond_t written;
-    uint64_t last_identity;
+    uint64_t last_identity, cached_count;
     struct weights_list in_use, cached; /* the longest unused comes first */
     LIST_HEAD(, weights) buckets[CATALOG_BUCKETS];
     void *names; /* a tree of tsearch */

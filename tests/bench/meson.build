@@ -10,6 +10,7 @@ cpu_gemm_bench = executable('cpu_gemm_bench', 'cpu_gemm_bench.c', 'cpu_openblas.
   link_with: cpu_timing, dependencies: kernels_dep)
 cpu_quant_bench = executable('cpu_quant_bench', 'cpu_quant_bench.c', 'cpu_quant_load.c',
   link_with: cpu_timing, dependencies: kernels_dep)
+executable('weights_bench', 'weights_bench.c', dependencies: [libkiln_dep, protocol_dep, jansson_dep])
 
 # A static Jansson cannot go into a shared object, so this always loads the system's.
 bench_bridge = shared_module('bench_bridge', 'bridge/bridge.c',

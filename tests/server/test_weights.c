@@ -87,6 +87,7 @@ static void open_store(uint64_t copies, uint64_t cached_copies) {
 
 static void set_up(void) {
     uint64_t random = 1;
+    error.status = KILN_OK;
     for (int v = 0; v < VERSIONS; v++)
         versions[v] = malloc(SIZE);
     for (uint64_t at = 0; at < SIZE; at += sizeof random)
@@ -267,6 +268,19 @@ START_TEST(the_cache_keeps_its_bound_and_identities_are_not_reused) {
 }
 END_TEST
 
+START_TEST(the_cache_holds_only_so_many_tiny_weights) {
+    open_store(8, 8);
+    for (uint32_t i = 0; i <= CATALOG_MOST_CACHED; i++) {
+        struct buffer *buffer = NULL;
+        if (binding_create(&catalog, &tenant, sizeof i, &buffer, &error))
+            binding_append(buffer, (struct part){(const char *)&i, .size = sizeof i}, &error);
+        buffer_drop(buffer);
+    }
+    ck_assert_int_eq(error.status, KILN_OK);
+    ck_assert_uint_eq(store.cached_bytes, CATALOG_MOST_CACHED * sizeof(uint32_t));
+}
+END_TEST
+
 START_TEST(host_memory_for_unfinished_uploads_is_bounded) {
     struct buffer *buffers[9];
     open_store(1, 0);
@@ -305,6 +319,7 @@ TCase *weights_tests(void) {
     tcase_add_loop_test(tests, a_cached_copy_that_begins_alike_gives_up_its_memory, 1, VERSIONS);
     tcase_add_test(tests, the_longest_unused_goes_first_even_while_the_device_is_busy);
     tcase_add_test(tests, the_cache_keeps_its_bound_and_identities_are_not_reused);
+    tcase_add_test(tests, the_cache_holds_only_so_many_tiny_weights);
     tcase_add_test(tests, host_memory_for_unfinished_uploads_is_bounded);
     tcase_add_test(tests, names_are_bounded_and_may_still_move);
     return tests;
