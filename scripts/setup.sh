@@ -16,8 +16,8 @@ AMD_TEST_PACKAGES=(llvm-22:llvm-objdump-22)
 LINT_PACKAGES=(git:git clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck)
 
 TEST_TOOLS=(pytest pytest-xdist numpy safetensors ml_dtypes "tinygrad==0.14.0")
-MODEL_TOOLS=(huggingface_hub tokenizers jinja2)
-TORCH_TOOLS=("transformers==5.*" pytest pytest-xdist ml_dtypes safetensors)
+MODEL_TOOLS=(huggingface_hub "tokenizers<1" jinja2)
+TORCH_TOOLS=("transformers==5.17.*" pytest pytest-xdist ml_dtypes safetensors)
 LINT_TOOLS=("ruff==0.17.*" "mypy==2.5.*")
 
 is_present() {

@@ -120,7 +120,7 @@ def test_a_bad_option_is_named(capsys, option):
         ({"num_key_value_heads": 3}, "4 heads of size 16 on 3 key heads"),
         ({"num_hidden_layers": 3}, "no f32, f16 or bf16 tensor model.layers.2."),
         ({"num_hidden_layers": 10**9}, "up to 512"),
-        ({"intermediate_size": 128}, "is [160, 64], but config.json implies [128, 64]"),
+        ({"intermediate_size": 128}, "is [168, 64], but config.json implies [128, 64]"),
         ({"max_position_embeddings": 8}, "but the model has room for 7"),
     ],
 )

@@ -31,7 +31,7 @@ def save_model(
     folder: Path, kind: str, dtype: Any = torch.bfloat16, shard: str = "1GB", seed: int = 0, **changes: Any
 ) -> Any:
     """Returns the same model in f32. Norms and biases are random too, so that leaving one out shows."""
-    sizes = {"vocab_size": 257, "hidden_size": 64, "intermediate_size": 160, "num_hidden_layers": 2}
+    sizes = {"vocab_size": 257, "hidden_size": 64, "intermediate_size": 168, "num_hidden_layers": 2}
     sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 96}
     config = transformers.AutoConfig.for_model(kind, **sizes | {"eos_token_id": None} | changes)
     torch.manual_seed(seed)

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -25,28 +26,29 @@ def _random_model(shape: str, device: str, attention: str = "sdpa") -> Any:
         ).eval()
 
 
-def _decoder(model: Any, prompt: list[int], steps: int, **options: object) -> Callable[[], float]:
-    """Gives tokens/s without the prompt's time."""
+def _decoder(model: Any, prompt: list[int], steps: int, cache: Any = None) -> Callable[[], float]:
+    """Gives tokens/s without the prompt's time. With a static cache on a GPU, `generate` compiles."""
     tokens = torch.tensor([prompt], device=model.device)
-    options |= {"attention_mask": torch.ones_like(tokens), "do_sample": False, "pad_token_id": 0}
+    options = {"attention_mask": torch.ones_like(tokens), "do_sample": False, "pad_token_id": 0}
     model.generation_config.eos_token_id = None
 
     def seconds(count: int) -> float:
-        return workload.median_seconds(
-            lambda: model.generate(tokens, max_new_tokens=count, **options).cpu(), 1
-        )
+        if cache is not None:
+            cache.reset()
+        start = time.perf_counter()
+        model.generate(tokens, max_new_tokens=count, past_key_values=cache, **options).cpu()
+        return time.perf_counter() - start
 
-    for _ in range(2 if "cache_implementation" in options else 0):  # compiles, then records graphs
-        seconds(steps + 1)
-    seconds(2)
+    for _ in range(2):
+        seconds(4)
     return lambda: steps / (seconds(steps + 1) - seconds(1))
 
 
 def decode(shape: str, device: str) -> Answer:
-    prompt = random_prompt(shape, workload.DECODE_PROMPT)
-    rate = _decoder(
-        _random_model(shape, device), prompt, workload.DECODE_STEPS, cache_implementation="static"
-    )
+    model, prompt = _random_model(shape, device), random_prompt(shape, workload.DECODE_PROMPT)
+    # One cache for all calls, since graphs would be recorded again for each new one.
+    cache = transformers.StaticCache(model.config, max_cache_len=len(prompt) + workload.DECODE_STEPS)
+    rate = _decoder(model, prompt, workload.DECODE_STEPS, cache)
     return lambda _: rate()
 
 

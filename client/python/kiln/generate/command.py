@@ -143,14 +143,13 @@ def _generate(client: kiln.Client, options: argparse.Namespace, started: float) 
     for piece in stream_text(tokenizer, continued, timed_tokens()):
         sys.stdout.buffer.write(piece.encode())
         sys.stdout.buffer.flush()
-    if not piece.endswith("\n") and sys.stderr.isatty() and sys.stdout.isatty():
-        print(file=sys.stderr)
+    notes = [_statistics(started, arrivals, prompt, weights)] if options.stats else []
     if len(arrivals) == count < options.max_tokens:
-        print(
-            f"kiln-generate: stopped at the end of the model's context of {context} tokens", file=sys.stderr
-        )
-    if options.stats:
-        print(_statistics(started, arrivals, prompt, weights), file=sys.stderr)
+        notes.insert(0, f"kiln-generate: stopped at the end of the model's context of {context} tokens")
+    # A note or the shell's prompt starts on a line of its own, at no cost to standard output.
+    if not piece.endswith("\n") and (notes or os.isatty(1)) and os.path.sameopenfile(1, 2):
+        notes.insert(0, "")
+    sys.stderr.writelines(f"{note}\n" for note in notes)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

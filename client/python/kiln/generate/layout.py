@@ -26,6 +26,8 @@ SCHEMES = {
     "int4": (Scheme("u4", 128, "bf16", "u8"), Scheme("i8", 0, "f32")),
     "fp8": (Scheme("e4m3", 0, "f32"), Scheme("e4m3", 0, "f32")),
 }
+# Groups of 128 are the fastest, but narrow models lose too much in them.
+_LEAST_HIDDEN_FOR_WIDE_GROUPS = 2048
 
 
 class Place(NamedTuple):
@@ -81,6 +83,8 @@ class Layout:
         self.size = 0
         self.entries: dict[str, Entry] = {}
         layer_scheme, head_scheme = SCHEMES[quantize] if quantize else (None, None)
+        if layer_scheme and layer_scheme.group and model.hidden < _LEAST_HIDDEN_FOR_WIDE_GROUPS:
+            layer_scheme = layer_scheme._replace(group=32)
         table = (model.vocabulary, model.hidden)
         self.frequencies = self._place("f32", (len(model.frequencies),))
         self._add("embedding", {EMBEDDING: table}, None)
