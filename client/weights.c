@@ -112,8 +112,9 @@ kiln_status kiln_weights_create(kiln_client *client, const void *data, size_t si
 }
 
 kiln_status kiln_weights_upload(kiln_client *client, const kiln_upload *upload, kiln_buffer **buffer) {
-    if (buffer)
-        *buffer = NULL;
+    if (!given(buffer))
+        return status_of(false);
+    *buffer = NULL;
     if (!check_upload(upload) || !buffer_create_weights(client, upload->size, buffer))
         return status_of(false);
     return finish(send_batches(*buffer, upload), buffer);

@@ -29,7 +29,7 @@ static bool evict_locked(struct catalog *catalog) {
     struct weights *oldest = TAILQ_FIRST(&catalog->cached);
     if (!oldest)
         return false;
-    leave_cache(oldest);
+    leave_cache(oldest); // NOLINT(clang-analyzer-unix.Malloc): it misses that TAILQ_REMOVE moves the head
     destroy(oldest);
     return true;
 }
@@ -57,11 +57,10 @@ void catalog_open(struct catalog *catalog, struct store *store, uint64_t cache_l
 }
 
 void catalog_close(struct catalog *catalog) {
-    while (evict_locked(catalog))
-        continue;
-    for (struct weights *preloaded = TAILQ_FIRST(&catalog->in_use), *next; preloaded; preloaded = next) {
-        next = TAILQ_NEXT(preloaded, link);
-        destroy(preloaded);
+    TAILQ_CONCAT(&catalog->cached, &catalog->in_use, link); /* only preloaded ones are still in use */
+    for (struct weights *each = TAILQ_FIRST(&catalog->cached), *next; each; each = next) {
+        next = TAILQ_NEXT(each, link);
+        destroy(each);
     }
     piece_pool_clear(&catalog->pieces);
 }
