@@ -62,7 +62,7 @@ def pytest_runner(name: str, python: str | Path, build: Path, *arguments: str) -
     log = build / f"meson-logs/{name}.xml"
     return (
         name,
-        [str(python), "-m", "pytest", "-q", "-n", "auto", f"--junitxml={log}", *arguments],
+        [str(python), "-m", "pytest", "-q", "-nauto", "--dist=worksteal", f"--junitxml={log}", *arguments],
         log,
         read_pytest_log,
     )

@@ -146,3 +146,18 @@ compile_for_tests() {
     [[ ! -d $hip/headers ]] || headers=("-Dhip_include=$hip/headers/usr/include")
     compile "-Dgpu_targets=$(wanted_gpu_targets "$1")" "${headers[@]}" "${@:2}"
 }
+
+# prepare_checks [OPTION...]: the Python tools are fetched during the build, which would otherwise wait on the network.
+prepare_checks() {
+    # Only one apt or micromamba runs at a time.
+    need_packages "${LINT_PACKAGES[@]}" python3-venv:ensurepip.py
+    want_hip
+    {
+        need_python "${TEST_TOOLS[@]}" "${MODEL_TOOLS[@]}" "${LINT_TOOLS[@]}"
+        want_torch
+    } &
+    local fetching=$!
+    trap wait EXIT
+    compile_for_tests representative "$@"
+    wait "$fetching"
+}

@@ -114,12 +114,18 @@ if get_option('werror')
 endif
 # The driver ignores -MD in a device-only build.
 hip_depfile_args = ['-Xclang', '-dependency-file', '-Xclang', '@DEPFILE@', '-Xclang', '-MT', '-Xclang', '@OUTPUT@']
+objects_from = get_option('objects_from')
+copy_object = ['cp', '@INPUT@', '@OUTPUT@']
 foreach target : hip_targets
   built_targets += target
   foreach name, source : portable_objects + (target in large_tile_targets ? large_tile_objects : {})
     object = '@0@.@1@.hsaco'.format(name, target)
-    gpu_objects += custom_target(object, input: source, output: object, depfile: object + '.d',
-      command: [hip_clang, hip_args, '--offload-arch=' + target, hip_depfile_args, '@INPUT@', '-o', '@OUTPUT@'],
+    how = {'input': source, 'depfile': object + '.d',
+      'command': [hip_clang, hip_args, '--offload-arch=' + target, hip_depfile_args, '@INPUT@', '-o', '@OUTPUT@']}
+    if objects_from != ''
+      how = {'input': objects_from / 'kernels/gpu' / object, 'command': copy_object}
+    endif
+    gpu_objects += custom_target(object, output: object, kwargs: how,
       build_by_default: true, install: true, install_dir: objects_install_dir)
   endforeach
 endforeach

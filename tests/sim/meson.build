@@ -46,8 +46,12 @@ foreach model, sources : sim_sources
   objects = [sim_bf16]
   foreach name, source : sources
     object = '@0@.@1@.o'.format(name, model)
-    objects += custom_target(object, input: source, output: object, depfile: object + '.d',
-      command: [sim_compile, sim_models.get(model, {'macros': []})['macros']])
+    how = {'input': source, 'depfile': object + '.d',
+      'command': [sim_compile, sim_models.get(model, {'macros': []})['macros']]}
+    if objects_from != ''
+      how = {'input': objects_from / 'tests/sim' / object, 'command': copy_object}
+    endif
+    objects += custom_target(object, output: object, kwargs: how)
   endforeach
   library = shared_library('kiln-sim.' + model, objects,
     link_whole: sim_runtime,
