@@ -156,8 +156,8 @@ static void complete_where(const struct call *call, struct formula *formula) {
 ELEMENTWISE_OP(where, "a where condition is not 0, and b elsewhere", WHERE_OPERANDS, DTYPE_PARAMS,
                infer_where, ELEMENT_WHERE, .complete = complete_where);
 
-static const struct operand_spec FILL_OPERANDS[] = {
-    {"out", "[...]", "f16, bf16, f32, i8, u8, i32 or i64", .is_output = true, .in_place = true}};
+static const struct operand_spec FILL_OPERANDS[] = {{"out", "[...]", "f16, bf16, f32, i8, u8, i32 or i64",
+                                                     .is_output = true, .in_place = true, .replaced = true}};
 static const struct param_spec FILL_PARAMS[] = {{"value", "for every element", ANY_REAL, .fallback = "0"}};
 
 static bool infer_fill(const struct call *call, struct tensor *outputs, struct error *error) {

@@ -17,6 +17,7 @@ struct operand_spec {
     bool optional;
     const char *may_alias; /* of an output: the inputs that may be the very same view, as in "a b" */
     bool in_place; /* of an output: it is only partly written, and its view is given as an input's is */
+    bool replaced; /* of one in place: it is written in full after all, and never read */
 };
 
 enum param_type {
@@ -83,6 +84,11 @@ struct op {
 
 static inline bool operand_is_read(const struct operand_spec *spec) {
     return !spec->is_output || spec->in_place;
+}
+
+/* Whether what the operand holds before the call can matter. */
+static inline bool operand_needs_content(const struct operand_spec *spec) {
+    return operand_is_read(spec) && !spec->replaced;
 }
 
 extern const struct op gemm_op, linear_op;

@@ -7,7 +7,7 @@
 struct use use_of(const struct binding *binding, const struct program_op *op, int operand) {
     const struct operand_spec *spec = &op->call.op->operands[operand];
     return (struct use){op->regions[operand], program_operand(op, operand, binding->most_rows),
-                        operand_has_rows(op, operand), operand_is_read(spec), spec->is_output};
+                        operand_has_rows(op, operand), operand_needs_content(spec), spec->is_output};
 }
 
 bool uses_overlap(const struct use *one, const struct use *other) {

@@ -64,9 +64,9 @@ static struct contact contact_of(const struct program_op *op, struct operand vie
         struct operand other = {op, i};
         if (!may_overlap(view, other))
             continue;
-        contact.reads += operand_is_read(spec);
+        contact.reads += operand_needs_content(spec);
         contact.writes += spec->is_output;
-        contact.replaces |= !operand_is_read(spec) && same_operand(view, other);
+        contact.replaces |= !operand_needs_content(spec) && same_operand(view, other);
     }
     return contact;
 }

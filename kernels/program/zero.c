@@ -68,7 +68,7 @@ static void note_operands(const struct program *program, const struct program_op
                           struct coverage *coverages) {
     for (int i = 0; i < op->call.op->operand_count; i++) {
         struct tile view = {&op->call.operands[i], operand_has_rows(op, i)};
-        if (op->regions[i] < 0 || operand_is_read(&op->call.op->operands[i]) != reads)
+        if (op->regions[i] < 0 || operand_needs_content(&op->call.op->operands[i]) != reads)
             continue;
         const struct region *region = &program->regions[op->regions[i]];
         if (region->kind != REGION_TEMPORARY || tensor_elements(view.tensor) == 0)

@@ -18,7 +18,7 @@ enum {
 };
 
 static inline unsigned staging_use(const struct operand_spec *spec) {
-    return (spec->is_output ? STAGING_WRITTEN : 0) | (operand_is_read(spec) ? STAGING_READ : 0);
+    return (spec->is_output ? STAGING_WRITTEN : 0) | (operand_needs_content(spec) ? STAGING_READ : 0);
 }
 
 /* A host view as rows, outermost axis first. In the image, rows lie `pitch` bytes apart. */

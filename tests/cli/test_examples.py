@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from private_daemon import BUILD, ROOT
 from safetensors.numpy import save_file
@@ -15,6 +16,15 @@ PRODUCT = "58 64\n139 154\n"
 def test_gemm_example(daemon):
     result = daemon.run(BUILD / "client/examples/gemm")
     assert (result.returncode, result.stdout) == (0, PRODUCT), result.stderr
+
+
+def test_program_example(daemon):
+    result = daemon.run(BUILD / "client/examples/program")
+    inputs = np.arange(8).reshape(4, 2)
+    hidden = np.maximum(inputs @ np.array([[1, -1], [2, 1], [-3, 2]]).T, 0)
+    scores = hidden @ np.array([4, 5, 6])
+    wanted = [" ".join(map(str, scores[:rows])) for rows in (1, 4)]
+    assert (result.returncode, result.stdout.splitlines()) == (0, wanted), result.stderr
 
 
 def test_gemm_example_without_a_daemon():

@@ -3,8 +3,7 @@
 #ifndef KILN_TESTS_FUZZ_JOB_FUZZER_H
 #define KILN_TESTS_FUZZ_JOB_FUZZER_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "kernels/core/tensor.h"
 
 /* Buffers 1 to FUZZ_BUFFERS exist, and the last holds weights. */
 enum {
@@ -15,6 +14,11 @@ enum {
 
 /* How many inputs ended with each status. */
 extern size_t fuzz_outcomes[FUZZ_STATUSES];
+
+/* These abort when a promise is broken. The last checks a refusal's message, and counts the outcome. */
+void require(bool holds, const char *promise);
+void require_inside(const struct tensor *tensor, uint64_t base, uint64_t size);
+void fuzz_count(bool accepted, const struct error *error);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -1,17 +1,11 @@
 /* Drives the fuzz entry without libFuzzer, from a fixed seed: valid jobs with odd numbers put into their
  * views, and then with their bytes damaged. Given a folder, it writes the valid jobs there as a corpus
  * instead. */
-#include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include "kernels/core/random.h"
 #include "protocol/values.h"
 #include "tests/fuzz/job_fuzzer.h"
-
-#define COUNT(array) ((int64_t)(sizeof(array) / sizeof *(array)))
-#define PICK(array) (array)[random_between(&state, 0, COUNT(array) - 1)]
+#include "tests/fuzz/mutation.h"
 
 enum {
     ROUNDS = 300000,
@@ -79,29 +73,7 @@ static const struct seed SEEDS[] = {
      {"block", KILN_VALUE_TEXT, 0, {.text = "1,4"}}},
 };
 
-static uint64_t state = 1;
 static unsigned char job[LIMIT_JOB_BYTES];
-
-static int64_t odd_number(void) {
-    static const int64_t EDGES[] = {
-        0, 2, 4, 8, FUZZ_BUFFER_BYTES, INT32_MAX, INT64_C(1) << 32, INT64_C(1) << 62, INT64_MAX};
-    uint64_t number = (uint64_t)PICK(EDGES) + (uint64_t)random_between(&state, -2, 2);
-    return (int64_t)(random_bits(&state) % 4 ? number : -number);
-}
-
-static void distort(kiln_tensor *view) {
-    int64_t axis = random_between(&state, 0, 2), field = random_between(&state, 0, 7);
-    if (field == 0)
-        view->buffer = (uint64_t)random_between(&state, 0, FUZZ_BUFFERS + 1);
-    else if (field == 1)
-        view->dtype = (kiln_dtype)random_between(&state, 0, 20);
-    else if (field == 2)
-        view->rank = (uint32_t)random_between(&state, 0, KILN_MAX_RANK);
-    else if (field == 3)
-        view->offset = (uint64_t)odd_number();
-    else
-        (field == 4 ? view->shape : view->strides)[axis] = odd_number();
-}
 
 static size_t write_job(struct seed seed, int64_t distortions) {
     struct writer writer;
@@ -110,7 +82,7 @@ static size_t write_job(struct seed seed, int64_t distortions) {
     while (count < MOST_OPERANDS && seed.names[count])
         count++;
     while (distortions-- > 0)
-        distort(&seed.views[random_between(&state, 0, count - 1)]);
+        distort(&seed.views[random_between(&fuzz_state, 0, count - 1)]);
     writer_init(&writer, job, sizeof job);
     put_map(&writer, NULL, 3);
     put_text(&writer, "op", seed.op);
@@ -122,43 +94,10 @@ static size_t write_job(struct seed seed, int64_t distortions) {
     return writer.size;
 }
 
-static size_t damage(size_t size) {
-    size_t at = random_bits(&state) % size, from = random_bits(&state) % size;
-    switch (random_bits(&state) % 8) {
-    case 0:
-        return at + 1;
-    case 1:
-        memmove(job + at, job + from, size - from);
-        return at + size - from;
-    case 2:
-    case 3:
-        job[at] = (unsigned char)random_bits(&state);
-        return size;
-    default:
-        job[at] ^= 1U << random_bits(&state) % 8;
-        return size;
-    }
-}
-
-/* In memory of its exact size, so that a sanitizer sees any read past it. */
-static void try_job(size_t size) {
-    uint8_t *copy = malloc(size);
-    LLVMFuzzerTestOneInput(memcpy(copy, job, size), size);
-    free(copy);
-}
-
 static int write_corpus(const char *dir) {
-    for (int i = 0; i < COUNT(SEEDS); i++) {
-        char path[PATH_MAX];
-        snprintf(path, sizeof path, "%s/%s", dir, SEEDS[i].op);
-        FILE *file = fopen(path, "w");
-        if (file)
-            fwrite(job, 1, write_job(SEEDS[i], 0), file);
-        if (!file || fclose(file) != 0) {
-            perror(path);
+    for (int i = 0; i < COUNT(SEEDS); i++)
+        if (!save_input(dir, i, job, write_job(SEEDS[i], 0)))
             return 1;
-        }
-    }
     return 0;
 }
 
@@ -170,18 +109,14 @@ int main(int count, char **words) {
     if (count > 1)
         return write_corpus(words[1]);
     for (int i = 0; i < COUNT(SEEDS); i++)
-        try_job(write_job(SEEDS[i], 0));
-    bool reached_all = fuzz_outcomes[KILN_OK] == COUNT(SEEDS);
+        try_input(job, write_job(SEEDS[i], 0));
+    bool seeds_pass = fuzz_outcomes[KILN_OK] == COUNT(SEEDS);
     printf("%zu of %d seeds are valid\n", fuzz_outcomes[KILN_OK], (int)COUNT(SEEDS));
     for (int round = 0; round < ROUNDS; round++) {
-        size_t size = write_job(PICK(SEEDS), random_between(&state, 0, 3));
-        for (int64_t hits = round % 2 ? random_between(&state, 1, 3) : 0; hits > 0; hits--)
-            size = damage(size);
-        try_job(size);
+        size_t size = write_job(PICK(SEEDS), random_between(&fuzz_state, 0, 3));
+        for (int64_t hits = round % 2 ? random_between(&fuzz_state, 1, 3) : 0; hits > 0; hits--)
+            size = damage(job, size);
+        try_input(job, size);
     }
-    for (int i = 0; i < COUNT(MUST_OCCUR); i++) {
-        printf("%-14s %zu\n", status_name(MUST_OCCUR[i]), fuzz_outcomes[MUST_OCCUR[i]]);
-        reached_all &= fuzz_outcomes[MUST_OCCUR[i]] > 0;
-    }
-    return !reached_all;
+    return !all_occurred(MUST_OCCUR, COUNT(MUST_OCCUR)) || !seeds_pass;
 }

@@ -8,6 +8,7 @@ TCase *config_tests(const char *shipped_file);
 TCase *decoder_tests(void);
 TCase *gathering_tests(void);
 TCase *lane_tests(void);
+TCase *mirror_tests(void);
 TCase *ring_tests(void);
 TCase *scheduler_tests(void);
 TCase *staging_tests(void);

@@ -31,6 +31,8 @@ TCase *lifecycle_tests(void);
 TCase *merged_op_tests(void);
 TCase *merged_run_tests(void);
 TCase *nng_tests(void);
+TCase *program_refusal_tests(void);
+TCase *program_rewrite_tests(void);
 TCase *program_tests(void);
 TCase *refusal_tests(void);
 TCase *scheduling_tests(void);

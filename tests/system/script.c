@@ -129,7 +129,8 @@ static void check_on(const struct scenario *scenario, const struct kilnd *daemon
                   plain = script_open(client, DEVICE, 0);
     scenario->write(&recorded);
     assert_ok(kiln_program_finish(recorded.program));
-    check_ops(recorded.program, scenario->ops);
+    if (scenario->ops)
+        check_ops(recorded.program, scenario->ops);
     for (size_t i = 0; i < sizeof ROW_COUNTS / sizeof *ROW_COUNTS; i++) {
         plain.rows = ROW_COUNTS[i];
         reset_data(&plain);

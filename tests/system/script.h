@@ -45,7 +45,7 @@ json_t *describe(kiln_program *program);
 
 struct scenario {
     void (*write)(const struct script *script);
-    const char *ops; /* of the finished program, as a JSON object with ' for quotes */
+    const char *ops; /* of the finished program, as a JSON object with ' for quotes; NULL for any */
 };
 
 /* On the plain and the staging daemon, with shared and device data, and with each row count: the program has

@@ -38,6 +38,19 @@ static void updated_in_place(const struct script *s) {
     issue_linear(s, sum, x);
 }
 
+/* With no rows these ops read nothing, and must still write their temporaries. */
+static void folded_over_the_rows(const struct script *s) {
+    kiln_tensor x = in_data(s, 0, s->rows, WIDTH), all = temporary(s, WIDTH + 1, WIDTH), square = all,
+                sums = all;
+    square.shape[0] = WIDTH;
+    sums.shape[0] = 1;
+    sums.offset = sizeof(float[WIDTH][WIDTH]);
+    issue(s, "gemm", "trans_a=t", {"a", &x}, {"b", &x}, {"out", &square});
+    issue(s, "sum", "dim=0 keepdim=1", {"x", &x}, {"out", &sums});
+    kiln_tensor out = in_data(s, 1, WIDTH + 1, WIDTH);
+    issue(s, "add", "scalar=1", {"a", &all}, {"out", &out});
+}
+
 /* More launches than a segment holds, and more ops than are planned at once. */
 static void long_sum(const struct script *s) {
     kiln_tensor x = in_data(s, 0, s->rows, 4), sum = in_data(s, 1, s->rows, 4);
@@ -52,6 +65,7 @@ static const struct scenario SCENARIOS[] = {
     {concatenation, "{'linear': 4}"},
     {views_of_one_range, "{'linear': 4}"},
     {updated_in_place, "{'gemm': 2, 'linear': 1}"},
+    {folded_over_the_rows, "{'add': 1, 'gemm': 1, 'sum': 1}"},
     {long_sum, "{'gemm': 170}"},
 };
 
