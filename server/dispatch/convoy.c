@@ -8,7 +8,6 @@ static void board(struct convoy *convoy, struct scheduler *scheduler, struct con
     convoy->members[convoy->count++] = member;
     scheduler_board(scheduler, &convoy->members[0].lane->contender, &member.lane->contender);
     lane_flight_issued(member.lane, member.job, SIZE_MAX, true);
-    lane_next_job(member.lane); /* which counts this one as issued */
     member.lane->convoy = convoy;
     member.lane->step_job = member.job->number;
 }
@@ -67,6 +66,7 @@ bool convoy_end_if_over(struct convoy *convoy) {
         if (member->lane->ended && member->job->error.status == KILN_OK)
             error_set(&member->job->error, KILN_DISCONNECTED, "the connection ended during the job");
         lane_flight_done(member->lane, member->job);
+        lane_next_job(member->lane); /* which counts this one as issued, so that it can complete */
         member->lane->convoy = NULL;
     }
     pass_end(convoy->pass, convoy->next_launch >= pass_launch_count(convoy->pass));

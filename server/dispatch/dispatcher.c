@@ -218,6 +218,12 @@ static bool start_thread(struct dispatcher *dispatcher, struct error *error) {
     return errno == 0 || fail_errno(error, "cannot start the dispatcher's thread");
 }
 
+/* Spinning on every core would leave none for other work, and run a cgroup into its quota. */
+static int count_spare_cores(const struct device_info *info) {
+    int cores = host_threads();
+    return cores - cores / 4 - (info->poll_does_work ? info->units : 1);
+}
+
 static void on_check(void *resources) {
     ((struct resources *)resources)->device_suspect = true;
 }
@@ -236,7 +242,7 @@ bool dispatcher_start(struct resources *resources, struct mailbox *outbox, struc
         .device_spin_ns = (int64_t)resources->config->device_spin_us * NS_PER_US,
         .nap_ns = (int64_t)resources->config->nap_us * NS_PER_US,
         .poll_does_work = info->poll_does_work,
-        .spare_cores = host_threads() - (info->poll_does_work ? info->units : 1),
+        .spare_cores = count_spare_cores(info),
         .check = {.deliver = on_check, .context = resources},
         .lost = lost,
     };

@@ -236,15 +236,15 @@ bool lane_admit(struct lane *lane) {
     return lane->admitted != before;
 }
 
-/* A staged job copies host memory and scratch outside the queue's order, so it flies alone. A job with a
- * deadline can fail after it has run, so one that is chained to it waits for its outcome. */
-static bool must_wait(struct lane *lane, const struct job *job) {
-    if (job->verdict != KILN_OK)
-        return true;
-    if (job->chained && lane->completed < job->number - 1 &&
-        job_numbered(lane, job->number - 1)->deadline != NO_DEADLINE)
-        return true;
-    return lane->flights > job->flights && (job->recipe->staging || lane->flying_alone);
+/* A staged job copies host memory and scratch outside the queue's order, so it flies alone. */
+static bool must_wait(const struct lane *lane, const struct job *job) {
+    return job->verdict != KILN_OK ||
+           (lane->flights > job->flights && (job->recipe->staging || lane->flying_alone));
+}
+
+/* A job with a deadline can still fail after it has run. */
+static bool is_in_doubt(const struct lane *lane, const struct job *job) {
+    return job->number > lane->completed && job->deadline != NO_DEADLINE;
 }
 
 static bool has_steps_left(const struct job *job) {
@@ -255,6 +255,8 @@ struct job *lane_next_job(struct lane *lane) {
     for (; !lane->ended && lane->issued < lane->admitted - lane->planning; lane->issued++) {
         struct job *job = job_numbered(lane, lane->issued + 1);
         kiln_status before = job_numbered(lane, lane->issued)->error.status;
+        if (job->chained && is_in_doubt(lane, job_numbered(lane, lane->issued)))
+            return NULL;
         if (job->chained && before != KILN_OK)
             error_set(&job->error, KILN_CANCELLED,
                       "job %" PRIu64 " was chained to job %" PRIu64 ", which ended with %s", job->number,

@@ -39,6 +39,10 @@ START_TEST(the_layout_is_the_documented_one) {
     ck_assert_uint_eq(offsetof(struct ring_segment, completions), 192);
     ck_assert_uint_eq(offsetof(struct ring_segment, farewell_status), 384);
     ck_assert_uint_eq(offsetof(struct ring_segment, farewell), 388);
+    ck_assert_uint_eq(offsetof(struct ring_segment, opened_ns), 896);
+    ck_assert_uint_eq(offsetof(struct ring_segment, spin_advice_us), 904);
+    ck_assert_uint_eq(offsetof(struct ring_segment, cancellations.count), 960);
+    ck_assert_uint_eq(offsetof(struct ring_segment, cancellations.bits), 968);
     ck_assert_uint_eq(offsetof(struct ring_segment, submission_data), 4096);
     ck_assert_uint_eq(offsetof(struct ring_segment, completion_data), 69632);
     ck_assert_uint_eq(sizeof(struct ring_segment), 135168);

@@ -267,6 +267,63 @@ START_TEST(a_member_killed_inside_a_step_disturbs_nobody_and_leaks_nothing) {
 }
 END_TEST
 
+/* Whether the first `quitters` were all still in the pass when they cancelled. Each has a chain behind it. */
+static bool cancel_members(struct twins *twins, int quitters) {
+    const kiln_run_options chained = {.struct_size = sizeof chained, .flags = KILN_CHAIN};
+    struct merging_counts before = merging_counts(twins->merged.client);
+    kiln_job followers[MERGING_QUORUM] = {0};
+    bool inside = true;
+    for (int i = 0; i < MERGING_QUORUM; i++) {
+        start(&twins[i], 1);
+        for (int link = 0; link < 2; link++)
+            assert_ok(kiln_program_run(twins[i].merged.program, 0, &chained, &followers[i]));
+    }
+    assert_eventually(merging_counts(twins->merged.client).passes > before.passes);
+    for (int i = 0; i < quitters; i++)
+        assert_ok(kiln_cancel(twins[i].merged.client, twins[i].merged.job));
+    for (int i = 0; i < MERGING_QUORUM; i++) {
+        kiln_status status = kiln_wait(twins[i].merged.client, twins[i].merged.job, -1);
+        ck_assert_int_eq(kiln_wait(twins[i].merged.client, followers[i], -1), status);
+        inside &= i >= quitters || status == KILN_CANCELLED;
+        if (i >= quitters || status != KILN_CANCELLED)
+            compare(&twins[i]);
+    }
+    return inside;
+}
+
+/* The next pass takes the same stage, which an abandoned one leaves at any point. */
+START_TEST(members_cancel_inside_a_pass) {
+    bool inside = false;
+    for (int64_t depth = 1 << 13; !inside; depth *= 4) {
+        ck_assert_msg(depth < 1 << 25, "no step outlasted the cancellation");
+        struct twins twins[MERGING_QUORUM];
+        for (int i = 0; i < COUNT(twins); i++)
+            twins[i] = twins_open(MERGING,
+                                  (struct llama_options){
+                                      .seed = i, .history = 20, .pages = 2, .max_rows = 1, .ballast = depth});
+        inside = cancel_members(twins, _i ? MERGING_QUORUM : 1);
+        run_together(twins, COUNT(twins), 0, NULL);
+        twins_close(twins, COUNT(twins));
+    }
+}
+END_TEST
+
+START_TEST(a_run_gives_up_while_it_waits_for_company) {
+    struct llama llama = llama_open(&daemons[MERGING], TENANTS[1]);
+    uint32_t cache = llama_digest(llama.cache);
+    llama_prepare(&llama, 1);
+    assert_status(
+        kiln_program_run(llama.program, 1, &(kiln_run_options){sizeof(kiln_run_options), 0, 50000}, NULL),
+        KILN_DEADLINE_EXCEEDED, "deadline");
+    llama_submit(&llama);
+    assert_status(kiln_wait(llama.client, llama.job, 20), KILN_TIMEOUT, "");
+    assert_ok(kiln_cancel(llama.client, llama.job));
+    assert_status(kiln_wait(llama.client, llama.job, -1), KILN_CANCELLED, "was cancelled");
+    ck_assert_uint_eq(llama_digest(llama.cache), cache);
+    kiln_disconnect(llama.client);
+}
+END_TEST
+
 TCase *merged_run_tests(void) {
     TCase *tests = tcase_create("merged_runs");
     tcase_add_loop_test(tests, bits_do_not_depend_on_who_comes_and_goes, MERGING, MERGING_STAGED + 1);
@@ -276,5 +333,7 @@ TCase *merged_run_tests(void) {
     tcase_add_test(tests, programs_that_differ_in_a_parameter_take_passes_of_their_own);
     tcase_add_loop_test(tests, a_member_killed_inside_a_step_disturbs_nobody_and_leaks_nothing, MERGING,
                         MERGING_STAGED + 1);
+    tcase_add_loop_test(tests, members_cancel_inside_a_pass, 0, 2);
+    tcase_add_test(tests, a_run_gives_up_while_it_waits_for_company);
     return tests;
 }
