@@ -147,7 +147,7 @@ static bool open_store(struct daemon *daemon, struct error *error) {
     catalog_open(&daemon->catalog, &resources->store,
                  config->weights_cache != CONFIG_UNLIMITED ? config->weights_cache : cache);
     uploader_init(&daemon->uploader, &daemon->mailbox, config);
-    resources->merger = merger_create(resources);
+    resources->merger = merger_create(resources, device_limit);
     janitor_open(&daemon->janitor, &daemon->loop, &daemon->mailbox, &resources->store, resources->merger);
     return (resources->stats.variant_jobs && resources->store.allocator && resources->merger) ||
            fail(error, KILN_OUT_OF_MEMORY, "no host memory for the allocator");

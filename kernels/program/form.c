@@ -5,6 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    MOST_EFFORT = 20000000
+};
+
 static const char *operand_obstacle(const struct binding *binding, size_t index, int operand) {
     const struct program_op *op = &binding->program->ops[index];
     struct use use = use_of(binding, op, operand);
@@ -94,13 +98,22 @@ bool form_make(struct form *form, struct binding *binding, struct error *reason)
     if (!form->program.ops || !form->ways || !form->layers || !form->page_sizes || !binding->sources ||
         !binding->tables || !binding->origins)
         return fail(reason, KILN_OUT_OF_MEMORY, "no host memory to work out how it merges");
-    return choose_ways(form, binding, reason) && form_find_transfers(form, binding, reason) &&
-           form_strip(form, binding, reason);
+    int64_t effort_left = MOST_EFFORT;
+    binding->effort_left = &effort_left;
+    bool possible = choose_ways(form, binding, reason) && form_find_transfers(form, binding, reason);
+    binding->effort_left = NULL;
+    if (effort_left < 0)
+        return fail(reason, KILN_LIMIT_EXCEEDED,
+                    "its views are too many and too tangled to work out how it merges");
+    return possible && form_strip(form, binding, reason);
+}
+
+static bool same_bytes(const void *one, size_t size, const void *other, size_t other_size) {
+    return size == other_size && memcmp(one, other, size) == 0;
 }
 
 #define SAME_LIST(list, count)                                                                               \
-    (one->count == other->count &&                                                                           \
-     (one->count == 0 || memcmp(one->list, other->list, one->count * sizeof *one->list) == 0))
+    same_bytes(one->list, one->count * sizeof *one->list, other->list, other->count * sizeof *one->list)
 
 bool form_equal(const struct form *one, const struct form *other) {
     return SAME_LIST(ways, program.op_count) && SAME_LIST(ports, port_count) &&

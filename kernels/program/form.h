@@ -75,7 +75,8 @@ struct binding {
     const struct program *program;
     const uint64_t *addresses; /* by region of the program: on the device, or 0 where it cannot reach */
     int64_t most_rows;
-    int32_t *sources; /* for each op of the form, its index in the program */
+    int64_t *effort_left; /* only while it is made */
+    int32_t *sources;     /* for each op of the form, its index in the program */
     struct transfer *ports, *parcels;
     size_t port_count, parcel_count;
     uint64_t luggage_size;

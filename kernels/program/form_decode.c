@@ -64,11 +64,13 @@ static bool is_dead_after(const struct match *match, const struct use *result) {
     for (const struct program_op *op = program->ops + match->end; op < program->ops + program->op_count;
          op++) {
         bool replaced = false;
+        if (!effort_allows(match->binding, 1))
+            return false;
         for (int i = 0; i < op->call.op->operand_count; i++) {
             if (op->regions[i] != result->region)
                 continue;
             struct use use = use_of(match->binding, op, i);
-            if (!uses_overlap(&use, result))
+            if (!uses_overlap(match->binding, &use, result))
                 continue;
             if (use.is_read)
                 return false;
@@ -92,8 +94,9 @@ static bool ropes_agree(const struct match *match) {
     struct use source = named(match, second, "x"), earlier_source = named(match, first, "x");
     return one.pairs == other.pairs && one.interleaved == other.interleaved && one.scale == other.scale &&
            one.ratio == other.ratio && same_operand(match, first, second, "positions") &&
-           same_operand(match, first, second, "frequencies") && !uses_overlap(&result, &source) &&
-           !uses_overlap(&result, &next) && !uses_overlap(&earlier_source, &next);
+           same_operand(match, first, second, "frequencies") &&
+           !uses_overlap(match->binding, &result, &source) && !uses_overlap(match->binding, &result, &next) &&
+           !uses_overlap(match->binding, &earlier_source, &next);
 }
 
 static bool ropes_can_vanish(const struct match *match) {
@@ -103,7 +106,7 @@ static bool ropes_can_vanish(const struct match *match) {
         struct use frequencies = named(match, rope, "frequencies");
         if (!is_row_temporary(match, &x) || !is_row_temporary(match, &out) ||
             x.view.dtype != out.view.dtype || (frequencies.region >= 0 && !frequencies.view.is_weights) ||
-            uses_overlap(&out, &v) || !is_dead_after(match, &out))
+            uses_overlap(match->binding, &out, &v) || !is_dead_after(match, &out))
             return false;
     }
     return match->rope_count < 2 || ropes_agree(match);
@@ -137,7 +140,7 @@ static bool set_heads(const struct match *match, struct program_op *step, int op
     for (const struct program_op *rope = match->ropes; must_turn && rope < match->append; rope++)
         must_turn = !undo_rope(match, rope, &heads);
     struct use out = named(match, match->attention, "out");
-    if (must_turn || (operand != DECODE_OUT && uses_overlap(&heads, &out)))
+    if (must_turn || (operand != DECODE_OUT && uses_overlap(match->binding, &heads, &out)))
         return false;
     uint64_t row_size = match->binding->program->regions[heads.region].row_size;
     heads.view.shape[0] = FORM_MAX_ROWS;

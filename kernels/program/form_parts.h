@@ -12,7 +12,14 @@ struct use {
 };
 
 struct use use_of(const struct binding *binding, const struct program_op *op, int operand);
-bool uses_overlap(const struct use *one, const struct use *other);
+
+/* Questions about a program can take quadratic time, so they draw on the binding's effort_left. Once that is
+ * spent they give the cautious answer at once, and form_make fails. */
+static inline bool effort_allows(const struct binding *binding, int64_t effort) {
+    return (*binding->effort_left -= effort) >= 0;
+}
+
+bool uses_overlap(const struct binding *binding, const struct use *one, const struct use *other);
 
 /* Whether it lies in a shared or a device buffer. */
 bool use_is_private(const struct binding *binding, const struct use *use);

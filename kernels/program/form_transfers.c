@@ -138,11 +138,11 @@ static bool note_use(const struct visit *visit, struct error *reason) {
     return true;
 }
 
-static bool clashes(const struct transfer *list, size_t count, const struct use *use,
-                    const struct transfer *own) {
+static bool clashes(const struct binding *binding, const struct transfer *list, size_t count,
+                    const struct use *use, const struct transfer *own) {
     for (const struct transfer *other = list; count-- > 0; other++)
         if (other != own && (other->is_output || use->is_written) &&
-            uses_overlap(use, &(struct use){.region = other->region, .view = other->view}))
+            uses_overlap(binding, use, &(struct use){.region = other->region, .view = other->view}))
             return true;
     return false;
 }
@@ -151,8 +151,8 @@ static bool check_apart(const struct visit *visit, struct error *reason) {
     const struct binding *binding = visit->binding;
     bool is_cache = visit->way == WAY_BY_SEQUENCE;
     const struct transfer *own = is_cache ? NULL : transfer_of(binding, &visit->use);
-    if (clashes(binding->ports, binding->port_count, &visit->use, own) ||
-        clashes(binding->parcels, binding->parcel_count, &visit->use, own))
+    if (clashes(binding, binding->ports, binding->port_count, &visit->use, own) ||
+        clashes(binding, binding->parcels, binding->parcel_count, &visit->use, own))
         return fail(reason, KILN_UNSUPPORTED,
                     "it overlaps another view of its buffer, and one of them is written; use a temporary");
     return true;

@@ -4,14 +4,25 @@
 #include "kernels/core/overlap.h"
 #include "protocol/dtype.h"
 
+enum {
+    SEARCH_EFFORT = 1000 /* where looking at an op is 1 */
+};
+
 struct use use_of(const struct binding *binding, const struct program_op *op, int operand) {
     const struct operand_spec *spec = &op->call.op->operands[operand];
     return (struct use){op->regions[operand], program_operand(op, operand, binding->most_rows),
                         operand_has_rows(op, operand), operand_needs_content(spec), spec->is_output};
 }
 
-bool uses_overlap(const struct use *one, const struct use *other) {
-    return one->region >= 0 && one->region == other->region &&
+bool uses_overlap(const struct binding *binding, const struct use *one, const struct use *other) {
+    struct extent first, second;
+    if (one->region < 0 || one->region != other->region)
+        return false;
+    int64_t distance = (int64_t)(other->view.address - one->view.address);
+    if (tensor_extent(&one->view, &first) && tensor_extent(&other->view, &second) &&
+        (distance + second.low >= first.high || distance + second.high <= first.low))
+        return false;
+    return !effort_allows(binding, SEARCH_EFFORT) ||
            overlap_between(&one->view, &other->view) != OVERLAP_NONE;
 }
 
@@ -44,12 +55,14 @@ bool use_can_merge(const struct binding *binding, const struct use *use) {
 }
 
 bool use_is_written_before(const struct binding *binding, const struct use *use, size_t end) {
+    if (!effort_allows(binding, (int64_t)end))
+        return true;
     for (const struct program_op *op = binding->program->ops; op < binding->program->ops + end; op++) {
         for (int i = 0; i < op->call.op->operand_count; i++) {
             if (op->regions[i] != use->region || !op->call.op->operands[i].is_output)
                 continue;
             struct use output = use_of(binding, op, i);
-            if (uses_overlap(use, &output))
+            if (uses_overlap(binding, use, &output))
                 return true;
         }
     }

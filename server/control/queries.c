@@ -77,8 +77,10 @@ static void put_device(struct writer *writer, struct daemon *daemon) {
     }
 }
 
-static void put_merging(struct writer *writer, const struct stats *stats) {
-    put_map(writer, "merging", 3);
+static void put_merging(struct writer *writer, const struct resources *resources) {
+    const struct stats *stats = &resources->stats;
+    put_map(writer, "merging", 4);
+    put_uint(writer, "idle_stage_bytes", merger_idle_bytes(resources->merger));
     put_uint(writer, "passes", stats->passes);
     put_uint(writer, "merged_runs", stats->merged_runs);
     put_array(writer, "pass_sizes", STATS_PASS_SIZES);
@@ -107,7 +109,7 @@ static void put_stats(struct writer *writer, struct daemon *daemon) {
     put_uint(writer, "weights_saved_bytes", weights.saved);
     put_uint(writer, "scratch_bytes", store->bytes[BUFFER_SCRATCH]);
     put_uint(writer, "reserved_bytes", allocator_reserved(store->allocator));
-    put_merging(writer, stats);
+    put_merging(writer, &daemon->resources);
     put_map(writer, "variants", store->device->variant_count);
     for (size_t i = 0; i < store->device->variant_count; i++)
         put_uint(writer, store->device->variants[i]->name, stats->variant_jobs[i]);

@@ -43,6 +43,8 @@ static void choose(struct company *company, struct applicant *applicants, int co
 
 /* Nobody fails for the size of the company: that is halved, down to one. */
 static void give_up(struct company *company, const struct error *cause) {
+    if (cause->status == KILN_OUT_OF_MEMORY && pool_make_room(company->blueprint->merger))
+        return;
     if (company->count > 1) {
         int rows = 1;
         while (2 * rows < company->size.rows)

@@ -3,13 +3,20 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "kernels/core/arithmetic.h"
 #include "server/merge/pool.h"
 
-struct merger *merger_create(struct resources *resources) {
+enum {
+    MOST_IDLE_BYTES = 1 << 30,
+    IDLE_SHARE = 32 /* of the device's memory */
+};
+
+struct merger *merger_create(struct resources *resources, uint64_t device_memory) {
     struct merger *merger = calloc(1, sizeof *merger);
     if (!merger)
         return NULL;
     merger->resources = resources;
+    merger->most_idle_bytes = (uint64_t)smaller((int64_t)(device_memory / IDLE_SHARE), MOST_IDLE_BYTES);
     pthread_mutex_init(&merger->blueprint_lock, NULL);
     pthread_mutex_init(&merger->pool_lock, NULL);
     TAILQ_INIT(&merger->idle);

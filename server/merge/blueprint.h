@@ -42,7 +42,7 @@ struct merger {
     pthread_mutex_t pool_lock;
     TAILQ_HEAD(, stage) idle; /* the one unused for longest is first */
     size_t idle_count;
-    uint64_t idle_bytes;
+    uint64_t idle_bytes, most_idle_bytes;
     struct spare_block *spares; /* of pinned memory */
 };
 

@@ -32,9 +32,9 @@ static void make_roles(struct candidate *candidate, struct merger *merger, const
                        struct error *reason) {
     int64_t most_rows = smaller(program->max_rows, FORM_MAX_ROWS);
     role_make(&candidate->general, merger, program, candidate->addresses, most_rows, reason);
-    if (most_rows > 1 && appends(program) &&
-        role_make(&candidate->step, merger, program, candidate->addresses, 1, &(struct error){0}) &&
-        candidate->step.blueprint->form.layer_count == 0)
+    if (most_rows > 1 && appends(program))
+        role_make(&candidate->step, merger, program, candidate->addresses, 1, &(struct error){0});
+    if (candidate->step.blueprint && candidate->step.blueprint->form.layer_count == 0)
         role_clear(&candidate->step);
 }
 

@@ -1,8 +1,9 @@
 #include "server/merge/pool.h"
 
+#include "protocol/clock.h"
 #include "server/dispatch/workspace.h"
 
-#define POOL_BYTES (UINT64_C(512) << 20)
+#define PREPARATION_NS (1000 * NS_PER_MS)
 
 enum {
     POOL_STAGES = 2048, /* single ops have a stage for each weight and size */
@@ -36,12 +37,29 @@ struct stage *pool_take(struct blueprint *blueprint, struct stage_size size) {
     return best;
 }
 
-static struct stage *take_surplus(struct merger *merger) {
-    if (merger->idle_count <= 1 || (merger->idle_count <= POOL_STAGES && merger->idle_bytes <= POOL_BYTES))
-        return NULL;
-    struct stage *oldest = TAILQ_FIRST(&merger->idle);
-    unlink_stage(merger, oldest);
-    return oldest;
+/* Stages that pushed each other out between their slices of planning would never serve a pass. */
+static bool is_in_preparation(const struct stage *stage) {
+    return !stage->pass && clock_ns() - stage->born < PREPARATION_NS;
+}
+
+static struct stage *take_surplus(struct merger *merger, uint64_t most_bytes, const struct stage *spared) {
+    struct stage *stage = NULL;
+    pthread_mutex_lock(&merger->pool_lock);
+    if (merger->idle_count > POOL_STAGES || merger->idle_bytes > most_bytes)
+        stage = TAILQ_FIRST(&merger->idle);
+    while (stage && (stage == spared || is_in_preparation(stage)))
+        stage = TAILQ_NEXT(stage, pool_link);
+    if (stage)
+        unlink_stage(merger, stage);
+    pthread_mutex_unlock(&merger->pool_lock);
+    return stage;
+}
+
+static bool shrink(struct merger *merger, uint64_t most_bytes, const struct stage *spared) {
+    bool shrunk = false;
+    for (struct stage *surplus; (surplus = take_surplus(merger, most_bytes, spared)); shrunk = true)
+        stage_destroy(surplus);
+    return shrunk;
 }
 
 void pool_return(struct stage *stage) {
@@ -51,12 +69,19 @@ void pool_return(struct stage *stage) {
     TAILQ_INSERT_TAIL(&merger->idle, stage, pool_link);
     merger->idle_count++;
     merger->idle_bytes += stage->bytes;
-    for (struct stage *surplus; (surplus = take_surplus(merger));) {
-        pthread_mutex_unlock(&merger->pool_lock);
-        stage_destroy(surplus);
-        pthread_mutex_lock(&merger->pool_lock);
-    }
     pthread_mutex_unlock(&merger->pool_lock);
+    shrink(merger, merger->most_idle_bytes, stage);
+}
+
+bool pool_make_room(struct merger *merger) {
+    return shrink(merger, 0, NULL);
+}
+
+uint64_t merger_idle_bytes(struct merger *merger) {
+    pthread_mutex_lock(&merger->pool_lock);
+    uint64_t bytes = merger->idle_bytes;
+    pthread_mutex_unlock(&merger->pool_lock);
+    return bytes;
 }
 
 static struct stage *take_any(struct blueprint *blueprint) {

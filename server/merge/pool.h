@@ -10,6 +10,9 @@ struct stage *pool_take(struct blueprint *blueprint, struct stage_size size);
 /* May destroy the stages that have been idle for longest. */
 void pool_return(struct stage *stage);
 
+/* Destroys what idle stages it can, and says whether there were any. */
+bool pool_make_room(struct merger *merger);
+
 /* Destroys the blueprint's stages, which must all be idle. */
 void pool_forget(struct blueprint *blueprint);
 

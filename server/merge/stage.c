@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "kernels/core/arithmetic.h"
+#include "protocol/clock.h"
 #include "server/dispatch/workspace.h"
 #include "server/merge/pool.h"
 
@@ -116,6 +117,7 @@ struct stage *stage_create(struct blueprint *blueprint, struct stage_size size, 
     stage->merger = blueprint->merger;
     stage->blueprint = blueprint;
     stage->size = size;
+    stage->born = clock_ns();
     stage->serial = ++blueprint->merger->last_serial;
     if (furnish(stage, error))
         return stage;

@@ -37,6 +37,7 @@ TCase *program_tests(void);
 TCase *refusal_tests(void);
 TCase *scheduling_tests(void);
 TCase *sharing_tests(void);
+TCase *stage_tests(void);
 TCase *tenant_tests(void);
 TCase *weights_tests(void);
 TCase *wire_tests(void);

@@ -238,3 +238,9 @@ struct llama_result llama_run(struct llama *llama, int rows) {
     llama_submit(llama);
     return llama_collect(llama);
 }
+
+void assert_same_bits(struct llama_result one, struct llama_result other) {
+    ck_assert_mem_eq(one.logits, other.logits, sizeof one.logits);
+    ck_assert_int_eq(one.chosen, other.chosen);
+    ck_assert_uint_eq(one.cache, other.cache);
+}

@@ -54,6 +54,8 @@ struct llama_result {
 
 struct llama llama_open(const struct kilnd *daemon, struct llama_options options);
 
+void assert_same_bits(struct llama_result one, struct llama_result other);
+
 /* Writes the inputs of a run of the next `rows` tokens, which the caller may then spoil. */
 void llama_prepare(struct llama *llama, int rows);
 void llama_submit(struct llama *llama);

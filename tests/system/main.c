@@ -44,6 +44,7 @@ int main(void) {
                           weights_tests(),
                           merged_op_tests(),
                           merged_run_tests(),
+                          stage_tests(),
                           lifecycle_tests(),
                           NULL};
         fflush(stdout);

@@ -6,7 +6,8 @@ struct merging_counts merging_counts(kiln_client *client) {
     struct merging_counts counts = {
         json_integer_value(json_object_get(merging, "passes")),
         json_integer_value(json_object_get(merging, "merged_runs")),
-        json_integer_value(json_array_get(json_object_get(merging, "pass_sizes"), 2))};
+        json_integer_value(json_array_get(json_object_get(merging, "pass_sizes"), 2)),
+        json_integer_value(json_object_get(merging, "idle_stage_bytes"))};
     json_decref(stats);
     return counts;
 }

@@ -5,7 +5,7 @@
 #include "tests/system/script.h"
 
 struct merging_counts {
-    int64_t passes, merged_runs, of_three_or_four;
+    int64_t passes, merged_runs, of_three_or_four, idle_stage_bytes;
 };
 
 struct merging_counts merging_counts(kiln_client *client);

@@ -34,12 +34,6 @@ static void start(struct twins *twins, int rows) {
     llama_submit(&twins->merged);
 }
 
-static void assert_same_bits(struct llama_result one, struct llama_result other) {
-    ck_assert_mem_eq(one.logits, other.logits, sizeof one.logits);
-    ck_assert_int_eq(one.chosen, other.chosen);
-    ck_assert_uint_eq(one.cache, other.cache);
-}
-
 static void compare(struct twins *twins) {
     struct llama_result merged = llama_collect(&twins->merged),
                         alone = llama_run(&twins->alone, twins->merged.rows);

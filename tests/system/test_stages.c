@@ -1,0 +1,74 @@
+/* The memory that passes run in is bounded, and its lack is survived. */
+#include "tests/system/llama.h"
+#include "tests/system/merging.h"
+
+enum {
+    DEVICE_MEMORY = 4 << 20,
+    MOST_IDLE_BYTES = DEVICE_MEMORY / 32,
+    MODELS = 8
+};
+
+static struct kilnd small;
+
+static void start_small(void) {
+    ck_assert(kilnd_prepare(&small, "[daemon]\nwatchdog_ms = 3600000\n[limits]\ndevice_memory = 4 MiB\n"));
+    ck_assert(kilnd_start(&small, test_device()));
+}
+
+static void finish_small(void) {
+    ck_assert(kilnd_finish(&small));
+}
+
+static struct llama_options model(int index) {
+    return (struct llama_options){.seed = 1, .history = 20, .pages = 2, .max_rows = 2, .window = 5 + index};
+}
+
+START_TEST(a_stage_that_the_pool_gave_up_is_made_again) {
+    struct llama models[MODELS], twin = llama_open(&daemons[PLAIN], model(0));
+    int64_t one_stage = 0;
+    for (int i = 0; i < MODELS; i++) {
+        models[i] = llama_open(&small, model(i));
+        llama_run(&models[i], 1);
+        int64_t idle = merging_counts(models[i].client).idle_stage_bytes;
+        one_stage = i ? one_stage : idle;
+        ck_assert(idle <= MOST_IDLE_BYTES || idle == one_stage);
+    }
+    ck_assert_int_gt(one_stage * MODELS, MOST_IDLE_BYTES);
+    llama_run(&twin, 1);
+    assert_same_bits(llama_run(&models[0], 1), llama_run(&twin, 1));
+}
+END_TEST
+
+static void fill_device(kiln_client *hog) {
+    kiln_buffer *buffer;
+    for (size_t size = DEVICE_MEMORY; size >= 4096;)
+        if (kiln_device_create(hog, size, &buffer) != KILN_OK)
+            size /= 2;
+}
+
+/* A step fails rather than run solo with other bits. */
+START_TEST(without_memory_a_step_takes_an_idle_stages_or_fails_by_name) {
+    struct llama first = llama_open(&small, model(0)), second = llama_open(&small, model(1));
+    struct llama twin = llama_open(&daemons[PLAIN], model(0));
+    kiln_client *hog = connect_to(&small);
+    llama_run(&first, 2);
+    llama_run(&second, 2);
+    llama_run(&twin, 2);
+    fill_device(hog);
+    llama_prepare(&first, 1);
+    assert_status(kiln_program_run(first.program, 1, NULL, NULL), KILN_OUT_OF_MEMORY, "the run's stage");
+    kiln_disconnect(hog);
+    assert_eventually(stat_of(first.client, "device_bytes") < DEVICE_MEMORY / 8);
+    llama_run(&second, 1);
+    fill_device(connect_to(&small));
+    assert_same_bits(llama_run(&first, 1), llama_run(&twin, 1));
+}
+END_TEST
+
+TCase *stage_tests(void) {
+    TCase *tests = tcase_create("stages");
+    tcase_add_checked_fixture(tests, start_small, finish_small);
+    tcase_add_test(tests, a_stage_that_the_pool_gave_up_is_made_again);
+    tcase_add_test(tests, without_memory_a_step_takes_an_idle_stages_or_fails_by_name);
+    return tests;
+}
