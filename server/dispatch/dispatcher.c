@@ -93,6 +93,9 @@ static void serve(struct dispatcher *dispatcher, struct lane *lane) {
     lane_judge(lane, dispatcher->now);
     bool moved = lane_complete(lane);
     moved |= lane_admit(lane);
+    /* Waking its client or planning its job took time, which is not the others'. */
+    if (moved && dispatcher->awake_count > 1)
+        dispatcher->now = clock_ns();
     runner_offer(&dispatcher->runner, lane, dispatcher->now);
     if (moved)
         advise_spin(dispatcher, lane);
@@ -120,9 +123,7 @@ static void check_drained(struct dispatcher *dispatcher) {
 static void advance_device(struct dispatcher *dispatcher) {
     struct error cause;
     bool moved = false;
-    /* Serving a lane may have taken long, and that is not the next turn's time. */
-    int64_t now = dispatcher->last_moved == dispatcher->now ? clock_ns() : dispatcher->now;
-    if (!runner_advance(&dispatcher->runner, now, &moved, &cause)) {
+    if (!runner_advance(&dispatcher->runner, dispatcher->now, &moved, &cause)) {
         error_set(&dispatcher->fault, KILN_DEVICE_ERROR, "the device was lost: %s", cause.message);
         mailbox_post(dispatcher->outbox, dispatcher->lost);
         runner_close(&dispatcher->runner);

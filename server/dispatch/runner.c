@@ -87,8 +87,7 @@ void runner_offer(struct runner *runner, struct lane *lane, int64_t now) {
     }
     if (lane->step_job && (lane->completed >= lane->step_job || lane->ended)) {
         lane->step_job = 0;
-        /* Waking the members before this one took time. */
-        scheduler_end_step(&runner->scheduler, &lane->contender, clock_ns());
+        scheduler_end_step(&runner->scheduler, &lane->contender, now);
     }
     const struct job *job = lane_next_job(lane);
     if (job && job->number == lane->completed + 1)
