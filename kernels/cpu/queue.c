@@ -17,6 +17,7 @@ struct cpu_queue {
     struct pool *pool;
     struct pool_member member;
     void *workspace;
+    uint64_t next_flush, last_flush; /* tickets: the first that no poll has reported, and the latest */
 
     /* What the last poll saw. While it found no tile and nothing has changed, polls repeat its answer. */
     bool starved;
@@ -85,9 +86,16 @@ static bool queue_copy(struct queue *base, enum copy_direction direction, uint64
     return true;
 }
 
+static void advance_flush(struct cpu_queue *queue) {
+    if (queue->next_flush <= queue->progress.finished)
+        queue->next_flush = queue->last_flush;
+}
+
 static bool queue_flush(struct queue *base, struct error *error) {
-    (void)base;
     (void)error;
+    struct cpu_queue *queue = (struct cpu_queue *)base;
+    queue->last_flush = queue->member.backlog.last_ticket;
+    advance_flush(queue);
     return true;
 }
 
@@ -95,14 +103,21 @@ static unsigned count_changes(struct cpu_queue *queue) {
     return atomic_load_explicit(&queue->member.changes, memory_order_relaxed);
 }
 
+/* Finished work is reported before a tile of what follows, which may be long and another tenant's. */
+static bool has_news(const struct cpu_queue *queue) {
+    return queue->progress.finished < queue->next_flush &&
+           queue->next_flush <= queue->member.backlog.progress.finished;
+}
+
 static void work_for_a_slice(struct cpu_queue *queue) {
     int64_t deadline = clock_ns() + POLL_SLICE_NS;
     const struct backlog *backlog = lock_backlog(queue);
-    do
+    for (bool first = true; !queue->starved && !has_news(queue) && (first || clock_ns() < deadline);
+         first = false)
         queue->starved = !pool_run_claim(queue->pool, &queue->member, queue->workspace);
-    while (!queue->starved && clock_ns() < deadline);
     queue->changes = count_changes(queue);
     queue->progress = backlog->progress;
+    advance_flush(queue);
     pool_hand_over(queue->pool, &queue->member); /* its last tile may have opened a stage */
 }
 

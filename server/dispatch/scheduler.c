@@ -39,8 +39,10 @@ static int64_t hold_end(const struct contender *contender) {
 
 void scheduler_offer(struct scheduler *scheduler, struct contender *contender, uintptr_t key, int rows,
                      int64_t now) {
+    /* While the CPU works on a tile nobody looks, so the offer may be as old as the last tick. */
     if (contender->away)
-        record_note(&contender->promptness, now <= hold_end(contender));
+        record_note(&contender->promptness,
+                    (scheduler->turn_count ? scheduler->now : now) <= hold_end(contender));
     contender->away = false;
     contender->last_seen = scheduler->class_seen[contender->service_class] = now;
     if (key && gathering_arrive(&scheduler->gatherings, contender, key, rows, now))

@@ -264,11 +264,33 @@ START_TEST(a_bad_index_stops_later_stages_and_launches) {
 }
 END_TEST
 
+/* With one thread, only polls run tiles. */
+START_TEST(a_poll_reports_a_flush_before_it_works_on) {
+    static struct probe first, second;
+    struct device *single = open_cpu(ISA_GENERIC, 1);
+    struct queue *own = open_queue(single);
+    struct queue_progress progress;
+    init_probe(&first, 1, NULL);
+    init_probe(&second, 1, &first);
+    uint64_t ticket = submit(own, &first, false);
+    ck_assert(own->ops->flush(own, &error));
+    submit(own, &second, false);
+    ck_assert(own->ops->flush(own, &error) && own->ops->poll(own, &progress, &error));
+    ck_assert_uint_eq(progress.finished, ticket);
+    ck_assert_int_eq(second.ended, 0);
+    ck_assert(own->ops->poll(own, &progress, &error));
+    expect_each_tile_once(&second);
+    own->ops->destroy(own);
+    single->ops->close(single);
+}
+END_TEST
+
 TCase *queue_tests(void) {
     TCase *tests = tcase_create("queue");
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, launches_and_stages_run_in_order);
     tcase_add_test(tests, only_live_tiles_run);
+    tcase_add_test(tests, a_poll_reports_a_flush_before_it_works_on);
     tcase_add_test(tests, copies_run_in_order);
     tcase_add_test(tests, a_yield_stops_a_long_launch_and_those_behind_it);
     tcase_add_loop_test(tests, yields_in_mid_run_lose_no_tile, 0, 2);
