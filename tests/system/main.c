@@ -8,10 +8,10 @@
 struct kilnd daemons[DAEMON_COUNT];
 
 static const char *const CONFIGS[DAEMON_COUNT] = {
-    [PLAIN] = "[daemon]\nwatchdog_ms = 3600000\n[limits]\nshared_memory = 8 GiB\nweights_cache = "
-              "0\n[dispatch]\nslice_us = 100\n",
-    [STAGED] = "[daemon]\nwatchdog_ms = 3600000\n[device]\nforce_staging = yes\n[limits]\nshared_memory = 8 "
-               "GiB\nweights_cache = 0\n"
+    [PLAIN] = "[daemon]\nwatchdog_ms = 3600000\n[limits]\nshared_memory = 8 GiB\nweights_cache = 0\n"
+              "[dispatch]\nslice_us = 100\n",
+    [STAGED] = "[daemon]\nwatchdog_ms = 3600000\n[device]\nforce_staging = yes\n"
+               "[limits]\nshared_memory = 8 GiB\nweights_cache = 0\n"
                "[dispatch]\nslice_us = 0\nspin_us = 0\ndevice_spin_us = 0\n",
     [TIGHT] = "[daemon]\nwatchdog_ms = 3600000\n[device]\nforce_staging = yes\n"
               "[limits]\nconnections = 3\nbuffers = 4\ndevice_memory = 16 MiB\nshared_memory = 8 MiB\n"

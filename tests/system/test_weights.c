@@ -265,6 +265,19 @@ START_TEST(a_preloaded_safetensors_file_has_aligned_tensors) {
 }
 END_TEST
 
+START_TEST(a_file_that_cannot_be_preloaded_stops_the_start) {
+    struct kilnd daemon;
+    ck_assert(kilnd_prepare(
+        &daemon, "[limits]\ndevice_memory = 1 MiB\n[weights big]\nfile = /proc/self/fd/99\ntenants = *\n"));
+    ck_assert(dup2(file_of("", 0), 99) == 99 && ftruncate(99, 2 * MIB) == 0);
+    kilnd_spawn(&daemon, test_device());
+    ck_assert_int_eq(kilnd_end(&daemon, 0), 1);
+    ck_assert_ptr_nonnull(
+        strstr(kilnd_log(&daemon), "cannot preload big from /proc/self/fd/99: 2097152 bytes are more"));
+    ck_assert(kilnd_finish(&daemon));
+}
+END_TEST
+
 START_TEST(more_weights_than_a_reply_holds_are_counted) {
     char name[LIMIT_TEXT_BYTES + 1];
     kiln_client *client = connect_as("meek");
@@ -290,6 +303,7 @@ TCase *weights_tests(void) {
     tcase_add_test(tests, only_a_sharing_group_shares_bytes_and_names);
     tcase_add_test(tests, weights_outlive_their_process_until_the_memory_is_needed);
     tcase_add_test(tests, a_preloaded_safetensors_file_has_aligned_tensors);
+    tcase_add_test(tests, a_file_that_cannot_be_preloaded_stops_the_start);
     tcase_add_test(tests, more_weights_than_a_reply_holds_are_counted);
     return tests;
 }
