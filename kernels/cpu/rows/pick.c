@@ -11,7 +11,8 @@
 
 enum {
     GROUP = 128,
-    GROUP_VECTORS = GROUP / LANES
+    GROUP_VECTORS = GROUP / LANES,
+    MOST_INSERTED = 16, /* up to this k, histograms cost more than they save */
 };
 
 /* The workspace. */
@@ -61,7 +62,7 @@ static uint32_t greatest_key(const vec *values, int64_t vectors) {
     vec_mask is_nan = {0};
     for (int64_t i = 0; i < vectors; i++) {
         most = vec_max(values[i], most);
-        is_nan |= values[i] != values[i];
+        is_nan |= ~(values[i] <= INFINITY);
     }
     vec_mask keys = signed_keys((vec)((vec_mask)most | is_nan));
     int32_t key = INT32_MIN;
@@ -151,10 +152,9 @@ static int compare_ranks(const void *first, const void *second) {
     return (a < b) - (a > b);
 }
 
-static void write_top(struct search *search) {
-    const struct row_work *work = search->work;
-    const struct row_view *x = &work->problem->views[ROW_X], *out = &work->problem->views[ROW_OUT];
-    int32_t k = work->problem->k, found = 0;
+/* These two put the greatest ranks in order, and say how many they found. */
+static int32_t list_by_selection(struct search *search, int32_t k) {
+    int32_t found = 0;
     uint64_t ties;
     uint32_t least = kth_key(search, k, &ties);
     for (int64_t group = 0; group < search->groups; group++) {
@@ -167,6 +167,31 @@ static void write_top(struct search *search) {
         }
     }
     qsort(search->ranks, (size_t)found, sizeof *search->ranks, compare_ranks);
+    return found;
+}
+
+static int32_t list_by_insertion(struct search *search, int32_t k) {
+    uint64_t *ranks = memset(search->ranks, 0, (size_t)k * sizeof *ranks);
+    for (int64_t group = 0; group < search->groups; group++) {
+        int64_t count = search->maxima[group] <= ranks[k - 1] >> 32 ? 0 : load_keys(search, group);
+        for (int64_t i = 0; i < count; i++) {
+            uint64_t rank = rank_of(search->key[i], (int32_t)(group * GROUP + i));
+            int32_t place = k - 1;
+            if (rank < ranks[place])
+                continue;
+            for (; place > 0 && ranks[place - 1] < rank; place--)
+                ranks[place] = ranks[place - 1];
+            ranks[place] = rank;
+        }
+    }
+    return k;
+}
+
+static void write_top(struct search *search) {
+    const struct row_work *work = search->work;
+    const struct row_view *x = &work->problem->views[ROW_X], *out = &work->problem->views[ROW_OUT];
+    int32_t k = work->problem->k;
+    int32_t found = k <= MOST_INSERTED ? list_by_insertion(search, k) : list_by_selection(search, k);
     for (int32_t i = 0; i < k; i++) {
         int32_t column = i < found ? column_of(search->ranks[i]) : 0;
         ISA_SYMBOL(line_load)(x, work->starts[ROW_X] + column * x->step, 1, search->values);

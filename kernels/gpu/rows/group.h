@@ -1,4 +1,4 @@
-// A group of a row's columns, as keys in the registers of one wave.
+// A group of a row's columns, in the registers of one wave.
 #pragma once
 
 #include "kernels/gpu/rows/pieces.h"
@@ -60,7 +60,7 @@ DEVICE float gumbel_of(uint32_t bits) {
 
 class Group {
   public:
-    static constexpr int PIECES = PICK_GROUP / ROW_PIECE / tile::WAVE, KEYS = PIECES * ROW_PIECE;
+    static constexpr int PIECES = PICK_GROUP / ROW_PIECE / tile::WAVE, COUNT = PIECES * ROW_PIECE;
 
     // Only starts the loads.
     DEVICE Group(const PickRow &row, int index, int columns)
@@ -72,42 +72,63 @@ class Group {
                                 end - column(i * ROW_PIECE));
     }
 
-    // Comes before all that follows. Columns past the end get key 0.
+    // Comes before all that follows.
     DEVICE Group &decode() {
 #pragma unroll
         for (int i = 0; i < PIECES; i++) {
             const Piece piece = widen_piece(dtype, raw[i]);
-            for_each_element([&](int j) {
-                keys[i * ROW_PIECE + j] = column(i * ROW_PIECE + j) < end ? key_of(piece.values[j]) : 0;
-            });
+            for_each_element([&](int j) { values[i * ROW_PIECE + j] = piece.values[j]; });
         }
+        if (column(COUNT - 1) >= end)
+            for_each_index([&](int i) { values[i] = column(i) < end ? values[i] : -__builtin_huge_valf(); });
         return *this;
     }
 
-    // Calls function(key, column) for this lane's columns, in rising order.
-    template <class Function> DEVICE void for_each_key(Function function) {
+    template <class Function> static DEVICE void for_each_index(Function function) {
 #pragma unroll
-        for (int i = 0; i < KEYS; i++)
-            function(keys[i], column(i));
+        for (int i = 0; i < COUNT; i++)
+            function(i);
     }
 
-    // The rank of the greatest key.
-    DEVICE uint64_t best() {
-        uint32_t top = 0;
-        int place = 0;
-        for_each_key([&](uint32_t key, int own) {
-            place = key > top ? own : place;
-            top = tile::max(key, top);
+    DEVICE int column(int index) const {
+        return first + index / ROW_PIECE * tile::WAVE * ROW_PIECE + index % ROW_PIECE;
+    }
+
+    // 0 past the end.
+    DEVICE uint32_t key(int index) const {
+        return column(index) < end ? key_of(values[index]) : 0;
+    }
+
+    // Calls function(key, column) for this lane's keys from `least` on, in the order of their columns.
+    template <class Function> DEVICE void for_each_key(uint32_t least, Function function) const {
+        const float floor = value_of(least); // NaN for keys beyond the infinities
+        for_each_index([&](int i) {
+            if (!(values[i] < floor) && key(i) >= least)
+                function(key(i), column(i));
         });
-        return wave_max_rank(rank_of(top, place));
+    }
+
+    // The rank of the greatest key. Floats are cheaper to compare.
+    DEVICE uint64_t best() const {
+        float most = values[0];
+        bool has_nan = false;
+        for_each_index([&](int i) {
+            most = __builtin_fmaxf(most, values[i]);
+            has_nan |= values[i] != values[i];
+        });
+        int place = 0;
+        for_each_index([&](int i) { place = values[COUNT - 1 - i] == most ? COUNT - 1 - i : place; });
+        if (has_nan)
+            for_each_index([&](int i) {
+                place = values[COUNT - 1 - i] != values[COUNT - 1 - i] ? COUNT - 1 - i : place;
+            });
+        return wave_max_rank(rank_of(has_nan ? KEY_NAN : key_of(most), column(place)));
     }
 
     // The draw among the keys from `least` on. `top` is the group's greatest.
-    DEVICE pick_group draw(uint32_t top, uint32_t least, float sharpness, uint64_t stream) {
+    DEVICE pick_group draw(uint32_t top, uint32_t least, float sharpness, uint64_t stream) const {
         pick_group own = {top, 0, 0, -__builtin_huge_valf()};
-        for_each_key([&](uint32_t key, int place) {
-            if (key < least)
-                return;
+        for_each_key(least, [&](uint32_t key, int place) {
             const float score = __builtin_fmaf(value_of(key) - value_of(top), sharpness,
                                                gumbel_of(noise_bits(stream, place)));
             if (score > own.score)
@@ -119,12 +140,8 @@ class Group {
     }
 
   private:
-    DEVICE int column(int index) const {
-        return first + index / ROW_PIECE * tile::WAVE * ROW_PIECE + index % ROW_PIECE;
-    }
-
     const kiln_dtype dtype;
     const int first, end;
     RawPiece raw[PIECES];
-    uint32_t keys[KEYS];
+    float values[COUNT];
 };

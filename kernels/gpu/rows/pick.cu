@@ -6,15 +6,24 @@
 using namespace tile;
 
 // For a row of one group.
-DEVICE void extract_top(const PickRow &row, Group &group) {
+DEVICE void extract_top(const PickRow &row, const Group &group) {
+    uint32_t keys[Group::COUNT];
+    Group::for_each_index([&](int i) { keys[i] = group.key(i); });
 #pragma unroll 1
     for (int first = 0; first < row.problem.k; first += WAVE) {
         int own = -1;
 #pragma unroll 1
         for (int place = 0; place < min(WAVE, row.problem.k - first); place++) {
-            const int taken = column_of(group.best());
+            uint32_t top = 0;
+            int index = 0;
+            Group::for_each_index([&](int i) {
+                index = keys[i] > top ? i : index;
+                top = max(keys[i], top);
+            });
+            const int taken = column_of(wave_max_rank(rank_of(top, group.column(index))));
+            index = taken == group.column(index) ? index : -1;
+            Group::for_each_index([&](int i) { keys[i] = i == index ? 0 : keys[i]; });
             own = place == lane() ? taken : own;
-            group.for_each_key([&](uint32_t &key, int column) { key = column == taken ? 0 : key; });
         }
         if (own >= 0)
             row.put_top(first + lane(), own);

@@ -75,6 +75,7 @@ struct Search {
                 if (const uint32_t offset = surveyed(index).top - low; offset <= span)
                     add(offset >> shift, 1);
         } else {
+            const uint32_t floor = tally == TIES ? least : low;
             const auto count = [&](uint32_t key, int column) {
                 const uint32_t offset = (tally != TIES ? key : key == least ? ~uint32_t(column) : 0) - low;
                 if (offset > span)
@@ -83,9 +84,8 @@ struct Search {
                     tile::exp2((value_of(key) - value_of(top)) * sharpness) * PICK_FULL_MASS + 0.5F;
                 add(offset >> shift, tally == MASS ? uint32_t(mass) : 1);
             };
-            for_each_group(
-                [&](const pick_group &group) { return group.top >= (tally == TIES ? least : low); },
-                [&](Group &group) { group.for_each_key(count); });
+            for_each_group([&](const pick_group &group) { return group.top >= floor; },
+                           [&](const Group &group) { group.for_each_key(floor, count); });
         }
         tile::barrier();
     }
@@ -199,7 +199,7 @@ struct Search {
                 return group.top >= least && key_is_finite(group.top) && group.drawn < least &&
                        rank_in_row(group) >> 32 >= bar >> 32;
             },
-            [&](Group &group) {
+            [&](const Group &group) {
                 best = tile::max(
                     best, rank_in_row(group.draw(uint32_t(group.best() >> 32), least, sharpness, stream)));
             });
@@ -227,7 +227,7 @@ struct Search {
             }
         };
         for_each_group([&](const pick_group &group) { return group.top >= least; },
-                       [&](Group &group) { group.for_each_key(list); });
+                       [&](const Group &group) { group.for_each_key(least, list); });
         tile::barrier();
         const int found = tile::min(int(tile::load_shared<uint32_t>(&memory.found)), k);
 #pragma unroll 1
