@@ -57,11 +57,17 @@ static const struct rows_case PICKS[] = {
     {"top_k", KILN_F32, 2, {6, 700}, DATA_SPECIAL, .k = "5", .out_dtype = KILN_BF16},
     {"top_k", KILN_BF16, 2, {12, 9}, DATA_SPECIAL, .k = "9"},
     {"top_k", KILN_F16, 3, {2, 64, 5}, DATA_TIES, .k = "8", .dim = "1", .without = "indices"},
+    {"top_k", KILN_F16, 2, {6, 300}, DATA_SPECIAL, .k = "70"},
     {"top_k", KILN_F32, 2, {2, 5}, .k = "0"},
+};
+
+enum {
+    LONG_DRAWS = 2 /* come first */
 };
 
 static const struct rows_case DRAWS[] = {
     {"sample", KILN_BF16, 2, {3, 128256}, .data = DATA_WIDE},
+    {"sample", KILN_F32, 2, {3, 270001}, .data = DATA_WIDE},
     {"sample", KILN_F32, 2, {17, 4099}, DATA_WIDE, .spacing = DENSE, .out_dtype = KILN_I32},
     {"sample", KILN_F16, 2, {34, 1100}, .data = DATA_PLAIN},
     {"sample", KILN_BF16, 2, {34, 600}, DATA_TIES, .spacing = GAPPED, .out_spacing = REVERSED},
@@ -95,7 +101,7 @@ static void add_layouts(struct rig *rig) {
 /* The reference lets a row pass with any index where rounding could change the draw. That must be rare. */
 static void check_draws(struct rig *rig) {
     int64_t rows = 0, undecided = 0;
-    for (int i = rig->options.quick; i < COUNT(DRAWS); i++) {
+    for (int i = rig->options.quick ? LONG_DRAWS : 0; i < COUNT(DRAWS); i++) {
         struct sample *sample = rows_sample("draws", (uint64_t)i, &DRAWS[i]);
         sample->run_twice = true;
         sample_fill(sample);

@@ -20,6 +20,8 @@ void check_rows_yields(struct rig *rig) {
         struct rows_case spec = YIELDING[i];
         spec.shape[0] *= rig->device->info.reads_host_memory ? rig->device->info.units : 1;
         struct sample *sample = rows_sample("yield and resume", (uint64_t)i, &spec);
+        spec.shape[0] = 1; /* a launch of one round, which must do nothing behind a stop */
+        rows_add_call(sample, &spec);
         sample_fill(sample);
         for (int each = 0; each < rig->contender_count; each++)
             rig_check_sequence(rig, &rig->contenders[each], sample, PACINGS,

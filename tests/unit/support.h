@@ -35,6 +35,7 @@ void add_overlap_tests(TCase *tests);
 void add_param_tests(TCase *tests);
 void add_quantized_tests(TCase *tests);
 void add_reference_tests(TCase *tests);
+void add_rows_tests(TCase *tests);
 void add_shape_tests(TCase *tests);
 void add_step_tests(TCase *tests);
 void add_table_tests(TCase *tests);
