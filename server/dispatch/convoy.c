@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "server/dispatch/verdict.h"
+
 _Static_assert((int)GATHERING_MAX_ROWS == (int)PASS_MAX_ROWS, "a gathering fills one pass");
 
 static void board(struct convoy *convoy, struct scheduler *scheduler, struct convoy_member member) {

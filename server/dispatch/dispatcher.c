@@ -10,13 +10,14 @@
 #include "protocol/clock.h"
 #include "protocol/transport.h"
 #include "server/dispatch/runner.h"
+#include "server/dispatch/spin_advice.h"
+#include "server/dispatch/verdict.h"
 
 /* While busy, how often the bells of sleeping lanes are checked: one system call, however many there are. */
 #define BELL_CHECK_NS (50 * NS_PER_US)
 
 enum {
-    EVENT_BATCH = 64,
-    CROWDED_SPIN_US = 30, /* enough for a tiny job, and little of a core that others need */
+    EVENT_BATCH = 64
 };
 
 struct dispatcher {
@@ -67,17 +68,11 @@ static void let_go(struct lane *lane) {
     mailbox_post(lane->dispatcher->outbox, lane->departure.answer);
 }
 
-/* A client with a core to itself polls through a whole step. Those without one must leave the cores to the
- * daemon. */
 static void advise_spin(const struct dispatcher *dispatcher, struct lane *lane) {
-    const struct config *config = dispatcher->runner.resources->config;
-    uint64_t us = config->spin_us;
-    if (us && dispatcher->awake_count <= dispatcher->spare_cores)
-        us = us > config->device_spin_us ? us : config->device_spin_us;
-    else if (dispatcher->awake_count > 1)
-        us = us < CROWDED_SPIN_US ? us : CROWDED_SPIN_US;
+    uint32_t us = spin_advice_us(dispatcher->runner.resources->config, dispatcher->awake_count,
+                                 dispatcher->spare_cores);
     if (lane->spin_advice_us != us)
-        atomic_store_explicit(&lane->segment->spin_advice_us, (uint32_t)us, memory_order_relaxed);
+        atomic_store_explicit(&lane->segment->spin_advice_us, us, memory_order_relaxed);
     lane->spin_advice_us = us;
 }
 
@@ -219,12 +214,6 @@ static bool start_thread(struct dispatcher *dispatcher, struct error *error) {
     return errno == 0 || fail_errno(error, "cannot start the dispatcher's thread");
 }
 
-/* Spinning on every core would leave none for other work, and run a cgroup into its quota. */
-static int count_spare_cores(const struct device_info *info) {
-    int cores = host_threads();
-    return cores - cores / 4 - (info->poll_does_work ? info->units : 1);
-}
-
 static void on_check(void *resources) {
     ((struct resources *)resources)->device_suspect = true;
 }
@@ -243,7 +232,7 @@ bool dispatcher_start(struct resources *resources, struct mailbox *outbox, struc
         .device_spin_ns = (int64_t)resources->config->device_spin_us * NS_PER_US,
         .nap_ns = (int64_t)resources->config->nap_us * NS_PER_US,
         .poll_does_work = info->poll_does_work,
-        .spare_cores = count_spare_cores(info),
+        .spare_cores = spare_cores(info, host_threads()),
         .check = {.deliver = on_check, .context = resources},
         .lost = lost,
     };

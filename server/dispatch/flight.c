@@ -1,5 +1,7 @@
 #include "server/dispatch/flight.h"
 
+#include "server/dispatch/verdict.h"
+
 static struct flight *start(struct flights *flights, size_t first_step) {
     struct flight *flight = flight_at(flights, flights->end);
     *flight = (struct flight){.first_step = first_step, .ticket = flights->last_ticket};

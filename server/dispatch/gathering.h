@@ -15,7 +15,7 @@ enum {
 struct gathering {
     LIST_ENTRY(gathering) bucket_link, open_link;
     uintptr_t key;
-    bool had_quorum; /* since it opened */
+    bool had_quorum;                       /* since it opened */
     TAILQ_HEAD(, contender) ready, coming; /* the first in the order of arrival */
 };
 

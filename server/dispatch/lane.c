@@ -8,11 +8,8 @@
 #include "protocol/bounds.h"
 #include "protocol/transport.h"
 #include "server/dispatch/solo.h"
+#include "server/dispatch/verdict.h"
 #include "server/log.h"
-
-static struct job *job_numbered(struct lane *lane, uint64_t number) {
-    return &lane->jobs[number % LANE_JOBS];
-}
 
 static bool open_rings(struct lane *lane, int client_fds[2], struct error *error) {
     void *segment;
@@ -119,38 +116,6 @@ static void leave_queue(struct lane *lane, struct job *job) {
     job->counted = false;
 }
 
-void job_accept_verdict(struct job *job) {
-    if (job->verdict != KILN_OK && job->error.status == KILN_OK)
-        error_set(&job->error, job->verdict, "job %" PRIu64 " %s", job->number,
-                  job->verdict == KILN_CANCELLED ? "was cancelled" : "did not complete by its deadline");
-}
-
-static void judge(struct lane *lane, struct job *job, int64_t now) {
-    if (job->deadline <= now)
-        job->verdict = KILN_DEADLINE_EXCEEDED;
-    else if (lane->cancellations_seen && cancellation_posted(&lane->segment->cancellations, job->number))
-        job->verdict = KILN_CANCELLED;
-    if (job->deadline > now && job->deadline < lane->next_deadline)
-        lane->next_deadline = job->deadline;
-    if (job->verdict != KILN_OK && job->flights > 0)
-        lane->last_condemned = job->number;
-}
-
-void lane_judge(struct lane *lane, int64_t now) {
-    uint32_t cancellations = atomic_load_explicit(&lane->segment->cancellations.count, memory_order_acquire);
-    if (cancellations == lane->cancellations_seen && now < lane->next_deadline)
-        return;
-    lane->cancellations_seen = cancellations;
-    lane->next_deadline = NO_DEADLINE;
-    for (uint64_t number = lane->completed + 1; number <= lane->admitted; number++)
-        judge(lane, job_numbered(lane, number), now);
-}
-
-bool lane_wants_stop(const struct lane *lane) {
-    return lane->ended || (lane->last_condemned > lane->completed &&
-                           lane->jobs[lane->last_condemned % LANE_JOBS].flights > 0);
-}
-
 /* The deadline is taken off the body, which is the plan cache's key. */
 static bool take_deadline(struct job *job, struct entry_header *header, const char **body) {
     if (!(header->flags & ENTRY_DEADLINE))
@@ -175,7 +140,7 @@ static bool prepare(struct lane *lane, struct job *job, struct entry_header head
                     header.flags);
     if (!take_deadline(job, &header, &body))
         return false;
-    judge(lane, job, job->deadline == NO_DEADLINE ? 0 : clock_ns());
+    job_judge(lane, job, job->deadline == NO_DEADLINE ? 0 : clock_ns());
     job_accept_verdict(job);
     if (job->error.status != KILN_OK || !enter_queue(lane, job))
         return false;

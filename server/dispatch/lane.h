@@ -69,12 +69,16 @@ struct lane {
     LIST_ENTRY(lane) link, awake_link;
     bool awake, awaited, leaving;
     int64_t last_moved;
-    uint64_t spin_advice_us;
+    uint32_t spin_advice_us;
     struct letter arrival;
     struct lane_order order, departure;
 
     struct job jobs[LANE_JOBS];
 };
+
+static inline struct job *job_numbered(struct lane *lane, uint64_t number) {
+    return &lane->jobs[number % LANE_JOBS];
+}
 
 /* `client_fds` gets the segment's memfd and the other end of the bell, for the caller to send and close. */
 bool lane_create(struct resources *resources, int tenant_fd, struct lane **lane, int client_fds[2],
@@ -90,15 +94,6 @@ void lane_abort(struct lane *lane, const struct error *reason);
 /* Each returns whether anything moved. */
 bool lane_admit(struct lane *lane);
 bool lane_complete(struct lane *lane);
-
-/* Gives a verdict to the jobs that were cancelled or are late. Comes before lane_complete. */
-void lane_judge(struct lane *lane, int64_t now);
-
-/* Whether it has work in flight that nobody wants any more. */
-bool lane_wants_stop(const struct lane *lane);
-
-/* Makes the job's verdict, if it has one, its error. */
-void job_accept_verdict(struct job *job);
 
 /* The job whose next step may be issued now, or NULL. */
 struct job *lane_next_job(struct lane *lane);

@@ -71,10 +71,10 @@ void scheduler_forget(struct scheduler *scheduler, struct contender *contender) 
 /* Divides the time since the last charge among the leader and its riders, by rows. Returns the leader's part.
  */
 static int64_t charge(struct scheduler *scheduler, struct contender *leader) {
-    int64_t ns = scheduler->now - scheduler->charged_until, rows = 0, leaders_part = ns;
+    int64_t ns = scheduler->now - scheduler->charged_until, rows = leader->rows, leaders_part = ns;
     scheduler->charged_until = scheduler->now;
-    for (const struct contender *member = leader; member; member = member->next_rider)
-        rows += member->rows;
+    for (const struct contender *rider = leader->next_rider; rider; rider = rider->next_rider)
+        rows += rider->rows;
     for (struct contender *rider = leader->next_rider; rider; rider = rider->next_rider) {
         int64_t part = ns * rider->rows / rows;
         shares_charge(&scheduler->shares, rider, part, scheduler->now);
@@ -95,12 +95,12 @@ static void reduce_promise(struct queued_turn *turn, double amount) {
 
 static void charge_running(struct scheduler *scheduler) {
     struct queued_turn *running = &scheduler->turns[0];
-    for (struct contender *member = running->leader; member; member = member->next_rider)
-        if (member->attendance == ATTENDANCE_RUNNING)
-            member->step_ns += scheduler->now - scheduler->charged_until;
-    int64_t part = charge(scheduler, running->leader);
+    int64_t ns = scheduler->now - scheduler->charged_until, part = charge(scheduler, running->leader);
     running->charged_ns += part;
     reduce_promise(running, (double)part / running->leader->weight);
+    for (struct contender *member = running->leader; member; member = member->next_rider)
+        if (member->attendance == ATTENDANCE_RUNNING)
+            member->step_ns += ns;
 }
 
 static void release_ripe_runs(struct scheduler *scheduler) {

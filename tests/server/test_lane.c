@@ -1,5 +1,6 @@
 #include "protocol/transport.h"
 #include "server/dispatch/lane.h"
+#include "server/dispatch/spin_advice.h"
 #include "tests/server/cases.h"
 #include "tests/server/checks.h"
 
@@ -30,8 +31,23 @@ START_TEST(new_requests_are_admitted_one_at_a_time) {
 }
 END_TEST
 
+START_TEST(clients_spin_only_on_cores_that_are_free) {
+    struct config config;
+    config_init(&config);
+    int gpu = spare_cores(&(struct device_info){.units = 132}, 16);
+    int cpu = spare_cores(&(struct device_info){.units = 16, .poll_does_work = true}, 16);
+    ck_assert_uint_eq(spin_advice_us(&config, 8, gpu), config.device_spin_us);
+    ck_assert_uint_eq(spin_advice_us(&config, 32, gpu), CROWDED_SPIN_US);
+    ck_assert_uint_eq(spin_advice_us(&config, 1, cpu), config.spin_us);
+    ck_assert_uint_eq(spin_advice_us(&config, 2, cpu), CROWDED_SPIN_US);
+    config.spin_us = 0;
+    ck_assert_uint_eq(spin_advice_us(&config, 1, gpu), 0);
+}
+END_TEST
+
 TCase *lane_tests(void) {
     TCase *tests = tcase_create("lane");
     tcase_add_test(tests, new_requests_are_admitted_one_at_a_time);
+    tcase_add_test(tests, clients_spin_only_on_cores_that_are_free);
     return tests;
 }

@@ -64,8 +64,8 @@ END_TEST
 
 START_TEST(eight_models_keep_the_device_full_and_are_not_interrupted) {
     for (uintptr_t i = 0; i < 8; i++)
-        ADD(.key = i + 1, .job = _i ? 5200 : 1300, .segment = _i == 1 ? 1000 : 0, .least_pause = 50,
-            .most_pause = 400);
+        ADD(.tenant = _i == 3 && i ? sim->clients : NULL, .key = i + 1, .job = _i ? 5200 : 1300,
+            .segment = _i % 2 ? 1000 : 0, .least_pause = 50, .most_pause = 400);
     simulation_run(sim, SIMULATED_SECOND);
     ck_assert_int_eq(sim->idle, 0);
     ck_assert_int_eq(sim->yields, 0);
@@ -181,7 +181,7 @@ TCase *scheduler_tests(void) {
     tcase_add_loop_test(tests, saturating_tenants_get_their_weights, 0, COUNT(JOB_SIZES));
     tcase_add_loop_test(tests, closed_loop_tenants_get_their_weights, 0, COUNT(JOB_SIZES));
     tcase_add_test(tests, the_device_is_not_held_for_a_slow_tenant);
-    tcase_add_loop_test(tests, eight_models_keep_the_device_full_and_are_not_interrupted, 0, 3);
+    tcase_add_loop_test(tests, eight_models_keep_the_device_full_and_are_not_interrupted, 0, 4);
     tcase_add_test(tests, a_long_program_lets_others_in_between_its_segments);
     tcase_add_loop_test(tests, more_connections_buy_no_more_share, 0, 2);
     tcase_add_loop_test(tests, an_idle_tenant_banks_no_credit, 0, 2);

@@ -1,0 +1,25 @@
+/* How long clients should poll their rings. One with a core to itself polls through a whole step, and sees
+ * its end at once. Those without one must leave the cores to the daemon. */
+#ifndef KILN_SERVER_DISPATCH_SPIN_ADVICE_H
+#define KILN_SERVER_DISPATCH_SPIN_ADVICE_H
+
+#include "kernels/core/device.h"
+#include "server/config.h"
+
+enum {
+    CROWDED_SPIN_US = 30 /* enough for a tiny job, and little of a core that others need */
+};
+
+/* Spinning on every core would leave none for other work, and run a cgroup into its quota. */
+static inline int spare_cores(const struct device_info *info, int cores) {
+    return cores - cores / 4 - (info->poll_does_work ? info->units : 1);
+}
+
+static inline uint32_t spin_advice_us(const struct config *config, int active_clients, int spare) {
+    uint64_t us = config->spin_us;
+    if (us && active_clients <= spare)
+        return (uint32_t)(us > config->device_spin_us ? us : config->device_spin_us);
+    return (uint32_t)(active_clients > 1 && us > CROWDED_SPIN_US ? CROWDED_SPIN_US : us);
+}
+
+#endif
