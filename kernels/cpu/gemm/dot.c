@@ -2,6 +2,14 @@
  * has a register to itself and the same steps whatever the row count, so its bits are its own. */
 #include "kernels/cpu/gemm/isa.h"
 
+/* The processor prefetches one stream in each page. So where memory sets the pace, rows of w that are shorter
+ * than a page are taken from DOT_COLS stretches far apart, which at K = 576 is twice as fast as neighbours.
+ */
+enum {
+    PAGE_BYTES = 4096,
+    NEAR_AHEAD_BYTES = 512 /* enough to carry such a stream into its next page */
+};
+
 /* One panel of a against DOT_COLS columns of b, over at most DOT_CHUNK of k. */
 struct chunk {
     const float *a;
@@ -9,6 +17,7 @@ struct chunk {
     int64_t depth;
     float *sums;
     int64_t sums_stride;
+    int64_t gap;                 /* from each of the columns to the next */
     uintptr_t ahead, ahead_step; /* the offset from each b to prefetch, and its growth with each line */
 };
 
@@ -32,6 +41,19 @@ INLINE void add_line(kiln_dtype dtype, int rows, vec sums[DOT_ROWS][DOT_COLS], c
     }
 }
 
+INLINE void add_to_sums(float *sums, int64_t gap, quad added) {
+    if (gap == 1) {
+        quad total;
+        memcpy(&total, sums, sizeof total);
+        total += added;
+        memcpy(sums, &total, sizeof total);
+        return;
+    }
+    UNROLL
+    for (int j = 0; j < DOT_COLS; j++)
+        sums[j * gap] += added[j];
+}
+
 INLINE void multiply_chunk(kiln_dtype dtype, int rows, struct chunk c) {
     const int64_t size = float_size(dtype), whole = c.depth / LINE * LINE * size;
     vec sums[DOT_ROWS][DOT_COLS];
@@ -49,12 +71,9 @@ INLINE void multiply_chunk(kiln_dtype dtype, int rows, struct chunk c) {
         add_line(dtype, rows, sums, c.a, c.b, offset);
     }
     UNROLL
-    for (int i = 0; i < rows; i++) {
-        quad total;
-        memcpy(&total, c.sums + i * c.sums_stride, sizeof total);
-        total += vec_sums(sums[i][0], sums[i][1], sums[i][2], sums[i][3]);
-        memcpy(c.sums + i * c.sums_stride, &total, sizeof total);
-    }
+    for (int i = 0; i < rows; i++)
+        add_to_sums(c.sums + i * c.sums_stride, c.gap,
+                    vec_sums(sums[i][0], sums[i][1], sums[i][2], sums[i][3]));
 }
 
 INLINE void multiply_panel(kiln_dtype dtype, int64_t rows, const struct chunk *chunk) {
@@ -96,18 +115,22 @@ static int64_t bytes_to_next_chunk(const struct product *p, int64_t col, int64_t
 
 void ISA_SYMBOL(gemm_dot)(const struct product *p) {
     const int64_t size = float_size(p->b.dtype), whole = p->depth / LINE * LINE;
+    const bool spread = p->rows <= DOT_ROWS && p->b.col_stride > 0 && p->b.col_stride < PAGE_BYTES;
+    const int64_t groups = divide_up(p->cols, DOT_COLS), step = spread ? 1 : DOT_COLS;
     if (!p->accumulate)
         memset(p->sums, 0, (size_t)(p->rows * p->sums_stride) * sizeof(float));
     struct chunk chunk = {.sums_stride = p->sums_stride,
+                          .gap = spread ? groups : 1,
                           .ahead_step = (uintptr_t)divide_up(LINE * size, divide_up(p->rows, DOT_ROWS))};
-    for (int64_t col = 0; col < p->cols; col += DOT_COLS) {
+    for (int64_t col = 0; col < groups * step; col += step) {
         for (int64_t k = 0; k < p->depth; k += chunk.depth) {
             chunk.a = p->a + k * DOT_ROWS;
             chunk.sums = p->sums + col;
             chunk.depth = k < whole ? smaller(whole - k, DOT_CHUNK) : p->depth - k;
             for (int j = 0; j < DOT_COLS; j++) /* past the edge, the last column again */
-                chunk.b[j] = p->b.data + smaller(col + j, p->cols - 1) * p->b.col_stride + k * size;
-            chunk.ahead = (uintptr_t)bytes_to_next_chunk(p, col, k);
+                chunk.b[j] =
+                    p->b.data + smaller(col + j * chunk.gap, p->cols - 1) * p->b.col_stride + k * size;
+            chunk.ahead = spread ? NEAR_AHEAD_BYTES : (uintptr_t)bytes_to_next_chunk(p, col, k);
             if (k < whole)
                 multiply_all_panels(p, chunk);
             else
