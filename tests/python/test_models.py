@@ -1,5 +1,6 @@
 """Logits and tokens against transformers."""
 
+import itertools
 import json
 import os
 from pathlib import Path
@@ -109,6 +110,7 @@ def test_a_stream_merges_and_can_be_used_again(client, tmp_path):
     greedy = list(stream.generate(PROMPT, 12))
     with pytest.raises(ModelError, match="full"):
         stream.step(0)
+    assert list(itertools.islice(stream.generate(PROMPT, 12), 3)) == greedy[:3]  # leaves a run behind
     sampled = [list(stream.generate(PROMPT, 12, Sampling(2, seed=seed))) for seed in (1, 1, 2)]
     assert greedy != sampled[0] == sampled[1] != sampled[2]
     for only_the_best in (Sampling(2, top_k=1), Sampling(2, top_p=1e-6), Sampling(2, min_p=1)):

@@ -65,6 +65,7 @@ class Stream:
         self._arrays = {name: tensor.numpy() for name, tensor in self._tensors.items()}
         self._arrays["block_table"][:] = np.arange(pages)  # so a token's slot is its position
         self._seeds = random.Random()
+        self._running: kiln.Job | None = None
 
     def _transformer(self, program: kiln.Program) -> Transformer:
         shared = self._tensors
@@ -104,6 +105,7 @@ class Stream:
     def start(self, prompt: Sequence[int], sampling: Sampling = GREEDY) -> int:
         """Forgets the sequence so far, reads the prompt, and returns the token that follows it."""
         self._check(prompt)
+        self._settle()
         arrays = self._arrays
         self._seeds.seed(sampling.seed)
         arrays["seeds"][0] = self._seeds.getrandbits(63)
@@ -118,7 +120,7 @@ class Stream:
             self.prefill_program.run(rows)
         arrays["q_offsets"][1] = 1
         self.length = len(prompt)
-        return int(arrays["chosen"][0])
+        return self._chosen()
 
     def _check(self, prompt: Sequence[int]) -> None:
         vocabulary = self._weights.architecture.vocabulary
@@ -128,20 +130,31 @@ class Stream:
             if not 0 <= token < vocabulary:
                 raise ModelError(f"the prompt has the token {token}, but the model has only {vocabulary}")
 
-    def _submit(self, token: int) -> kiln.Job:
+    def _submit(self, token: int) -> None:
         if self.length == self.capacity:
             raise ModelError(f"the stream is full: it holds {self.capacity} tokens")
+        self._settle()
         arrays = self._arrays
         arrays["tokens"][0] = token
         arrays["positions"][0] = arrays["slots"][0] = self.length
         arrays["kv_lens"][0] = self.length = self.length + 1
         arrays["seeds"][0] = self._seeds.getrandbits(63)
-        return self.decode_program.submit()
+        self._running = self.decode_program.submit()
+
+    def _settle(self) -> None:
+        """The shared arrays are the run's until it ends, even if its generator has been abandoned."""
+        running, self._running = self._running, None
+        if running:
+            running.wait()
+
+    def _chosen(self) -> int:
+        self._settle()
+        return int(self._arrays["chosen"][0])
 
     def step(self, token: int) -> int:
         """Appends a token, and returns the one that follows it."""
-        self._submit(token).wait()
-        return int(self._arrays["chosen"][0])
+        self._submit(token)
+        return self._chosen()
 
     def generate(
         self, prompt: Sequence[int], count: int, sampling: Sampling = GREEDY, ends: Collection[int] = ()
@@ -151,18 +164,12 @@ class Stream:
         for number in range(1, count + 1):
             if token in ends:
                 return
-            if number in (1, count):  # the first token does not wait for the decode program's recording
-                yield token
-                token = self.step(token) if number < count else token
-                continue
-            job = self._submit(token)
-            try:
-                yield token
-            except GeneratorExit:
-                job.wait()  # or the next prompt would be written under a run that still reads
-                raise
-            job.wait()
-            token = int(self._arrays["chosen"][0])
+            if 1 < number < count:
+                self._submit(token)
+            yield token
+            if 1 == number < count:  # so the first token did not wait for the decode program's recording
+                self._submit(token)
+            token = self._chosen()
 
 
 def _share(client: kiln.Client, fields: dict[str, tuple[str, int]]) -> dict[str, kiln.Tensor]:

@@ -4,7 +4,7 @@ import hashlib
 import os
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -116,11 +116,9 @@ class _Converter:
     def _encode(self, piece: kiln.Tensor, entry: Entry) -> dict[str, Array]:
         if not entry.scheme:
             return {"q": piece.numpy().astype(kiln.numpy_dtype(self._dtype))}
-        outputs = {
+        outputs: dict[str, Any] = {
             name: self._reused(name, place.dtype, (piece.shape[0], place.shape[1]))
             for name, place in entry.places.items()
         }
-        self._client.run(
-            "quantize", piece, block=(1, entry.scheme.group), deadline=None, chain=False, **outputs
-        )
+        self._client.run("quantize", piece, block=(1, entry.scheme.group), **outputs)
         return {name: output.numpy() for name, output in outputs.items()}
