@@ -191,9 +191,10 @@ def test_what_nothing_refers_to_is_released_without_the_collector(daemon, random
     gc.disable()
     try:
         before = os.listdir("/proc/self/fd")
+        mappings = Path("/proc/self/maps").read_text().count("kiln-shared")
         client = kiln.connect(daemon.socket)
         client.run("gemm", random(2, 2), random(2, 2))
-        assert "kiln-shared" not in Path("/proc/self/maps").read_text()
+        assert Path("/proc/self/maps").read_text().count("kiln-shared") == mappings
         del client
         assert os.listdir("/proc/self/fd") == before
     finally:

@@ -210,6 +210,20 @@ def test_a_cached_model_needs_neither_the_hub_nor_torch(daemon, saved, generate,
     assert result.stderr.startswith("kiln-generate: owner/absent is not a folder, and the hub did not give")
 
 
+def test_a_download_takes_the_weights_last_and_only_of_a_model_that_can_run(
+    model, generate, refusal, monkeypatch
+):
+    asked = []
+    monkeypatch.setenv("HF_HUB_CACHE", "hub")
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download", lambda _, allow_patterns: asked.append(allow_patterns) or model
+    )
+    assert generate("hi", "--max-tokens=9", name="owner/tiny") == generate("hi", "--max-tokens=9")
+    change(model / "config.json", model_type="gpt2")
+    assert "not supported" in refusal(name="owner/tiny")
+    assert ["model.safetensors" in names for names in asked] == [False, True, False]
+
+
 def test_a_closed_pipe_ends_it_quietly(daemon, model):
     reader, writer = os.pipe()
     os.close(reader)

@@ -1,5 +1,6 @@
 """Finds a model's folder: as given, in the Hugging Face cache, or by downloading it."""
 
+import glob
 import os
 import re
 from pathlib import Path
@@ -7,7 +8,14 @@ from pathlib import Path
 from kiln.generate.architecture import Architecture
 from kiln.generate.files import ModelError, read_object, read_text, weight_files
 
-_OPTIONAL_FILES = ("generation_config.json", "tokenizer_config.json", "chat_template.jinja")
+_SMALL_FILES = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+    "model.safetensors.index.json",
+]
 
 
 def locate(model: str) -> Path:
@@ -39,31 +47,17 @@ def _cached(model: str) -> Path | None:
 
 
 def _download(model: str) -> Path:
-    import huggingface_hub
-    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+    from huggingface_hub import snapshot_download
 
-    def fetch(name: str, optional: bool = False) -> Path | None:
+    def fetch(names: list[str]) -> Path:
+        """Those of the files that the model has."""
         try:
-            return Path(huggingface_hub.hf_hub_download(model, name))
+            return Path(snapshot_download(model, allow_patterns=[glob.escape(name) for name in names]))
         except Exception as cause:  # the client's own, and those of whichever HTTP library it uses
-            is_absent = isinstance(cause, EntryNotFoundError) and not isinstance(
-                cause, LocalEntryNotFoundError
-            )
-            if optional and is_absent:
-                return None
             reason = " ".join(str(cause).split())
-            raise ModelError(
-                f"{model} is not a folder, and the hub did not give its {name}: {reason}"
-            ) from None
+            raise ModelError(f"{model} is not a folder, and the hub did not give it: {reason}") from None
 
-    config = fetch("config.json")
-    assert config
-    Architecture.from_config(read_object(config))  # refuses before gigabytes have travelled
-    # The weights come last, so that an interrupted download never looks complete.
-    for name in _OPTIONAL_FILES:
-        fetch(name, optional=True)
-    fetch("tokenizer.json")
-    fetch("model.safetensors.index.json", optional=True)
-    for name in weight_files(config.parent):
-        fetch(name)
-    return config.parent
+    # The weights come last: a refusal then costs no gigabytes, and an interrupted download looks incomplete.
+    folder = fetch(_SMALL_FILES)
+    Architecture.from_config(read_object(folder / "config.json"))
+    return fetch(_SMALL_FILES + weight_files(folder))
