@@ -7,6 +7,7 @@ kernels_sources += files(
 kernels_sources += files('attention/steps.c', 'hopper/attention_operands.c', 'hopper/attention_variants.c', 'portable/attention_variants.c')
 kernels_sources += files('append/variants.c', 'decode/variants.c', 'delta/variants.c')
 kernels_sources += files('rows/variants.c')
+kernels_sources += files('elementwise/variants.c')
 kernels_sources += files('portable/convert_variants.c', 'portable/quant_variants.c', 'portable/routing_variants.c')
 kernels_sources += files('hopper/quant_host.c', 'hopper/quant_wide_variants.c', 'hopper/stream_variants.c')
 
@@ -25,6 +26,7 @@ portable_objects += {
   'decode': 'decode/decode.cu',
   'delta_chunked': 'delta/chunked.cu',
   'delta_recurrent': 'delta/recurrent.cu',
+  'elementwise': 'elementwise/elementwise.cu',
 }
 portable_objects += {'rows': 'rows/rows.cu', 'pick': 'rows/pick.cu'}
 foreach name : ['convert', 'quant_fma', 'quant_matrix', 'routing']

@@ -7,6 +7,7 @@
 #include "kernels/gpu/attention/steps.h"
 #include "kernels/gpu/decode/args.h"
 #include "kernels/gpu/delta/args.h"
+#include "kernels/gpu/elementwise/args.h"
 #include "kernels/gpu/gemm_variants.h"
 #include "kernels/gpu/hopper/quant_host.h"
 #include "kernels/gpu/quant_variants.h"
@@ -14,6 +15,7 @@
 
 static const struct variant *const PORTABLE_LISTS[] = {PORTABLE_GEMM_VARIANTS,
                                                        APPEND_VARIANTS,
+                                                       ELEMENTWISE_VARIANTS,
                                                        DECODE_VARIANTS,
                                                        DELTA_VARIANTS,
                                                        PORTABLE_ATTENTION_VARIANTS,

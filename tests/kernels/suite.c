@@ -67,6 +67,8 @@ static const struct section {
     {"rows_yields", check_rows_yields, false},
     {"rows_invariance", check_rows_invariance, true},
     {"glue_cases", check_glue_cases, false},
+    {"glue_sequences", check_glue_sequences, false},
+    {"glue_invariance", check_glue_invariance, true},
     {"append", check_append_cases, false},
     {"decode", check_decode_cases, false},
     {"shuttle", check_shuttle, true},

@@ -2,8 +2,8 @@
 // cache. A thread keeps to one pair of columns, so it needs one angle.
 #pragma once
 
+#include "kernels/core/sine.h"
 #include "kernels/gpu/decode/item.h"
-#include "kernels/gpu/portable/sine.h"
 
 // The group's queries, then the key, then the value.
 template <int SIZE> struct TokenLines { alignas(16) uint16_t lines[DECODE_MAX_GROUP + 2][SIZE + 8]; };
@@ -22,9 +22,9 @@ template <int SIZE, kiln_dtype D> class Token {
     }
 
     DEVICE void find_angle() {
-        sine_and_cosine(float(item.position) * frequency, sine, cosine);
-        sine *= problem.rope_scale;
-        cosine *= problem.rope_scale;
+        const turn turned = turn_by(float(item.position) * frequency);
+        sine = turned.sine * problem.rope_scale;
+        cosine = turned.cosine * problem.rope_scale;
     }
 
     // After wait_for_inputs. Returns false behind a stop.

@@ -6,12 +6,20 @@
 #include "kernels/gpu/kernel_args.h"
 #include "kernels/gpu/tile/tile.h"
 
+DEVICE uint32_t load_stopped_by(const gate &gate) {
+    return tile::load_flag(gate.words + offsetof(gate_words, stopped_by));
+}
+
+DEVICE bool is_earlier_stop(const gate &gate, uint32_t stopped_by) {
+    return stopped_by != 0 && stopped_by != gate.tag;
+}
+
 // After wait_for_inputs every thread of a launch gets the same answer, so they need not confer. `meanwhile`
 // runs while the answer is on its way: it must write no device memory, and what it reads may be garbage.
 template <class Work> DEVICE bool is_behind_a_stop(const gate &gate, Work meanwhile) {
-    uint32_t stopped_by = tile::load_flag(gate.words + offsetof(gate_words, stopped_by));
+    uint32_t stopped_by = load_stopped_by(gate);
     meanwhile();
-    return stopped_by != 0 && stopped_by != gate.tag;
+    return is_earlier_stop(gate, stopped_by);
 }
 
 DEVICE bool is_behind_a_stop(const gate &gate) {

@@ -1,0 +1,151 @@
+// Views of up to three axes whose rows are whole 16-byte vectors.
+#pragma once
+
+#include "kernels/gpu/elementwise/common.h"
+
+struct AlignedPlace {
+    const walk &shape;
+    uint32_t row, column, inner, outer;
+
+    DEVICE AlignedPlace(const elementwise_args &args, uint32_t piece)
+        : shape(args.problem.walk), row(piece / args.across), column(piece - row * args.across), inner(row),
+          outer(0) {
+        if (shape.rank == ALIGNED_MAX_RANK) {
+            outer = row / uint32_t(shape.shape[1]);
+            inner -= outer * uint32_t(shape.shape[1]);
+        }
+    }
+
+    DEVICE uint64_t row_in(int index) const {
+        const walk_view &view = shape.views[index];
+        return view.address + inner * view.strides[1] + outer * view.strides[2];
+    }
+
+    DEVICE uint64_t in(int index) const {
+        return row_in(index) + uint64_t{column} * sizeof(tile::Vector);
+    }
+};
+
+// Arithmetic on one 16-bit dtype.
+template <kiln_dtype D> struct HalvesPiece {
+    static constexpr int COUNT = 8;
+    uint64_t from_a, from_b, to;
+    tile::Vector a, b;
+
+    DEVICE void aim(const AlignedPlace &place) {
+        from_a = place.in(WALK_A);
+        from_b = place.in(WALK_B);
+        to = place.in(WALK_OUT);
+    }
+
+    DEVICE void look_up(const elementwise_problem &) {
+    }
+
+    DEVICE void load(const elementwise_problem &) {
+        a = tile::load<tile::Vector>(from_a);
+        b = tile::load<tile::Vector>(from_b);
+    }
+
+    DEVICE void finish(const gate &, const elementwise_problem &problem) const {
+        float values[COUNT], others[COUNT];
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            values[i] = tile::widen<D>(uint16_t(a.words[i / 2] >> i % 2 * 16));
+            others[i] = tile::widen<D>(uint16_t(b.words[i / 2] >> i % 2 * 16));
+        }
+        apply_common<COUNT>(problem, values, others);
+        tile::Vector result;
+#pragma unroll
+        for (int i = 0; i < COUNT; i += 2)
+            result.words[i / 2] = tile::narrow<D>(values[i], values[i + 1]);
+        tile::store(to, result);
+    }
+};
+
+// A copy or a look-up that keeps the bits.
+struct MovedPiece {
+    uint64_t from, from_ids, to;
+    uint32_t row;
+    int64_t id;
+    tile::Vector bits;
+
+    DEVICE void aim(const AlignedPlace &place) {
+        from = place.in(WALK_A);
+        from_ids = place.row_in(WALK_C);
+        to = place.in(WALK_OUT);
+        row = place.row;
+    }
+
+    DEVICE bool is_valid(const elementwise_problem &problem) const {
+        return problem.function == ELEMENT_COPY || is_valid_id(problem, id);
+    }
+
+    DEVICE void look_up(const elementwise_problem &problem) {
+        id = problem.function == ELEMENT_LOOK_UP ? load_id(problem, from_ids) : 0;
+    }
+
+    DEVICE void load(const elementwise_problem &problem) {
+        if (is_valid(problem))
+            bits = tile::load<tile::Vector>(from + id * problem.ids.stride);
+    }
+
+    DEVICE void finish(const gate &gate, const elementwise_problem &problem) const {
+        if (is_valid(problem))
+            tile::store(to, bits);
+        else
+            report_bad_index(gate, bad_id(&problem.ids, row, id));
+    }
+};
+
+// The pieces that a thread has on their way together. Past the end, it loads the tile's last again, and drops it.
+template <class Piece> struct Flight {
+    static constexpr int COUNT = 2;
+    Piece pieces[COUNT] = {};
+
+    DEVICE void aim(const elementwise_args &args, uint32_t index, uint32_t end) {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            pieces[i].aim(AlignedPlace(args, tile::min(index + i * ELEMENTWISE_THREADS, end - 1)));
+    }
+
+    DEVICE void load(const elementwise_problem &problem) {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            pieces[i].look_up(problem);
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            pieces[i].load(problem);
+        tile::issue_loads();
+    }
+
+    DEVICE void finish(const gate &gate, const elementwise_problem &problem, uint32_t index, uint32_t end) const {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            if (index + i * ELEMENTWISE_THREADS < end)
+                pieces[i].finish(gate, problem);
+    }
+};
+
+template <class Piece> DEVICE void stream_pieces(const gate &gate, const elementwise_args &args) {
+    SHARED StartWords words;
+    for_each_early_tile(gate, args.workers, args.tiles, &words.spare, [&](int64_t tile_index) {
+        const uint32_t length = args.steps * ELEMENTWISE_THREADS, first = uint32_t(tile_index) * length;
+        const uint32_t end = tile::min(first + length, uint32_t(args.pieces));
+        uint32_t index = first + tile::thread();
+        Flight<Piece> flight;
+        flight.aim(args, index, end);
+        Start start;
+        start.wait(gate);
+        flight.load(args.problem);
+        if (!start.may_go_on(gate, words))
+            return;
+        while (true) {
+            flight.finish(gate, args.problem, index, end);
+            index += flight.COUNT * ELEMENTWISE_THREADS;
+            if (index >= end)
+                return;
+            flight.aim(args, index, end);
+            flight.load(args.problem);
+        }
+    });
+}
