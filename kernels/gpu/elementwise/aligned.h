@@ -38,6 +38,10 @@ template <kiln_dtype D> struct HalvesPiece {
         to = place.in(WALK_OUT);
     }
 
+    DEVICE void prepare(const elementwise_problem &) const {
+        get_ready(from_a, from_b, to);
+    }
+
     DEVICE void look_up(const elementwise_problem &) {
     }
 
@@ -76,6 +80,11 @@ struct MovedPiece {
         row = place.row;
     }
 
+    DEVICE void prepare(const elementwise_problem &problem) const {
+        tile::prefetch(problem.function == ELEMENT_LOOK_UP ? from_ids : from);
+        tile::prefetch(to);
+    }
+
     DEVICE bool is_valid(const elementwise_problem &problem) const {
         return problem.function == ELEMENT_COPY || is_valid_id(problem, id);
     }
@@ -97,7 +106,8 @@ struct MovedPiece {
     }
 };
 
-// The pieces that a thread has on their way together. Past the end, it loads the tile's last again, and drops it.
+// The pieces that a thread has on their way together. Past the end, it loads the tile's last again, and drops
+// it.
 template <class Piece> struct Flight {
     static constexpr int COUNT = 2;
     Piece pieces[COUNT] = {};
@@ -118,7 +128,8 @@ template <class Piece> struct Flight {
         tile::issue_loads();
     }
 
-    DEVICE void finish(const gate &gate, const elementwise_problem &problem, uint32_t index, uint32_t end) const {
+    DEVICE void finish(const gate &gate, const elementwise_problem &problem, uint32_t index,
+                       uint32_t end) const {
 #pragma unroll
         for (int i = 0; i < COUNT; i++)
             if (index + i * ELEMENTWISE_THREADS < end)
@@ -134,6 +145,8 @@ template <class Piece> DEVICE void stream_pieces(const gate &gate, const element
         uint32_t index = first + tile::thread();
         Flight<Piece> flight;
         flight.aim(args, index, end);
+        if (args.steps == 1)
+            flight.pieces[0].prepare(args.problem);
         Start start;
         start.wait(gate);
         flight.load(args.problem);

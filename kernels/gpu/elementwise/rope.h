@@ -159,12 +159,17 @@ DEVICE void turn_tile(const gate &gate, const rope_args &args, int64_t index, Ro
                 pairs[i].load(x, share.from + i * WIDTH * x.strides[1], share.from_gap);
     };
     float frequency = problem.frequencies ? 0 : rope_frequency(problem.ratio, share.own_pair);
+    const uint64_t own_frequency = problem.frequencies + share.own_pair * problem.frequency_stride;
+    if (problem.frequencies)
+        tile::prefetch(own_frequency);
+    if (args.tile_heads == WIDTH && share.heads > 0)
+        get_ready(share.from + share.from_gap, share.position, share.to + share.to_gap);
     Start start;
     start.wait(gate);
     Index position;
     position.load(share.position, position_size);
     if (problem.frequencies)
-        frequency = tile::load<float>(problem.frequencies + share.own_pair * problem.frequency_stride);
+        frequency = tile::load<float>(own_frequency);
     load_heads();
     const turn turned = turn_by(float(position.value(position_size)) * frequency);
     tile::store_shared(&table.cosines[tile::thread()], problem.scale * turned.cosine);

@@ -7,12 +7,22 @@ struct StartWords {
     uint32_t is_stopped, spare;
 };
 
+// Before the wait, for a launch that is all latency. Otherwise ptxas moves the arithmetic of these addresses,
+// and the first reading of the arguments behind it, to after the wait.
+DEVICE void get_ready(uint64_t first, uint64_t second, uint64_t third) {
+    tile::prefetch(first);
+    tile::prefetch(second);
+    tile::prefetch(third);
+}
+
 // For every thread of a block, around its first loads, whose values may be garbage. Only one thread reads the
 // flag, since thousands of waves would queue for that one word.
 class Start {
   public:
     DEVICE void wait(const gate &gate) {
         tile::start_next_kernel();
+        if (tile::thread() == 0)
+            tile::prefetch(gate.words);
         tile::wait_for_inputs();
         if (tile::thread() == 0)
             stopped_by = load_stopped_by(gate);
