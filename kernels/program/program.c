@@ -8,7 +8,8 @@
 #include "kernels/core/device.h"
 
 enum {
-    REGION_SPACING_BITS = 56 /* further than any view reaches */
+    REGION_SPACING_BITS = 56, /* further than any view reaches */
+    MOST_LIVE = 128
 };
 
 struct tensor program_operand(const struct program_op *op, int operand, int64_t rows) {
@@ -56,13 +57,14 @@ bool program_blame(int32_t number, struct error *error) {
     return false;
 }
 
-/* The temporaries that hold memory at one op, by rising offset. */
+/* `live` lists the temporaries that hold memory above the floor, by rising offset. When it is full, the floor
+ * rises above them all and their memory is never used again, which keeps the search linear. */
 struct layout {
     const struct program *program;
     int64_t rows;
-    uint64_t *offsets, size;
+    uint64_t *offsets, floor, size;
     size_t live_count;
-    int32_t live[PROGRAM_MAX_REGIONS];
+    int32_t live[MOST_LIVE];
     int32_t last_use[PROGRAM_MAX_REGIONS];
 };
 
@@ -81,7 +83,11 @@ static void place(struct layout *layout, int32_t index, int32_t now) {
     for (size_t i = 0; i < layout->live_count; i++)
         if (layout->last_use[live[i]] >= now)
             live[kept++] = live[i];
-    uint64_t offset = 0, size = size_of(layout, index);
+    if (kept == MOST_LIVE) {
+        layout->floor = layout->size;
+        kept = 0;
+    }
+    uint64_t offset = layout->floor, size = size_of(layout, index);
     for (; at < kept && layout->offsets[live[at]] < offset + size; at++)
         offset = layout->offsets[live[at]] + size_of(layout, live[at]);
     memmove(live + at + 1, live + at, (kept - at) * sizeof *live);
@@ -110,11 +116,11 @@ static void find_last_uses(struct layout *layout) {
 }
 
 uint64_t program_lay_out(const struct program *program, int64_t rows, uint64_t *offsets) {
-    struct layout layout; /* its lists are too long to zero */
+    struct layout layout; /* its list is too long to zero */
     layout.program = program;
     layout.rows = rows;
     layout.offsets = offsets;
-    layout.size = layout.live_count = 0;
+    layout.floor = layout.size = layout.live_count = 0;
     for (size_t i = 0; i < program->region_count; i++)
         if (is_temporary(program, (int32_t)i))
             offsets[i] = 0;

@@ -5,8 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/core/arithmetic.h"
+
 enum {
     FLOATS = AREAS * AREA,
+    SPARE_BYTES = 256 << 10,
+    SPARE_UNIT = AREAS * 128, /* leaves issue_linear the same choice of weights */
     MOST_PARAMS = 4
 };
 
@@ -40,11 +44,21 @@ kiln_tensor in_weights(const struct script *script, int area, int64_t rows, int6
     return kiln_matrix(script->weights, (size_t)area * AREA * sizeof(float), KILN_F32, rows, columns);
 }
 
+/* Zeros for the temporaries of ops that run one by one. */
+static kiln_buffer *spare;
+static size_t spare_used;
+
+static kiln_tensor from_spare(int64_t rows, int64_t columns) {
+    kiln_tensor tensor = kiln_matrix(spare, spare_used, KILN_F32, rows, columns);
+    spare_used +=
+        (size_t)round_up(larger(rows, SCRIPT_MAX_ROWS) * columns * (int64_t)sizeof(float), SPARE_UNIT);
+    return tensor;
+}
+
 kiln_tensor temporary(const struct script *script, int64_t rows, int64_t columns) {
     kiln_tensor tensor;
     if (!script->program)
-        return kiln_matrix(make_buffer(script->client, DEVICE, NULL, AREA * sizeof(float)), 0, KILN_F32, rows,
-                           columns);
+        return from_spare(rows, columns);
     assert_ok(
         kiln_program_temporary(script->program, KILN_F32, 2, (const int64_t[]){rows, columns}, &tensor));
     return tensor;
@@ -134,6 +148,8 @@ static void check_on(const struct scenario *scenario, const struct kilnd *daemon
     for (size_t i = 0; i < sizeof ROW_COUNTS / sizeof *ROW_COUNTS; i++) {
         plain.rows = ROW_COUNTS[i];
         reset_data(&plain);
+        spare = make_buffer(client, DEVICE, NULL, SPARE_BYTES);
+        spare_used = 0;
         scenario->write(&plain);
         reset_data(&recorded);
         assert_ok(kiln_program_run(spoiler, 1, NULL, NULL));

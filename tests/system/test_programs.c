@@ -60,12 +60,26 @@ static void long_sum(const struct script *s) {
     }
 }
 
+/* More temporaries are alive than the layout keeps track of, while others come and go. */
+static void many_alive(const struct script *s) {
+    kiln_tensor kept[140], sum = in_data(s, 1, s->rows, 4);
+    for (size_t i = 0; i < sizeof kept / sizeof *kept; i++) {
+        kiln_tensor x = i ? kept[i - 1] : in_data(s, 0, s->rows, 4), passing = temporary(s, s->rows, 4);
+        kept[i] = temporary(s, s->rows, 4);
+        issue(s, "add", "scalar=3", {"a", &x}, {"out", &passing});
+        issue(s, "sub", "scalar=1", {"a", &passing}, {"out", &kept[i]});
+    }
+    for (size_t i = 0; i < sizeof kept / sizeof *kept; i++)
+        issue(s, "add", "", {"a", &sum}, {"b", &kept[i]}, {"out", &sum});
+}
+
 static const struct scenario SCENARIOS[] = {
     {chain, "{'linear': 3}"},
     {concatenation, "{'linear': 4}"},
     {views_of_one_range, "{'linear': 4}"},
     {updated_in_place, "{'gemm': 2, 'linear': 1}"},
     {folded_over_the_rows, "{'add': 1, 'gemm': 1, 'sum': 1}"},
+    {many_alive, "{'add': 280, 'sub': 140}"},
     {long_sum, "{'gemm': 170}"},
 };
 
