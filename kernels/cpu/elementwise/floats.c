@@ -87,6 +87,9 @@ static void apply(const struct elementwise_problem *problem, const float *const 
     case ELEMENT_ACTIVATE:
         EACH(vec_activate(act, A));
     case ELEMENT_GATE:
+        if (act == ACT_SILU) {
+            EACH(vec_activate(ACT_SILU, A) * B);
+        }
         EACH(vec_activate(act, A) * B);
     case ELEMENT_CLAMP:
         EACH(lesser(greater(A, B), C));
