@@ -74,7 +74,7 @@ static bool is_plain_add(const struct program_op *op) {
 }
 
 static bool is_activation(const struct program_op *op) {
-    return is(op, "relu") || is(op, "gelu") || is(op, "gelu_tanh") || is(op, "silu") || is(op, "sigmoid");
+    return is(op, "relu") || is(op, "gelu") || is(op, "gelu_tanh") || is(op, "silu");
 }
 
 /* norm(a + b) */

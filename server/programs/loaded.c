@@ -208,6 +208,15 @@ static bool measure_temporaries(struct loaded_program *loaded, struct error *err
     return true;
 }
 
+static void destroy(struct loaded_program *loaded) {
+    candidate_destroy(loaded->candidate);
+    for (size_t i = 0; loaded->buffers && i < loaded->program.region_count; i++)
+        buffer_drop(loaded->buffers[i]);
+    free(loaded->buffers);
+    program_clear(&loaded->program);
+    free(loaded);
+}
+
 bool loaded_create(const struct recording *recording, struct buffer_table *buffers,
                    struct loaded_program **loaded, struct error *error) {
     struct loaded_program *created = calloc(1, sizeof *created);
@@ -225,7 +234,7 @@ bool loaded_create(const struct recording *recording, struct buffer_table *buffe
     if (succeeded)
         *loaded = created;
     else
-        loaded_drop(created);
+        destroy(created);
     return succeeded;
 }
 
@@ -235,12 +244,6 @@ struct loaded_program *loaded_hold(struct loaded_program *loaded) {
 }
 
 void loaded_drop(struct loaded_program *loaded) {
-    if (!loaded || --loaded->references > 0)
-        return;
-    candidate_destroy(loaded->candidate);
-    for (size_t i = 0; loaded->buffers && i < loaded->program.region_count; i++)
-        buffer_drop(loaded->buffers[i]);
-    free(loaded->buffers);
-    program_clear(&loaded->program);
-    free(loaded);
+    if (loaded && --loaded->references == 0)
+        destroy(loaded);
 }

@@ -44,6 +44,15 @@ static void bert_block(const struct script *s) {
     unary(s, "layer_norm", stream, rows_in(s, 1));
 }
 
+static void quantized_layer(const struct script *s) {
+    kiln_tensor x = rows_in(s, 0), codes = in_weights(s, 0, WIDTH, WIDTH), product = new_rows(s);
+    codes.dtype = KILN_I8;
+    issue(s, "gemm_quant", "", {"a", &x}, {"b", &codes}, {"out", &product});
+    kiln_tensor active =
+        unary(s, "relu", binary(s, "add", product, in_weights(s, 1, 1, WIDTH), product), product);
+    binary(s, "add", x, active, rows_in(s, 1));
+}
+
 static void intermediate_read_again(const struct script *s) {
     kiln_tensor product = product_of(s, rows_in(s, 0));
     unary(s, "relu", product, rows_in(s, 1));
@@ -113,6 +122,7 @@ static void each_piece_read_as_written(const struct script *s) {
 static const struct scenario SCENARIOS[] = {
     {llama_block, "{'gated_act': 1, 'gemm': 1, 'linear': 2, 'rms_norm': 1}"},
     {bert_block, "{'copy': 1, 'layer_norm': 1, 'linear': 2}"},
+    {quantized_layer, "{'add': 1, 'gemm_quant': 1}"},
     {intermediate_read_again, "{'copy': 1, 'linear': 1, 'relu': 1}"},
     {intermediate_in_a_buffer, "{'linear': 1, 'relu': 1}"},
     {input_overwritten_between, "{'linear': 1, 'neg': 1, 'relu': 1}"},
