@@ -55,6 +55,9 @@ START_TEST(a_result_does_not_depend_on_who_shares_the_batch) {
         ck_assert_mem_eq(merged, alone, COLUMNS * sizeof(float));
         ck_assert(isnan(neighbour[0]));
     }
+    for (int i = 0; i < MERGING_QUORUM; i++)
+        kiln_disconnect(clients[i]);
+    kiln_disconnect(lone);
 }
 END_TEST
 
@@ -125,6 +128,7 @@ START_TEST(products_merge_with_the_bits_that_they_have_alone) {
             ck_assert_int_eq(wait_for_exit(members[i]), 0);
         assert_passes_since(observer, before, 1, MERGING_QUORUM);
     }
+    kiln_disconnect(observer);
 }
 END_TEST
 
@@ -195,7 +199,11 @@ START_TEST(killing_one_client_does_not_harm_those_that_share_its_weights) {
     assert_eventually(stat_of(observer, "buffers") == 3);
     looper_queue(&survivor);
     looper_check(&survivor);
-    assert_served(connect_to(&daemons[PLAIN]));
+    kiln_client *newcomer = connect_to(&daemons[PLAIN]);
+    assert_served(newcomer);
+    kiln_disconnect(newcomer);
+    kiln_disconnect(survivor.client);
+    kiln_disconnect(observer);
 }
 END_TEST
 

@@ -36,6 +36,9 @@ START_TEST(a_stage_that_the_pool_gave_up_is_made_again) {
     ck_assert_int_gt(one_stage * MODELS, MOST_IDLE_BYTES);
     llama_run(&twin, 1);
     assert_same_bits(llama_run(&models[0], 1), llama_run(&twin, 1));
+    for (int i = 0; i < MODELS; i++)
+        kiln_disconnect(models[i].client);
+    kiln_disconnect(twin.client);
 }
 END_TEST
 
@@ -60,8 +63,13 @@ START_TEST(without_memory_a_step_takes_an_idle_stages_or_fails_by_name) {
     kiln_disconnect(hog);
     assert_eventually(stat_of(first.client, "device_bytes") < DEVICE_MEMORY / 8);
     llama_run(&second, 1);
-    fill_device(connect_to(&small));
+    hog = connect_to(&small);
+    fill_device(hog);
     assert_same_bits(llama_run(&first, 1), llama_run(&twin, 1));
+    kiln_disconnect(hog);
+    kiln_disconnect(first.client);
+    kiln_disconnect(second.client);
+    kiln_disconnect(twin.client);
 }
 END_TEST
 
