@@ -18,6 +18,8 @@ struct company {
     int count;
     struct stage_size size;
     int64_t planning_ends; /* 0 until something is planned */
+    struct stage *stage;
+    struct pass *pass;
 };
 
 static int rows_allowed(struct blueprint *blueprint) {
@@ -65,18 +67,20 @@ static bool may_plan(struct company *company) {
     return now < company->planning_ends;
 }
 
-static struct stage *find_stage(struct company *company, struct error *error) {
+/* Leaves a stage in company->stage, which may be only partly planned. */
+static bool find_stage(struct company *company, struct error *error) {
     struct stage_size size = stage_size_for(company->blueprint->merger, company->size);
-    struct stage *stage = pool_take(company->blueprint, size);
-    if (stage && stage->is_planned)
-        return stage;
+    company->stage = pool_take(company->blueprint, size);
+    if (company->stage && company->stage->is_planned)
+        return true;
     may_plan(company);
-    if (!stage)
-        stage = stage_create(company->blueprint, size, error);
-    if (!stage || stage_plan(stage, company->planning_ends, error))
-        return stage;
-    stage_destroy(stage);
-    return NULL;
+    if (!company->stage && !(company->stage = stage_create(company->blueprint, size, error)))
+        return false;
+    if (stage_plan(company->stage, company->planning_ends, error))
+        return true;
+    stage_destroy(company->stage);
+    company->stage = NULL;
+    return false;
 }
 
 static int by_serial(const void *one, const void *other) {
@@ -85,18 +89,20 @@ static int by_serial(const void *one, const void *other) {
     return (first > second) - (first < second);
 }
 
-/* False with no error when the time for planning has run out. */
-static bool find_script(struct company *company, struct stage *stage, struct member *member,
-                        struct error *error) {
-    member->script = role_find_script(member->role, stage, member->first_row, member->rows);
-    if (!member->script && may_plan(company))
-        member->script = role_plan_script(member->role, stage, member->first_row, member->rows, error);
+/* Leaves the member without a script when the time for planning has run out. */
+static bool find_script(struct company *company, struct member *member, struct error *error) {
+    member->script = role_find_script(member->role, company->stage, member->first_row, member->rows);
+    if (member->script || !may_plan(company))
+        return true;
+    member->script = role_plan_script(member->role, company->stage, member->first_row, member->rows, error);
     return member->script != NULL;
 }
 
-/* Scripts are planned for a place, so the same company always takes the same places. */
-static struct pass *seat(struct company *company, struct stage *stage, struct error *error) {
+/* Sets company->pass, unless nobody can join yet. Scripts are planned for a place, so the same company always
+ * takes the same places. */
+static bool seat(struct company *company, struct error *error) {
     bool has_scripts = company->blueprint->form.member_op_count > 0;
+    struct stage *stage = company->stage;
     struct member members[PASS_MAX_ROWS];
     int count = 0, rows = 0;
     size_t pages = 0;
@@ -106,35 +112,36 @@ static struct pass *seat(struct company *company, struct stage *stage, struct er
         struct applicant *each = company->chosen[i];
         members[count] = (struct member){
             .role = each->offer->role, .error = each->error, .first_row = rows, .rows = each->offer->rows};
-        if (has_scripts && !find_script(company, stage, &members[count], error))
-            return NULL;
+        if (has_scripts && !find_script(company, &members[count], error))
+            return false;
+        if (has_scripts && !members[count].script)
+            return true;
         if (member_pack(stage, &members[count], &pages))
             rows += members[count++].rows;
         else
             each->admission = ADMISSION_SOLO;
     }
     if (count == 0)
-        return NULL;
+        return true;
     members_list_gather(stage, members, count, pages);
     members_list_scatter(stage, members, count);
-    return pass_assemble(stage, members, count, error);
+    company->pass = pass_assemble(stage, members, count, error);
+    return company->pass != NULL;
 }
 
 struct pass *pass_begin(struct applicant *applicants, int count) {
     struct company company = {.blueprint = applicants->offer->blueprint};
     struct error error;
-    error.status = KILN_OK;
     choose(&company, applicants, count);
     if (company.count == 0)
         return NULL;
-    struct stage *stage = find_stage(&company, &error);
-    struct pass *pass = stage && stage->is_planned ? seat(&company, stage, &error) : NULL;
-    for (int i = 0; pass && i < company.count; i++)
+    bool succeeded = find_stage(&company, &error) && (!company.stage->is_planned || seat(&company, &error));
+    for (int i = 0; company.pass && i < company.count; i++)
         if (company.chosen[i]->admission == ADMISSION_LATER)
             company.chosen[i]->admission = ADMISSION_JOINED;
-    if (stage && !pass)
-        pool_return(stage);
-    if (!pass && error.status != KILN_OK)
+    if (company.stage && !company.pass)
+        pool_return(company.stage);
+    if (!succeeded)
         give_up(&company, &error);
-    return pass;
+    return company.pass;
 }
