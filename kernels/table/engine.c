@@ -265,10 +265,12 @@ static bool solve(struct planner *planner, const struct family *family, const vo
 
 bool engine_plan(struct engine *engine, const struct call *call, struct plan *plan, struct error *error) {
     struct request request = {.planner = {solve, plan}, .engine = engine, .call = call};
-    if ((!call->variant[0] || find_named(engine, call->variant, &request.named, error)) &&
-        call->op->lower(call, &request.planner, error) && forcing_succeeded(&request.forcing, error))
+    struct error cause; /* choosing and verifying write it on their way to success too */
+    if ((!call->variant[0] || find_named(engine, call->variant, &request.named, &cause)) &&
+        call->op->lower(call, &request.planner, &cause) && forcing_succeeded(&request.forcing, &cause))
         return true;
     plan_clear(plan);
+    *error = cause;
     error_prefix(error, "%s", call->op->name);
     return false;
 }

@@ -96,6 +96,7 @@ DEVICE void attend(const gate &gate, const decode_args &args, const Item &item, 
     Token<SIZE, D> token(args, item);
     auto bring_token = [&] {
         token.find_angle();
+        token.find_places();
         tile::wait_for_inputs();
         if (!token.bring(gate, board.token) || !item.end)
             return false;
@@ -104,22 +105,24 @@ DEVICE void attend(const gate &gate, const decode_args &args, const Item &item, 
     };
     WaveSoftmax<SIZE, D> wave(args, item);
     KeyTile next(args, item, item.start + tile::uniform(tile::wave()) * DECODE_KEY_GRAIN);
-    auto add_next = [&](auto meanwhile) {
+    auto take_next = [&] {
         const KeyTile at = next;
         next = KeyTile(args, item, at.first + ROUND_KEYS);
-        return wave.add_tile(at, board.token, [&] {
-            if (at.first < item.start + ROUND_KEYS)
-                at.prefetch<SIZE>(args.problem, args.problem.v_cache, item.values);
-            next.prefetch<SIZE>(args.problem, args.problem.k_cache, item.keys);
-            next.prefetch<SIZE>(args.problem, args.problem.v_cache, item.values);
-            return meanwhile();
-        });
+        return at;
     };
-    if (!(tile::OVERLAPS_KERNELS ? add_next(bring_token) : bring_token()))
+    auto prefetch_next = [&] {
+        next.prefetch<SIZE>(args.problem, args.problem.k_cache, item.keys);
+        next.prefetch<SIZE>(args.problem, args.problem.v_cache, item.values);
+        return true;
+    };
+    if (!(tile::OVERLAPS_KERNELS
+              ? wave.template add_tile<true>(take_next(), board.token,
+                                             [&] { return prefetch_next() && bring_token(); })
+              : bring_token()))
         return;
 #pragma unroll 1
     while (next.first < item.end)
-        add_next([] { return true; });
+        wave.template add_tile<false>(take_next(), board.token, prefetch_next);
 #pragma unroll 1
     for (int first_head = 0;; tile::barrier()) {
         post(wave, first_head, board);
@@ -128,6 +131,7 @@ DEVICE void attend(const gate &gate, const decode_args &args, const Item &item, 
         if ((first_head += board.HEADS) >= args.group)
             break;
     }
+    token.append(board.token);
 }
 
 // With splits, the items are counted from the lengths, so that no block is spent on a split that is not

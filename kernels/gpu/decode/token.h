@@ -27,67 +27,78 @@ template <int SIZE, kiln_dtype D> class Token {
         cosine = turned.cosine * problem.rope_scale;
     }
 
+    // The prefetch keeps the compiler from putting this arithmetic off until after the wait.
+    DEVICE void find_places() {
+#pragma unroll
+        for (int i = 0; i < EACH; i++)
+            tile::prefetch(sources[i] = source_of(first_line() + i * LINES));
+    }
+
     // After wait_for_inputs. Returns false behind a stop.
     DEVICE bool bring(const gate &gate, TokenLines<SIZE> &token) const {
-        int line = tile::thread() / PAIRS;
-        Pairs pairs;
-        if (is_behind_a_stop(gate, [&] { pairs = load(line); }))
-            return false;
-#pragma unroll 1
-        for (;; pairs = load(line)) {
+        uint32_t pairs[EACH];
+        if (is_behind_a_stop(gate, [&] {
 #pragma unroll
-            for (int i = 0; i < EACH; i++, line += LINES)
-                if (line < args.group + 2)
-                    place(line, pairs.halves[i], token);
-            if (line >= args.group + 2)
-                return true;
-        }
+                for (int i = 0; i < EACH; i++)
+                    pairs[i] = load(sources[i]);
+            }))
+            return false;
+#pragma unroll
+        for (int i = 0; i < EACH; i++)
+            place(first_line() + i * LINES, pairs[i], token);
+        if (const int line = first_line() + EACH * LINES; line < args.group + 2)
+            place(line, load(source_of(line)), token);
+        return true;
+    }
+
+    // After a barrier, and when the block's own result is on its way.
+    DEVICE void append(const TokenLines<SIZE> &token) const {
+        const int side = tile::thread() / (SIZE / 8), column = tile::thread() % (SIZE / 8) * 8;
+        if (side >= 2 || column >= problem.size || !item.sees(item.newest))
+            return;
+        const uint64_t to = side ? item.values + cache_offset(problem, problem.v_cache, page, item.newest)
+                                 : item.keys + cache_offset(problem, problem.k_cache, page, item.newest);
+        tile::store(to + column * ELEMENT_BYTES,
+                    tile::load_shared<tile::Vector>(&token.lines[args.group + side][column]));
     }
 
   private:
     static constexpr int PAIRS = SIZE / 2, LINES = DECODE_THREADS / PAIRS, EACH = 8 / LINES;
+    static_assert((EACH + 1) * LINES >= DECODE_MAX_GROUP + 2, "one more round brings the largest group");
 
-    struct Pairs {
-        uint16_t halves[EACH][2];
-    };
-
-    DEVICE Pairs load(int line) const {
-        Pairs pairs = {};
-#pragma unroll
-        for (int i = 0; i < EACH; i++, line += LINES) {
-            const uint64_t from = line < args.group
-                                      ? head_address(problem.q, item.row, item.kv_head * args.group + line)
-                                  : line == args.group ? head_address(problem.k, item.row, item.kv_head)
-                                                       : head_address(problem.v, item.row, item.kv_head);
-#pragma unroll
-            for (int half = 0; half < 2; half++)
-                if (columns[1] < problem.size)
-                    pairs.halves[i][half] = tile::load<uint16_t>(from + columns[half] * ELEMENT_BYTES);
-        }
-        return pairs;
+    static DEVICE int first_line() {
+        return tile::thread() / PAIRS;
     }
 
-    DEVICE void place(int line, const uint16_t (&halves)[2], TokenLines<SIZE> &token) const {
-        uint32_t pair = halves[0] | uint32_t{halves[1]} << 16;
+    DEVICE uint64_t source_of(int line) const {
+        const uint64_t head = line < args.group
+                                  ? head_address(problem.q, item.row, item.kv_head * args.group + line)
+                              : line == args.group ? head_address(problem.k, item.row, item.kv_head)
+                                                   : head_address(problem.v, item.row, item.kv_head);
+        return head + columns[0] * ELEMENT_BYTES;
+    }
+
+    DEVICE uint32_t load(uint64_t from) const {
+        if (columns[1] >= problem.size)
+            return 0;
+        return tile::load<uint16_t>(from) |
+               uint32_t{tile::load<uint16_t>(from + (columns[1] - columns[0]) * ELEMENT_BYTES)} << 16;
+    }
+
+    DEVICE void place(int line, uint32_t pair, TokenLines<SIZE> &token) const {
         if (is_rotated && line <= args.group) {
-            const float a = tile::widen<D>(halves[0]), b = tile::widen<D>(halves[1]);
+            const float a = tile::widen<D>(uint16_t(pair)), b = tile::widen<D>(uint16_t(pair >> 16));
             pair = tile::narrow<D>(__builtin_fmaf(a, cosine, -b * sine), __builtin_fmaf(b, cosine, a * sine));
         }
-        const bool appends = line >= args.group && item.sees(item.newest) && columns[1] < problem.size;
-        const uint64_t to = line == args.group
-                                ? item.keys + cache_offset(problem, problem.k_cache, page, item.newest)
-                                : item.values + cache_offset(problem, problem.v_cache, page, item.newest);
 #pragma unroll
-        for (int half = 0; half < 2; half++) {
+        for (int half = 0; half < 2; half++)
             tile::store_shared(&token.lines[line][columns[half]], uint16_t(pair >> 16 * half));
-            if (appends)
-                tile::store(to + columns[half] * ELEMENT_BYTES, uint16_t(pair >> 16 * half));
-        }
     }
 
     const decode_args &args;
     const decode_problem &problem;
     const Item &item;
+    uint64_t sources[EACH];
     int columns[2], page;
     bool is_rotated;
     float frequency, sine, cosine;

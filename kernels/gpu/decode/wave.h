@@ -61,12 +61,16 @@ template <int SIZE, kiln_dtype D> class WaveSoftmax {
         : args(args), problem(args.problem), item(item) {
     }
 
-    // Calls `meanwhile` while its first loads are on their way, and stops if that returns false.
-    template <class Work>
+    // Calls `meanwhile` while its loads are on their way, and stops if that returns false. Only before the
+    // first
+    // tile are there registers to load the values EARLY too.
+    template <bool EARLY, class Work>
     DEVICE bool add_tile(const KeyTile &at, const TokenLines<SIZE> &token, Work meanwhile) {
         first = at.first;
         load_keys(at);
-
+#pragma unroll
+        for (int panel = 0; EARLY && panel < PANELS; panel++)
+            load_values(at, panel);
         if (!meanwhile())
             return false;
         if (first >= item.end)
@@ -85,22 +89,22 @@ template <int SIZE, kiln_dtype D> class WaveSoftmax {
             for (int half = 0; half < 2; half++)
                 multiply(scores[half], queries, keys[half][step]);
         }
-        load_values(at, 0);
+        if (!EARLY)
+            load_values(at, 0);
         weigh(scores);
         const tile::Slab weights = tile::spread(tile::to_share<D>(scores[0], scores[1]));
 #pragma unroll
         for (int panel = 0; panel < PANELS; panel++) {
-            if (panel)
+            if (panel && !EARLY)
                 load_values(at, panel);
             if (newest < DECODE_KEY_GRAIN)
-                for_each_value([&](Columns &columns, int line, int column) {
+                for_each_value(panel, [&](Columns &columns, int line, int column) {
                     if (line == newest)
-                        columns =
-                            tile::load_shared<Columns>(&token.lines[args.group + 1][panel * PANEL + column]);
+                        columns = tile::load_shared<Columns>(&token.lines[args.group + 1][column]);
                 });
 #pragma unroll
             for (int slab = 0; slab < SLABS; slab++)
-                multiply(sums[panel][slab], weights, turned(slab));
+                multiply(sums[panel][slab], weights, turned(panel, slab));
         }
         return true;
     }
@@ -125,14 +129,15 @@ template <int SIZE, kiln_dtype D> class WaveSoftmax {
                            step * tile::SLAB_K + k + (tile::share_k(i) ^ tile::share_k(0)));
     }
 
-    template <class Action> DEVICE void for_each_value(Action action) {
+    template <class Action> DEVICE void for_each_value(int panel, Action action) {
         const int place = tile::opaque(tile::share_place(0, 0));
 #pragma unroll
         for (int i = 0; i < tile::SHARE_VECTORS; i++)
 #pragma unroll
             for (int element = 0; element < 8; element++)
-                action(values[i][element], place + tile::share_place(i, element) - tile::share_place(0, 0),
-                       tile::share_row(i) * SLABS);
+                action(values[panel][i][element],
+                       place + tile::share_place(i, element) - tile::share_place(0, 0),
+                       panel * PANEL + tile::share_row(i) * SLABS);
     }
 
     DEVICE void load_keys(const KeyTile &at) {
@@ -148,11 +153,11 @@ template <int SIZE, kiln_dtype D> class WaveSoftmax {
     DEVICE void load_values(const KeyTile &at, int panel) {
         const auto place = at.places(problem, problem.v_cache, item.values, SLABS);
         if (at.has_cached_keys())
-            for_each_value([&](Columns &columns, int line, int column) {
-                columns = tile::load<Columns>(place(line, panel * PANEL + column));
+            for_each_value(panel, [&](Columns &columns, int line, int column) {
+                columns = tile::load<Columns>(place(line, column));
             });
         else
-            for_each_value([](Columns &columns, int, int) { columns = {}; });
+            for_each_value(panel, [](Columns &columns, int, int) { columns = {}; });
     }
 
     // Where a slab is larger than a share, the compiler would spread them all before the first product.
@@ -175,15 +180,15 @@ template <int SIZE, kiln_dtype D> class WaveSoftmax {
         return slab;
     }
 
-    DEVICE tile::Share turned(int slab) const {
+    DEVICE tile::Share turned(int panel, int slab) const {
         tile::Share share;
 #pragma unroll
         for (int i = 0; i < tile::SHARE_VECTORS; i++)
 #pragma unroll
             for (int word = 0; word < 4; word++)
-                share.vectors[i].words[word] =
-                    tile::pick_bytes(values[i][2 * word].words[slab / 2],
-                                     values[i][2 * word + 1].words[slab / 2], slab % 2 ? 0x7632 : 0x5410);
+                share.vectors[i].words[word] = tile::pick_bytes(
+                    values[panel][i][2 * word].words[slab / 2],
+                    values[panel][i][2 * word + 1].words[slab / 2], slab % 2 ? 0x7632 : 0x5410);
         return share;
     }
 
@@ -230,5 +235,5 @@ template <int SIZE, kiln_dtype D> class WaveSoftmax {
     const Item &item;
     int first;
     tile::Share keys[2][STEPS];
-    Columns values[tile::SHARE_VECTORS][8];
+    Columns values[PANELS][tile::SHARE_VECTORS][8];
 };

@@ -59,7 +59,8 @@ struct hopper_schedule {
     uint32_t workers, tiles;
     int32_t steps, split_steps, block_steps; /* of all of K, of a split, and of one block's part of that */
     uint32_t whole_bands, along_q;           /* tiles go down a band along P, then across it along Q */
-    uint32_t band_rows;                      /* if not 0, live_rows counts, and a band has this many */
+    int32_t lead;       /* the next kernel may start when a block has this many steps left to load */
+    uint32_t band_rows; /* if not 0, live_rows counts, and a band has this many */
     /* With spans, a tile's lines along P are a span's rows, and `tiles` is the most that there can be. */
     uint64_t spans;
     struct divisor per_matrix, per_band, band, last_band, cluster_k, splits, inner_batch;

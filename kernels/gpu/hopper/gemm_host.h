@@ -10,7 +10,8 @@ enum {
     KNOB_CLUSTER_N,
     KNOB_CLUSTER_K,
     KNOB_SHARED_KIB,
-    KNOB_BAND
+    KNOB_BAND,
+    KNOB_LEAD
 };
 enum {
     SWIZZLE_LINES = 8
@@ -20,8 +21,8 @@ enum {
     {                                                                                                        \
         GEMM_SPLITS_KNOB, {"cluster_m", 1, 1, 4}, {"cluster_n", 1, 1, 4},                                    \
             {"cluster_k", 1, 1, HOPPER_MAX_CLUSTER},                                                         \
-            {"shared_kib", HOPPER_MAX_SHARED_KIB, 16, HOPPER_MAX_SHARED_KIB}, {                              \
-            "band", 16, 1, 64                                                                                \
+            {"shared_kib", HOPPER_MAX_SHARED_KIB, 16, HOPPER_MAX_SHARED_KIB}, {"band", 16, 1, 64}, {         \
+            "lead", 0, 0, 1024                                                                               \
         }                                                                                                    \
     }
 

@@ -26,7 +26,8 @@ template <int LINES, bool ON_P, int STAGE_OFFSET> class Producer {
             tile::wait_for_inputs();
         int begin = 0, end = tile::min<int>(at.steps, args.stages);
         for (bool is_priming = true;; is_priming = false) {
-            load_steps(ring, at, begin, end);
+            const int cue = leads && tiles.is_last() ? max(at.steps - args.schedule.lead, 0) : -1;
+            load_steps(ring, at, begin, end, cue);
             if (is_priming) {
                 tile::wait_for_inputs();
                 if ((end == at.steps && !tiles.has_rounds()) || is_behind_a_stop(gate))
@@ -51,21 +52,25 @@ template <int LINES, bool ON_P, int STAGE_OFFSET> class Producer {
     }
 
   private:
-    template <class Stages> DEVICE void load_steps(Stages &ring, const Tile &at, int begin, int end) const {
+    template <class Stages>
+    DEVICE void load_steps(Stages &ring, const Tile &at, int begin, int end, int cue) const {
         if (LINES % 64 == 0 && operand.transposed)
-            operand.sharers_log2 ? load_steps<true, true>(ring, at, begin, end)
-                                 : load_steps<true, false>(ring, at, begin, end);
+            operand.sharers_log2 ? load_steps<true, true>(ring, at, begin, end, cue)
+                                 : load_steps<true, false>(ring, at, begin, end, cue);
         else
-            operand.sharers_log2 ? load_steps<false, true>(ring, at, begin, end)
-                                 : load_steps<false, false>(ring, at, begin, end);
+            operand.sharers_log2 ? load_steps<false, true>(ring, at, begin, end, cue)
+                                 : load_steps<false, false>(ring, at, begin, end, cue);
     }
 
     template <bool TRANSPOSED, bool SHARED_BY_PEERS, class Stages>
-    DEVICE void load_steps(Stages &ring, const Tile &at, int begin, int end) const {
+    DEVICE void load_steps(Stages &ring, const Tile &at, int begin, int end, int cue) const {
         const int line = ON_P ? at.p : at.q, k_end = (at.first_step + end) * HOPPER_STEP_K;
+        const int cue_k = (at.first_step + cue) * HOPPER_STEP_K;
 #pragma unroll 1
         for (int k = (at.first_step + begin) * HOPPER_STEP_K; k < k_end; k += HOPPER_STEP_K, ring.advance()) {
             ptx::wait_for_phase(ring.empty(), ring.parity ^ 1);
+            if (k == cue_k)
+                tile::start_next_kernel();
             ptx::arrive_expecting(ring.full(), operand.stage_bytes);
 #pragma unroll
             for (int part = 0; part < (TRANSPOSED ? LINES : 1); part += 64) {

@@ -60,6 +60,10 @@ template <int P, int Q, bool MAY_HAVE_SPANS> class Schedule {
         return ptx::cluster_index() + uint64_t{round} * plan.workers < tiles;
     }
 
+    DEVICE bool is_last() const {
+        return ptx::cluster_index() + (uint64_t{round} + 1) * plan.workers >= tiles;
+    }
+
     DEVICE bool has_rounds() const {
         return tiles > plan.workers;
     }
