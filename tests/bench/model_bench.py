@@ -71,11 +71,10 @@ class Bench:
         rounds = [(ours(), peer.ask() if peer else 0) for _ in range(ROUNDS)]
         rate, peer_rate = map(statistics.median, zip(*rounds, strict=True))
         traffic = rate * bytes_per_token(weights, workload.DECODE_PROMPT + workload.DECODE_STEPS // 2) / 1e12
+        kind = "eager" if self.torch_device == "cpu" else "compiled"  # as its `generate` decides
         line = f"{quantize or 'bf16'} at a context of 256: {rate:.1f} tokens/s, reading {traffic:.3f} TB/s"
         line += f", {traffic / self.bandwidth:.1%} of {self.bandwidth}" if self.bandwidth else ""
-        return line + (
-            f"; compiled transformers {peer_rate:.1f}, ratio {rate / peer_rate:.2f}" if peer else ""
-        )
+        return line + (f"; {kind} transformers {peer_rate:.1f}, ratio {rate / peer_rate:.2f}" if peer else "")
 
     def int4(self, shape: str) -> str:
         return self.decode(shape, "int4")

@@ -50,7 +50,11 @@ def load_weights(
         buffer = client.upload(_gather(client, checkpoint, layout, scratch), layout.size, progress)
     if not checkpoint.is_unchanged():
         raise ModelError("the weights' files changed while they were being read")
-    buffer.publish(name)
+    try:
+        buffer.publish(name)
+    except kiln.KilnError as refusal:  # a tenant that is out of names only starts more slowly next time
+        if refusal.status != kiln.Status.LIMIT_EXCEEDED:
+            raise
     return Weights(model, layout, buffer, was_resident=False)
 
 
