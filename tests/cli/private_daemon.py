@@ -20,39 +20,55 @@ TIMEOUT_S = 300
 class Daemon:
     socket: Path
     process: subprocess.Popen[bytes]
+    command: Path = KILN
+    timeout: float = TIMEOUT_S
 
     def run(self, *command: str | Path) -> subprocess.CompletedProcess[str]:
         """Runs a program that finds this daemon through KILN_SOCKET."""
         environment = os.environ | {"KILN_SOCKET": str(self.socket)}
-        return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=TIMEOUT_S)
+        return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=self.timeout)
 
     def kiln(self, *arguments: str) -> str:
         """Returns the output of a `kiln` command that must succeed."""
-        result = self.run(KILN, *arguments)
+        result = self.run(self.command, *arguments)
         if result.returncode != 0 or result.stderr:
             raise RuntimeError(f"kiln {' '.join(arguments)} exited with {result.returncode}: {result.stderr}")
         return result.stdout
 
 
 @contextmanager
-def private_daemon(device: str = DEVICE, environment: dict[str, str] | None = None) -> Iterator[Daemon]:
+def private_daemon(
+    device: str = DEVICE,
+    environment: dict[str, str] | None = None,
+    *,
+    build: Path = BUILD,
+    settings: str | None = None,
+    timeout: float = TIMEOUT_S,
+) -> Iterator[Daemon]:
+    """`settings` is the text of its configuration file."""
     # Socket paths are short, so this stays out of pytest's deep folders.
     with tempfile.TemporaryDirectory(prefix="kiln-") as folder:
         socket, log = Path(folder, "socket"), Path(folder, "log")
+        command = [str(build / "server/kilnd"), "--socket", str(socket), "--device", device]
+        if settings is not None:
+            Path(folder, "kilnd.conf").write_text(settings)
+            command += ["--config", str(Path(folder, "kilnd.conf"))]
         with log.open("wb") as stream:
-            command = [str(BUILD / "server/kilnd"), "--socket", str(socket), "--device", device]
-            daemon = Daemon(
-                socket, subprocess.Popen(command, stderr=stream, env=os.environ | (environment or {}))
-            )
+            process = subprocess.Popen(command, stderr=stream, env=os.environ | (environment or {}))
+        daemon = Daemon(socket, process, build / "client/cli/kiln", timeout)
         try:
-            deadline = time.monotonic() + TIMEOUT_S
-            while daemon.run(KILN, "status").returncode != 0:
+            deadline = time.monotonic() + timeout
+            while daemon.run(daemon.command, "status").returncode != 0:
                 if daemon.process.poll() is not None or time.monotonic() > deadline:
                     raise RuntimeError(f"kilnd did not become ready:\n{log.read_text()}")
                 time.sleep(0.01)
-            yield daemon
+            try:
+                yield daemon
+            except Exception as failure:
+                failure.add_note(f"The daemon's log:\n{log.read_text()}")
+                raise
             daemon.process.terminate()
-            if daemon.process.wait(TIMEOUT_S) != 0:
+            if daemon.process.wait(timeout) != 0:
                 raise RuntimeError(f"kilnd exited with {daemon.process.returncode}:\n{log.read_text()}")
         finally:
             daemon.process.kill()

@@ -51,10 +51,10 @@ CONFIGS = {
 TITLES = {"1b": "Llama-3.2-1B", "8b": "Llama-3.1-8B", "135m": "SmolLM2-135M", "tiny": "tiny"}
 
 _BF16 = kiln.numpy_dtype("bf16")
-_PERIOD = 4194301  # a prime, so that no two rows of a matrix are equal
+PERIOD = 4194301  # a prime, so that no two rows of a matrix are equal
 
 
-class _Noise:
+class Noise:
     """A memfd that repeats a block of random values. It is filled only if somebody reads it."""
 
     name = "random values"
@@ -64,10 +64,10 @@ class _Noise:
 
     @cached_property
     def _file(self) -> Any:
-        block = np.random.default_rng(self._seed).standard_normal(_PERIOD, np.float32)
+        block = np.random.default_rng(self._seed).standard_normal(PERIOD, np.float32)
         data = (block * self._deviation + self._mean).astype(_BF16).tobytes()
         file = memory_file()
-        file.writelines([data] * (self._count // _PERIOD + 2))
+        file.writelines([data] * (self._count // PERIOD + 2))
         file.flush()
         return file
 
@@ -81,10 +81,10 @@ def random_checkpoint(shape: str, seed: int = 0) -> Checkpoint:
     shapes = {
         name: sizes for entry in Layout(model, "bf16").entries.values() for name, sizes in entry.parts.items()
     }
-    matrices = _Noise(seed, max(map(math.prod, shapes.values())), 0, 0.02)
-    norms, starts = _Noise(seed + 1, model.hidden, 1, 0.1), random.Random(seed)
+    matrices = Noise(seed, max(map(math.prod, shapes.values())), 0, 0.02)
+    norms, starts = Noise(seed + 1, model.hidden, 1, 0.1), random.Random(seed)
     tensors = {
-        name: Stored(matrices if len(sizes) == 2 else norms, 2 * starts.randrange(_PERIOD), "bf16", sizes)
+        name: Stored(matrices if len(sizes) == 2 else norms, 2 * starts.randrange(PERIOD), "bf16", sizes)
         for name, sizes in shapes.items()
     }
     return Checkpoint(model, tensors, identity=f"random {shape} {seed}")
