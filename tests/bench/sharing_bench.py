@@ -19,7 +19,7 @@ from sharing.common import Figures, SkippedError, gpu_mib
 from sharing.crew import TIMEOUT_S
 from sharing.report import print_report
 from sharing.scenarios import SCENARIOS, Setup
-from sharing.workload import ON_CPU, ON_GPU
+from sharing.workload import ON_CPU, ON_GPU, PROCESSES
 
 MAX_SECONDS = 20
 
@@ -62,6 +62,7 @@ def prepare(options: argparse.Namespace) -> tuple[Setup, Figures]:
         "device": spec,
         "name": device["name"],
         "seconds": options.seconds,
+        "processes": PROCESSES,
         "step_bytes": workload.step_bytes,
         "model": TITLES[workload.model],
         "streams": workload.streams,

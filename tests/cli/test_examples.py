@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from private_daemon import BUILD, ROOT
+from private_daemon import BUILD, ROOT, private_daemon
 from safetensors.numpy import save_file
 
 PRODUCT = "58 64\n139 154\n"
@@ -67,6 +67,22 @@ def test_tenant(daemon, dtype):
     assert result.returncode == 0, result.stderr
     assert result.stdout.split()[2:6] == [dtype, "M=5", "N=33", "K=70"]
     assert result.stdout.endswith(" ok\n")
+
+
+def test_merge_example():
+    with private_daemon(settings="[dispatch]\nmerge_quorum = 3\nmerge_wait_us = 100000\n") as daemon:
+        result = daemon.run(BUILD / "client/examples/merge", "3", "256", "100")
+    assert result.returncode == 0, result.stderr
+    assert "3 MiB uploaded, 1 MiB stored" in result.stdout
+    assert "the same bits" in result.stdout
+
+
+def test_merge_example_without_a_daemon():
+    result = subprocess.run(
+        [BUILD / "client/examples/merge", "3", "256", "100"], capture_output=True, text=True
+    )
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr.endswith("merge: a process has failed\n")
 
 
 def test_real_weights_script_on_a_local_file(daemon, random):
