@@ -160,12 +160,17 @@ def shares(scene: Scene) -> Figures:
     makers = [partial(Multiplier, connects[weight], *rivals[weight], _QUEUED_AHEAD) for weight in rivals]
     members = crew.start(scene.stack, makers)
     watchers = [scene.stack.enter_context(connect()) for connect in connects.values()]
-    alone = [measure([member], scene.seconds / 2).rate for member in members]
+
+    def rates_alone() -> list[float]:
+        return [measure([member], scene.seconds / 3).rate for member in members]
+
+    earlier = rates_alone()
     measured = measure(
         members, 2 * scene.seconds, observe=lambda: [each.query("tenant")["device_ns"] for each in watchers]
     )
     counted = np.subtract(measured.after, measured.before)
-    kept = np.divide([timing.rate for timing in measured.timings], alone)
+    best_alone = np.maximum(earlier, rates_alone())  # other work on the machine can only lower a rate
+    kept = np.divide([timing.rate for timing in measured.timings], best_alone)
     return {
         "weights": list(rivals),
         "counted": (counted / counted.sum()).tolist(),
