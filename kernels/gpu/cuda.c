@@ -199,7 +199,8 @@ static int encode_tensor_map(struct tensor_map *map, const struct tensor_map_spe
                                    [SWIZZLE_NONE] = CUDA_ABI_MAP_SWIZZLE_NONE};
     const uint32_t element_bytes = spec->element_bytes ? spec->element_bytes : 2;
     const uint32_t box[TENSOR_MAP_RANK] = {spec->box_cols ? spec->box_cols : 128 / element_bytes,
-                                           spec->box_rows, spec->box_layers ? spec->box_layers : 1, 1};
+                                           spec->box_rows, spec->box_layers ? spec->box_layers : 1,
+                                           spec->box_stacks ? spec->box_stacks : 1};
     const uint32_t steps[TENSOR_MAP_RANK] = {1, 1, 1, 1};
     const int no_interleave = 0, fill_with_zeros = 0;
     return cuda.cuTensorMapEncodeTiled(map, TYPES[element_bytes], TENSOR_MAP_RANK, (void *)spec->address,

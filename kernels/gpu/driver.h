@@ -36,8 +36,8 @@ enum tensor_map_swizzle {
     SWIZZLE_NONE
 };
 
-/* Innermost axis first. A box is box_cols x box_rows x box_layers, each at most 256, and its lines are a
- * multiple of 16 bytes and no longer than the swizzle. */
+/* Innermost axis first. A box is box_cols x box_rows x box_layers x box_stacks, each at most 256, and its
+ * lines are a multiple of 16 bytes and no longer than the swizzle. */
 struct tensor_map_spec {
     uint64_t address;
     uint64_t sizes[TENSOR_MAP_RANK];
@@ -45,6 +45,7 @@ struct tensor_map_spec {
     uint32_t box_rows;
     uint32_t box_cols;      /* 0 for 128 bytes' worth */
     uint32_t box_layers;    /* 0 for 1 */
+    uint32_t box_stacks;    /* 0 for 1 */
     uint32_t element_bytes; /* 1, 2 or 4; 0 for 2 */
     enum tensor_map_swizzle swizzle;
 };

@@ -7,8 +7,7 @@
 
 enum {
     LINE_ALIGNMENT = 16,
-    /* A tile cannot yield, so a longer K is cut up, as far as the partial sums stay this small. */
-    LONGEST_TILE_K = 16384,
+    /* A long K is cut up only as far as the partial sums stay this small. */
     PARTIALS_BUDGET = 256 << 20,
 };
 
@@ -108,7 +107,7 @@ static int32_t choose_splits(const struct gemm_problem *problem, int from_table)
     if (problem->split_k)
         return problem->split_k;
     int64_t affordable = PARTIALS_BUDGET / (int64_t)sizeof(float) / problem->n / gemm_budgeted_rows(problem);
-    int64_t splits = smaller(divide_up(problem->k, LONGEST_TILE_K), affordable);
+    int64_t splits = smaller(divide_up(problem->k, GEMM_LONGEST_TILE_K), affordable);
     return (int32_t)clamp(splits, from_table, GEMM_MAX_SPLITS);
 }
 

@@ -11,7 +11,10 @@
 #include "kernels/ops/routing_problem.h"
 #include "kernels/ops/rows_problem.h"
 
-const struct family *const FAMILIES[] = {
-    &gemm_family,  &quant_gemm_family, &routing_family, &convert_family, &attention_family,   &append_family,
-    &delta_family, &decode_family,     &rows_family,    &pick_family,    &elementwise_family, &rope_family,
-    NULL};
+const struct family *const FAMILIES[] = {&gemm_family,        &quant_gemm_family,
+                                         &routing_family,     &convert_family,
+                                         &attention_family,   &append_family,
+                                         &delta_family,       &decode_family,
+                                         &rows_family,        &pick_family,
+                                         &elementwise_family, &rope_family,
+                                         &gated_gemm_family,  NULL};

@@ -17,6 +17,8 @@ struct family_key {
 
 struct family {
     const char *name; /* a row's "kernel" */
+    /* Optional. It fuses a step of that family with others, and so counts as an op's main_family too. */
+    const struct family *stands_for;
     const struct family_key *keys;
     int key_count;
     /* Gives each key's value, in the order of `keys`. */
@@ -47,7 +49,14 @@ struct planner {
     bool (*solve)(struct planner *planner, const struct family *family, const void *problem,
                   struct error *error);
     struct plan *plan;
+    /* Optional, for a family that a device may lack: whether `solve` would find a kernel for the problem. */
+    bool (*has_kernel)(struct planner *planner, const struct family *family, const void *problem);
 };
+
+static inline bool planner_has_kernel(struct planner *planner, const struct family *family,
+                                      const void *problem) {
+    return planner->has_kernel && planner->has_kernel(planner, family, problem);
+}
 
 /* Makes an intermediate of the tensor's dtype and shape: dense, in scratch, and holding anything at first. */
 static inline void planner_claim(struct planner *planner, struct tensor *tensor) {

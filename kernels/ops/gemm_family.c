@@ -1,4 +1,4 @@
-/* The GEMM family: its table keys and its probes. */
+/* The GEMM family and its gated form: their table keys and their probes. */
 #include "kernels/ops/family.h"
 #include "kernels/ops/gemm_problem.h"
 
@@ -121,4 +121,29 @@ const struct family gemm_family = {
     .key_values = key_values,
     .probe_count = sizeof PROBES / sizeof *PROBES,
     .probe = make_probe,
+};
+
+/* The second has whole tiles and moved ones along both axes. */
+static const struct gated_probe {
+    kiln_dtype dtype;
+    int64_t m, width, k;
+    const char *act;
+} GATED_PROBES[] = {{KILN_F16, 72, 24, 136, "gelu"}, {KILN_BF16, 136, 136, 72, "silu"}};
+
+static bool make_gated_probe(int index, struct call *call, struct error *error) {
+    const struct gated_probe *probe = &GATED_PROBES[index];
+    return call_init(call, "gated_linear", error) && call_set_text(call, "act", probe->act, error) &&
+           call_set_dense(call, "x", probe->dtype, 2, (int64_t[]){probe->m, probe->k}, error) &&
+           call_set_dense(call, "w", probe->dtype, 2, (int64_t[]){2 * probe->width, probe->k}, error) &&
+           call_set_dense(call, "out", probe->dtype, 2, (int64_t[]){probe->m, probe->width}, error);
+}
+
+const struct family gated_gemm_family = {
+    .name = "gated_gemm",
+    .stands_for = &gemm_family,
+    .keys = KEYS,
+    .key_count = KEY_COUNT,
+    .key_values = key_values,
+    .probe_count = sizeof GATED_PROBES / sizeof *GATED_PROBES,
+    .probe = make_gated_probe,
 };

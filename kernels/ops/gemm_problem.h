@@ -13,6 +13,8 @@ enum {
     GEMM_MAX_SPLITS = 256,
     /* A GPU cannot yield inside a split. The most splits of this length still cover the longest k. */
     GEMM_LONGEST_SPLIT = 1 << 23,
+    /* Nor inside a tile, so a longer k is cut up where that is affordable. */
+    GEMM_LONGEST_TILE_K = 16384,
 };
 
 enum activation {
@@ -67,6 +69,9 @@ struct gemm_problem {
 
 #ifndef __cplusplus
 extern const struct family gemm_family;
+/* Its problem has an even n, and an out of only n / 2 columns: act(column j) * column (n / 2 + j) of a * b,
+ * each first rounded to out's dtype. It has no alpha, c, bias, split or live_rows. A device may lack it. */
+extern const struct family gated_gemm_family;
 
 static inline int64_t gemm_rows(const struct gemm_problem *problem) {
     return problem->call_rows ? problem->call_rows : problem->batch * problem->m;

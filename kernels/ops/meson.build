@@ -1,6 +1,6 @@
 kernels_sources += files(
   'call.c', 'call_check.c', 'family.c', 'op.c', 'param.c', 'reference.c', 'scaled.c',
-  'gemm.c', 'gemm_family.c', 'linear.c', 'product.c', 'product_lower.c', 'product_reference.c')
+  'gated_linear.c', 'gemm.c', 'gemm_family.c', 'linear.c', 'product.c', 'product_lower.c', 'product_reference.c')
 kernels_sources += files(
   'attention.c', 'attention_adapt.c', 'attention_check.c', 'attention_dtypes.c', 'attention_family.c',
   'attention_keys.c', 'attention_lower.c', 'attention_ops.c', 'attention_probes.c', 'attention_reference.c',

@@ -96,7 +96,8 @@ bool mla_lower(const struct call *call, struct planner *planner, struct error *e
     struct tensor mixed = absorbed;
     planner_claim(planner, &absorbed);
     planner_claim(planner, &mixed);
-    struct token_planner per_head = {{solve_for_tokens, planner->plan}, planner, a.batch * a.queries};
+    struct token_planner per_head = {
+        {.solve = solve_for_tokens, .plan = planner->plan}, planner, a.batch * a.queries};
     return multiply(by_head(a.q), weights_by_head(a.w_uk, a.heads), "t", by_head(&absorbed),
                     &per_head.planner, error) &&
            attend_to_latents(a, &c, &absorbed, &mixed, planner, error) &&

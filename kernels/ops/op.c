@@ -6,6 +6,7 @@
 
 const struct op *const OPS[] = {&gemm_op,
                                 &linear_op,
+                                &gated_linear_op,
                                 &grouped_gemm_op,
                                 &gemm_quant_op,
                                 &moe_op,

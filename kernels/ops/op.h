@@ -91,7 +91,7 @@ static inline bool operand_needs_content(const struct operand_spec *spec) {
     return operand_is_read(spec) && !spec->replaced;
 }
 
-extern const struct op gemm_op, linear_op;
+extern const struct op gemm_op, linear_op, gated_linear_op;
 extern const struct op attention_op, paged_attention_op, gated_attention_op, block_sparse_attention_op;
 extern const struct op mla_decode_op, mla_decode_fused_op, kv_append_op, delta_rule_op;
 extern const struct op gemm_quant_op, grouped_gemm_op, moe_op, quantize_op, dequantize_op;

@@ -61,6 +61,9 @@ bool product_factor_by_rows(const struct call *call, uint32_t operands, const st
 bool product_addend_by_rows(const struct call *call, uint32_t operands, const struct tensor *addend,
                             const struct tensor *out);
 
+/* Of a checked product whose out is not empty. */
+struct gemm_problem product_problem(const struct product *product);
+
 /* The other functions of such an op. */
 bool product_by_rows(const struct call *call, uint32_t operands);
 struct op_cost product_cost(const struct call *call);

@@ -113,10 +113,8 @@ static struct gemm_matrix matrix_of(const struct tensor *const *tensors, const s
     return matrix;
 }
 
-static bool lower(const struct product *product, struct planner *planner, struct error *error) {
+struct gemm_problem product_problem(const struct product *product) {
     static const struct tensor ABSENT;
-    if (tensor_elements(product->out) == 0)
-        return true;
     const struct tensor *tensors[MATRIX_COUNT] = {product->a.tensor, product->b.tensor,
                                                   (float)product->beta != 0 ? product->c : &ABSENT,
                                                   product->bias, product->out};
@@ -145,10 +143,13 @@ static bool lower(const struct product *product, struct planner *planner, struct
         problem.batch_shape[i] = (int32_t)axes.batch[i].size;
         problem.batch *= axes.batch[i].size;
     }
-    return planner->solve(planner, &gemm_family, &problem, error);
+    return problem;
 }
 
 bool product_lower(const struct call *call, struct planner *planner, struct error *error) {
     struct product product = product_read(call);
-    return lower(&product, planner, error);
+    if (tensor_elements(product.out) == 0)
+        return true;
+    struct gemm_problem problem = product_problem(&product);
+    return planner->solve(planner, &gemm_family, &problem, error);
 }

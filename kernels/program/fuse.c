@@ -104,15 +104,15 @@ static bool inputs_survive(const struct program_op *producer, const struct progr
     return true;
 }
 
-/* Whether no op from `at` on, but for this one use, sees the value that the input holds. */
-static bool is_last_read(const struct fusion *fusion, size_t at, struct operand input) {
+/* Whether no op from `at` on, but for that one's `uses`, sees the value that the input holds. */
+static bool is_last_read(const struct fusion *fusion, size_t at, struct operand input, int uses) {
     const struct program *program = fusion->program;
     size_t last = fusion->last_use[region_of(input)];
     if (program->regions[region_of(input)].kind != REGION_TEMPORARY)
         return false;
     for (size_t i = at; i <= last && i <= at + WINDOW; i++) {
         struct contact contact = contact_of(&program->ops[i], input);
-        if (contact.reads > (i == at))
+        if (contact.reads > (i == at ? uses : 0))
             return false;
         if (contact.replaces)
             return true;
@@ -129,16 +129,24 @@ static void note_uses(struct fusion *fusion, size_t at) {
 
 static bool try_fold(struct fusion *fusion, const struct fuse_rule *rule, size_t at, int index) {
     struct program *program = fusion->program;
-    struct program_op *consumer = &program->ops[at], fused;
+    struct program_op *consumer = &program->ops[at], joined, fused;
     struct operand input = {consumer, index};
-    if (region_of(input) < 0 || consumer->call.op->operands[index].is_output ||
-        contact_of(consumer, input).reads != 1)
+    if (region_of(input) < 0 || consumer->call.op->operands[index].is_output)
+        return false;
+    if (rule->join) {
+        joined = *consumer;
+        input.op = &joined;
+        if (!rule->join(consumer, index, &joined.call.operands[index]))
+            return false;
+    }
+    int uses = rule->join ? 2 : 1;
+    if (contact_of(consumer, input).reads != uses)
         return false;
     struct program_op *producer = find_producer(program, at, input);
     struct error unfit;
     if (!producer || !rule->fold(&(struct fuse_pair){producer, consumer, index}, &fused) ||
         !inputs_survive(producer, consumer) ||
-        !(rule->keeps_intermediate || is_last_read(fusion, at, input)) ||
+        !(rule->keeps_intermediate || is_last_read(fusion, at, input, uses)) ||
         !recording_check_op(program, &fused, &unfit))
         return false;
     *consumer = fused;

@@ -17,6 +17,9 @@ struct fuse_rule {
     /* Builds the op that stands for both, or declines. The caller checks the result. */
     bool (*fold)(const struct fuse_pair *pair, struct program_op *fused);
     bool keeps_intermediate; /* the fused op still writes it, so later ops may read it */
+    /* Optional, for a consumer that reads the result in two pieces. Gives the view that the operand `input`
+     * and one other make up, which then stands for that operand; or declines. */
+    bool (*join)(const struct program_op *op, int input, struct tensor *whole);
 };
 
 /* In the order in which they are tried. Ends with a zeroed rule. */

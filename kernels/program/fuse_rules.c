@@ -1,8 +1,10 @@
 /* What each pair of ops becomes. Ops, operands and parameters go by their public names. */
 #include <string.h>
 
+#include "kernels/core/overlap.h"
 #include "kernels/program/fuse.h"
 #include "kernels/program/recording.h"
+#include "protocol/dtype.h"
 
 static bool is(const struct program_op *op, const char *name) {
     return strcmp(op->call.op->name, name) == 0;
@@ -111,6 +113,38 @@ static bool fold_activation_into_mul(const struct fuse_pair *pair, struct progra
     return set_param(fused, "act", activation->call.op->name);
 }
 
+/* gated_act of the two halves of a linear */
+
+static bool is_gate_in_one_dtype(const struct program_op *op) {
+    return is(op, "gated_act") && spans_output(op, "gate") && spans_output(op, "up") &&
+           tensor_of(op, "gate")->dtype == tensor_of(op, "out")->dtype;
+}
+
+static bool join_halves(const struct program_op *op, int input, struct tensor *whole) {
+    const struct tensor *gate = tensor_of(op, "gate");
+    int last = gate->rank - 1;
+    if (input != index_of(op, "gate") || op->regions[input] != op->regions[index_of(op, "up")] ||
+        last < (operand_has_rows(op, input) ? 1 : 0) || gate->strides[last] != 1)
+        return false;
+    struct tensor beside = *gate;
+    beside.address += (uint64_t)(gate->shape[last] * dtype_size(gate->dtype));
+    *whole = *gate;
+    whole->shape[last] *= 2;
+    return same_view(&beside, tensor_of(op, "up"));
+}
+
+static bool fold_linear_into_gate(const struct fuse_pair *pair, struct program_op *fused) {
+    const struct program_op *linear = pair->producer, *gate = pair->consumer;
+    if (!is(linear, "linear") || has(linear, "bias") || param_of(linear, "act")->integer != 0 ||
+        param_of(linear, "trans_w")->integer == 0 || !start(fused, "gated_linear", linear))
+        return false;
+    take(fused, "x", linear, "x");
+    take(fused, "w", linear, "w");
+    take(fused, "out", gate, "out");
+    const struct param_spec *act = &gate->call.op->params[param_index(gate, "act")];
+    return set_param(fused, "act", act->choices[param_of(gate, "act")->integer]);
+}
+
 /* What follows a matrix product */
 
 /* A product that has no activation yet, and whose result has the shape and dtype of the consumer's. */
@@ -171,7 +205,11 @@ static bool fold_residual(const struct fuse_pair *pair, struct program_op *fused
 }
 
 const struct fuse_rule FUSE_RULES[] = {
-    {is_bare_norm, fold_add_into_norm, true}, {is_product_of_two, fold_activation_into_mul, false},
-    {is_plain_add, fold_bias, false},         {is_activation, fold_activation, false},
-    {is_plain_add, fold_residual, false},     {0},
+    {is_bare_norm, fold_add_into_norm, .keeps_intermediate = true},
+    {is_product_of_two, .fold = fold_activation_into_mul},
+    {is_gate_in_one_dtype, fold_linear_into_gate, .join = join_halves},
+    {is_plain_add, .fold = fold_bias},
+    {is_activation, .fold = fold_activation},
+    {is_plain_add, .fold = fold_residual},
+    {0},
 };

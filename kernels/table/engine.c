@@ -242,7 +242,7 @@ static bool solve_by_table(struct request *request, const struct family *family,
     if (!find_row(engine, family, problem, &row, error))
         return false;
     struct knob_values knobs = row->knobs;
-    if (request->named || (main_family && family != main_family))
+    if (request->named || (main_family && family != main_family && family->stands_for != main_family))
         return row->variant->plan(row->variant, engine->device, problem, knobs.values, plan, error);
     return apply_launch_params(request->call, row->variant, &knobs, error) &&
            forced_solve(engine->device, row->variant, &knobs, family, problem, plan, error);
@@ -263,8 +263,22 @@ static bool solve(struct planner *planner, const struct family *family, const vo
     return solve_by_table(request, family, problem, error);
 }
 
+/* A named variant gets the step or leaves it out, so that the table never takes work from it. */
+static bool has_kernel(struct planner *planner, const struct family *family, const void *problem) {
+    struct request *request = (struct request *)planner;
+    const struct variant *named = request->named;
+    if (!named)
+        return choose_helper(request->engine, family, problem) != NULL;
+    if (named->family != family)
+        return false;
+    struct knob_values knobs = select_knobs(&request->engine->table, named, problem);
+    /* `solve` reports a bad launch parameter. */
+    return !apply_launch_params(request->call, named, &knobs, &(struct error){0}) ||
+           forcing_takes(&request->forcing, named, &knobs, family, problem);
+}
+
 bool engine_plan(struct engine *engine, const struct call *call, struct plan *plan, struct error *error) {
-    struct request request = {.planner = {solve, plan}, .engine = engine, .call = call};
+    struct request request = {.planner = {solve, plan, has_kernel}, .engine = engine, .call = call};
     struct error cause; /* choosing and verifying write it on their way to success too */
     if ((!call->variant[0] || find_named(engine, call->variant, &request.named, &cause)) &&
         call->op->lower(call, &request.planner, &cause) && forcing_succeeded(&request.forcing, &cause))

@@ -68,10 +68,18 @@ static bool solve(struct planner *planner, const struct family *family, const vo
     return false;
 }
 
+/* Helpers do not count, since they would take work from the variant. */
+static bool has_kernel(struct planner *planner, const struct family *family, const void *problem) {
+    struct forced_planner *self = (struct forced_planner *)planner;
+    return self->variant->family == family &&
+           forcing_takes(&self->forcing, self->variant, self->knobs, family, problem);
+}
+
 bool forced_plan_helped(struct device *device, struct helpers helpers, const struct variant *variant,
                         const struct knob_values *knobs, const struct call *call, struct plan *plan,
                         struct error *error) {
-    struct forced_planner self = {{solve, plan}, device, helpers, variant, knobs, .forcing.served = false};
+    struct forced_planner self = {{solve, plan, has_kernel}, device, helpers, variant, knobs,
+                                  .forcing.served = false};
     if (call->op->lower(call, &self.planner, error) && forcing_succeeded(&self.forcing, error))
         return true;
     plan_clear(plan);

@@ -131,3 +131,26 @@ def test_refusals_name_the_cause(refusal, random, keys, parts):
     np.save("b.npy", random(96, 5))
     message = refusal("run", *keys.split())
     assert [part for part in parts if part not in message] == [], message
+
+
+@pytest.mark.parametrize("act", ["silu", "gelu"])
+@pytest.mark.parametrize("rows", [(), (2, 35)])
+def test_gated_linear(run, random, act, rows):
+    x, w = random(*rows, 40), random(48, 40)
+    both = wide(x) @ wide(w).T
+    out = run("gated_linear", *([] if act == "silu" else [f"act={act}"]), x=x, w=w)
+    assert_close(out, ACTIVATIONS[act](both[..., :24]) * both[..., 24:], rtol=1e-4)
+
+
+def test_gated_linear_rounds_as_its_two_steps_do(run, random):
+    x, w = random(5, 40).astype(np.float16), random(48, 40).astype(np.float16)
+    both = run("linear", x=x, w=w)
+    steps = run("gated_act", gate=both[:, :24].copy(), up=both[:, 24:].copy())
+    assert_array_equal(run("gated_linear", x=x, w=w), steps)
+
+
+def test_gated_linear_needs_two_halves(refusal, random):
+    np.save("x.npy", random(2, 8))
+    np.save("w.npy", random(5, 8))
+    message = refusal("run", "gated_linear", "x=x.npy", "w=w.npy", "out=out.npy")
+    assert "w is [5, 8] but must have two axes and an even number of rows" in message

@@ -38,7 +38,8 @@ static void check_accepted(const struct call *call, const uint64_t *buffers) {
     require(call->op->cost(call).flops >= 0, "a job has a cost");
     struct plan plan = {0};
     struct error error;
-    require(call->op->lower(call, &(struct planner){solve, &plan}, &error), "an accepted job can be lowered");
+    require(call->op->lower(call, &(struct planner){.solve = solve, .plan = &plan}, &error),
+            "an accepted job can be lowered");
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -27,7 +27,7 @@ static bool solve(struct planner *planner, const struct family *family, const vo
 }
 
 static bool lower(const struct call *call, struct planner *planner, struct error *error) {
-    struct amender amender = {{solve, planner->plan}, planner, count_of(call)->address};
+    struct amender amender = {{.solve = solve, .plan = planner->plan}, planner, count_of(call)->address};
     return gemm_op.lower(call, &amender.planner, error);
 }
 

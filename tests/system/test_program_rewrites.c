@@ -36,6 +36,41 @@ static void llama_block(const struct script *s) {
     binary(s, "add", stream, product_of(s, hidden), rows_in(s, 2));
 }
 
+static kiln_tensor wide_product(const struct script *s, const char *params) {
+    kiln_tensor x = rows_in(s, 0), w = in_weights(s, 0, 2L * WIDTH, WIDTH);
+    kiln_tensor both = temporary(s, s->rows, 2L * WIDTH);
+    issue(s, "linear", params, {"x", &x}, {"w", &w}, {"out", &both});
+    return both;
+}
+
+static void gate_columns(const struct script *s, kiln_tensor both, int gate_start, int up_start, int step,
+                         int area) {
+    kiln_tensor gate = columns_of(both, gate_start, WIDTH, step),
+                up = columns_of(both, up_start, WIDTH, step);
+    kiln_tensor out = rows_in(s, area);
+    issue(s, "gated_act", "act=gelu", {"gate", &gate}, {"up", &up}, {"out", &out});
+}
+
+static void halves_of_a_product(const struct script *s) {
+    gate_columns(s, wide_product(s, ""), 0, WIDTH, 1, 1);
+}
+
+static void halves_that_do_not_match(const struct script *s) {
+    gate_columns(s, wide_product(s, ""), WIDTH, 0, 1, 1);
+    gate_columns(s, wide_product(s, ""), 0, WIDTH - 1, 1, 2);
+    gate_columns(s, wide_product(s, ""), 0, 1, 2, 3);
+}
+
+static void half_read_again(const struct script *s) {
+    kiln_tensor both = wide_product(s, "");
+    gate_columns(s, both, 0, WIDTH, 1, 1);
+    unary(s, "copy", columns_of(both, WIDTH, WIDTH, 1), rows_in(s, 2));
+}
+
+static void halves_after_an_activation(const struct script *s) {
+    gate_columns(s, wide_product(s, "act=relu"), 0, WIDTH, 1, 1);
+}
+
 static void bert_block(const struct script *s) {
     kiln_tensor bias = in_weights(s, 3, 1, WIDTH), stream = unary(s, "copy", rows_in(s, 0), new_rows(s));
     kiln_tensor hidden = binary(s, "add", bias, product_of(s, stream), new_rows(s));
@@ -120,7 +155,11 @@ static void each_piece_read_as_written(const struct script *s) {
 }
 
 static const struct scenario SCENARIOS[] = {
-    {llama_block, "{'gated_act': 1, 'gemm': 1, 'linear': 2, 'rms_norm': 1}"},
+    {llama_block, "{'gated_linear': 1, 'gemm': 1, 'linear': 1, 'rms_norm': 1}"},
+    {halves_of_a_product, "{'gated_linear': 1}"},
+    {halves_that_do_not_match, "{'gated_act': 3, 'linear': 3}"},
+    {half_read_again, "{'copy': 1, 'gated_act': 1, 'linear': 1}"},
+    {halves_after_an_activation, "{'gated_act': 1, 'linear': 1}"},
     {bert_block, "{'copy': 1, 'layer_norm': 1, 'linear': 2}"},
     {quantized_layer, "{'add': 1, 'gemm_quant': 1}"},
     {intermediate_read_again, "{'copy': 1, 'linear': 1, 'relu': 1}"},

@@ -185,7 +185,7 @@ static bool record(struct planner *planner, const struct family *family, const v
 static void lower(const char *words, struct steps *steps) {
     struct call call;
     struct error error;
-    *steps = (struct steps){.planner = {record, &steps->plan}};
+    *steps = (struct steps){.planner = {.solve = record, .plan = &steps->plan}};
     ck_assert_msg(checked_call(words, &call, &error) && call.op->lower(&call, &steps->planner, &error), "%s",
                   error.message);
 }

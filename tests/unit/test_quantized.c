@@ -139,7 +139,7 @@ static const char *const STEPS[][2] = {
 START_TEST(calls_take_no_needless_step) {
     char text[256] = "";
     struct plan plan = {0};
-    struct narrator narrator = {{narrate, &plan}, fmemopen(text, sizeof text, "w")};
+    struct narrator narrator = {{.solve = narrate, .plan = &plan}, fmemopen(text, sizeof text, "w")};
     struct call call;
     struct error error = {0};
     bool ok = checked(STEPS[_i][0], &call, &error) && call.op->lower(&call, &narrator.planner, &error);

@@ -17,6 +17,7 @@ enum {
     HOPPER_GROUP_THREADS = 128,
 
     HOPPER_WARP_P = 16,
+    HOPPER_PAIRED_LINES = 16, /* of a gated product: eight of the gate, then their eight of up */
     HOPPER_MAX_STAGES = 24,
     HOPPER_MAX_CLUSTER = 8,
     HOPPER_MAP_BATCH_RANK = 2,

@@ -46,6 +46,11 @@ bool hopper_can_map(const struct gemm_matrix *matrix, int32_t rows, int32_t cols
 bool hopper_map_operands(const struct hopper_kernel *kernel, struct gpu *gpu, const int *knobs,
                          struct hopper_gemm_args *args, struct error *error);
 
+/* The same two for a gated_gemm problem of one matrix, whose n is a multiple of HOPPER_PAIRED_LINES. */
+bool hopper_can_map_gated(const struct gemm_problem *problem);
+bool hopper_map_gated(const struct hopper_kernel *kernel, struct gpu *gpu, const int *knobs,
+                      struct hopper_gemm_args *args, struct error *error);
+
 /* Whether the knobs suit each other and the problem's size. */
 bool hopper_grid_fits(const struct hopper_kernel *kernel, const struct gemm_problem *problem,
                       const int *knobs, struct error *why);

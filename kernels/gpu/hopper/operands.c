@@ -113,3 +113,47 @@ bool hopper_map_operands(const struct hopper_kernel *kernel, struct gpu *gpu, co
     return map_matrix(gpu, problem, &problem->out, problem->m, problem->n, ALONG_COLS, HOPPER_WARP_P,
                       &args->out_map, &args->out_batch_axes, error);
 }
+
+bool hopper_can_map_gated(const struct gemm_problem *problem) {
+    return hopper_can_map(&problem->a, problem->m, problem->k, ALONG_COLS) &&
+           hopper_can_map(&problem->b, problem->k, problem->n, ALONG_ROWS) &&
+           problem->b.col_stride < STRIDE_LIMIT / problem->n &&
+           hopper_can_map(&problem->out, problem->m, problem->n / 2, ALONG_COLS);
+}
+
+/* As (k, line of a group, half, group), so that a box has each group of the gate before its group of up. */
+static bool map_halves(struct gpu *gpu, const struct gemm_problem *problem, int box_lines,
+                       struct tensor_map *map, struct error *error) {
+    uint64_t width = problem->n / 2, pitch = problem->b.col_stride * ELEMENT_BYTES;
+    struct tensor_map_spec spec = {
+        .address = problem->b.address,
+        .sizes = {problem->k, SWIZZLE_LINES, 2, width / SWIZZLE_LINES},
+        .byte_strides = {pitch, width * pitch, SWIZZLE_LINES * pitch},
+        .box_rows = SWIZZLE_LINES,
+        .box_layers = 2,
+        .box_stacks = box_lines / HOPPER_PAIRED_LINES,
+    };
+    return gpu_check(gpu, gpu->driver->encode_tensor_map(map, &spec), "describing a matrix", error);
+}
+
+bool hopper_map_gated(const struct hopper_kernel *kernel, struct gpu *gpu, const int *knobs,
+                      struct hopper_gemm_args *args, struct error *error) {
+    const struct gemm_problem *problem = &args->problem;
+    int sharers = knobs[KNOB_CLUSTER_M];
+    struct side a = {&problem->a,           problem->m, problem->k, problem->m, ALONG_COLS, kernel->tile_rows,
+                     knobs[KNOB_CLUSTER_N], sharers};
+    /* n is a multiple of HOPPER_PAIRED_LINES, and so is the start of a moved tile. */
+    args->q = (struct hopper_operand){.last_start = (int32_t)larger(problem->n - kernel->tile_cols, 0),
+                                      .stage_bytes = (uint16_t)(kernel->tile_cols * HOPPER_LINE_BYTES),
+                                      .sharers_log2 = (uint8_t)__builtin_ctz(sharers),
+                                      .sharer_ranks = (uint8_t)((1 << sharers) - 1),
+                                      .is_weights = problem->b.is_weights != 0,
+                                      .is_read_once = problem->m <= kernel->tile_rows * sharers};
+    args->is_f16 = problem->b.dtype == KILN_F16;
+    args->out_is_f16 = problem->out.dtype == KILN_F16;
+    args->store_path = STORE_BY_MAP;
+    return gpu_enter(gpu, error) && map_side(gpu, problem, &a, &args->p, &args->p_map, error) &&
+           map_halves(gpu, problem, kernel->tile_cols / sharers, &args->q_map, error) &&
+           map_matrix(gpu, problem, &problem->out, problem->m, problem->n / 2, ALONG_COLS, HOPPER_WARP_P,
+                      &args->out_map, &args->out_batch_axes, error);
+}

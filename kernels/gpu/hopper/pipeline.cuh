@@ -9,7 +9,8 @@
 // Each consumer thread has a Finisher. For each tile it gets prepare(tile), and then finish(tile, sums)
 // unless another block has its warp's total.
 // Before that, the Product's add(tile, sums, ring, group, release) uses up the tile's stages.
-template <int GROUPS, int Q, class Finisher, bool MAY_HAVE_SPANS = false> class Pipeline {
+template <int GROUPS, int Q, class Finisher, bool MAY_HAVE_SPANS = false, bool Q_IS_PAIRED = false>
+class Pipeline {
   public:
     static DEVICE void run(const gate &gate, const hopper_gemm_args &args) {
         run(gate, args, HalvesProduct < P, Q, Finisher::A_ON_P && Q % 64 == 0 > {args});
@@ -37,7 +38,8 @@ template <int GROUPS, int Q, class Finisher, bool MAY_HAVE_SPANS = false> class 
             if (warp == CONSUMER_WARPS && ptx::elect_one())
                 Producer<P, true, 0>(args).run(gate, tiles, ring, !Finisher::A_ON_P);
             else if (warp == CONSUMER_WARPS + 1 && ptx::elect_one())
-                Producer<Q, false, P * HOPPER_LINE_BYTES>(args).run(gate, tiles, ring, Finisher::A_ON_P);
+                Producer<Q, false, P * HOPPER_LINE_BYTES, Q_IS_PAIRED>(args).run(gate, tiles, ring,
+                                                                                 Finisher::A_ON_P);
         }
     }
 

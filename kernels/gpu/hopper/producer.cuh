@@ -5,7 +5,8 @@
 #include "kernels/gpu/hopper/ring.cuh"
 #include "kernels/gpu/hopper/schedule.cuh"
 
-template <int LINES, bool ON_P, int STAGE_OFFSET> class Producer {
+// The map of a PAIRED operand counts groups of HOPPER_PAIRED_LINES along its last axis.
+template <int LINES, bool ON_P, int STAGE_OFFSET, bool PAIRED = false> class Producer {
   public:
     DEVICE explicit Producer(const hopper_gemm_args &args)
         : args(args), operand(ON_P ? args.p : args.q), map(ON_P ? args.p_map : args.q_map),
@@ -54,7 +55,7 @@ template <int LINES, bool ON_P, int STAGE_OFFSET> class Producer {
   private:
     template <class Stages>
     DEVICE void load_steps(Stages &ring, const Tile &at, int begin, int end, int cue) const {
-        if (LINES % 64 == 0 && operand.transposed)
+        if (!PAIRED && LINES % 64 == 0 && operand.transposed)
             operand.sharers_log2 ? load_steps<true, true>(ring, at, begin, end, cue)
                                  : load_steps<true, false>(ring, at, begin, end, cue);
         else
@@ -78,6 +79,8 @@ template <int LINES, bool ON_P, int STAGE_OFFSET> class Producer {
                 ptx::Coordinates from = TRANSPOSED
                                             ? at.at(operand.batch_axes, line + part, k + first_box_line)
                                             : at.at(operand.batch_axes, k, line + first_box_line);
+                if constexpr (PAIRED)
+                    from = {k, 0, {0, (line + first_box_line) / HOPPER_PAIRED_LINES}};
                 if (SHARED_BY_PEERS)
                     ptx::multicast_box(to, map, from, ring.full(), sharers, policy);
                 else

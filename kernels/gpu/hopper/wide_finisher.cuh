@@ -64,7 +64,7 @@ template <int Q> class WideFinisher {
             store_boxes<KILN_BF16>(at, sums);
     }
 
-  private:
+  protected:
     DEVICE unsigned char *staging() const {
         return shared_memory + args.staging_offset + tile::wave() * HOPPER_WARP_STAGING_BYTES;
     }
