@@ -53,6 +53,7 @@ def test_rows(agrees):
             *(x.softmax(-1), x.softmax(0), x.log_softmax(1)),
             *(x.sum(), x.sum(1), x.mean((0, 2), keepdim=True), x.mean(-1), w.sum()),
             *(x.argmax(-1), x.argmax(1, keepdim=True), w.argmax()),
+            *(*x.topk(2), x.topk(2, dim=1).indices),
         ]
 
     graph = agrees(function, torch.randn(2, 3, 5), torch.randn(5))
@@ -140,3 +141,17 @@ def test_attention_that_torch_spells_out(agrees):
     inputs = torch.randn(2, 4, 8), torch.randn(2, 6, 8), torch.randn(2, 6, 3), keep
     graph = agrees(lambda *inputs: sdpa(*inputs), *inputs)
     assert (graph.programs, graph.fallbacks, graph.in_kiln["aten._safe_softmax.default"]) == (1, [], 1)
+
+
+@pytest.mark.parametrize("settings", [{}, {"norm_first": True, "activation": "gelu"}])
+def test_torchs_fused_encoder_layer(agrees, settings):
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 24, batch_first=True, **settings).eval()
+    for parameter in layer.parameters():
+        parameter.normal_(std=0.3)
+    padding, later = torch.arange(5) >= torch.tensor([[5], [3]]), torch.ones(5, 5, dtype=torch.bool).triu(1)
+
+    def function(x):
+        return layer(x), layer(x, src_key_padding_mask=padding), layer(x, later, padding)
+
+    graph = agrees(function, torch.randn(2, 5, 16))
+    assert (graph.programs, graph.kiln_ops["linear"], graph.kiln_ops["softmax"]) == (1, 12, 3)

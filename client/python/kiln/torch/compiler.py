@@ -7,6 +7,7 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch.fx import GraphModule, Node
 
+from kiln.torch.decompositions import DECOMPOSITIONS
 from kiln.torch.executor import Executor
 from kiln.torch.options import parse_options
 
@@ -70,6 +71,8 @@ def backend(
     tracked = [tracks_gradient(node) for node in module.graph.output_node().args[0]]
     if any(tracked):
         detach_inputs(module)
-    trace = aot_autograd(fw_compiler=compile_aten, keep_inference_input_mutations=True)
+    trace = aot_autograd(
+        fw_compiler=compile_aten, decompositions=DECOMPOSITIONS, keep_inference_input_mutations=True
+    )
     run: Callable[..., Any] = trace(module, example_inputs)
     return refusing_backward(run, tracked) if any(tracked) else run

@@ -4,6 +4,7 @@ kiln gives every result the strides that torch's tracing found for it. A view of
 layout that tracing found, over the memory of its root, and needs no lowering.
 """
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -139,5 +140,14 @@ class Sizes:
         if isinstance(size, int):
             return size
         if size not in self._known:
-            self._known[size] = int(size.subs(self._symbols))
+            self._known[size] = self._compute(size)
         return self._known[size]
+
+    def _compute(self, size: Size) -> int:
+        """sympy is slow at the sums and products that nearly all sizes are."""
+        if size.is_Integer:
+            return int(size)
+        if (size.is_Add or size.is_Mul) and all(part.is_integer for part in size.args):
+            parts = [self._evaluate(part) for part in size.args]
+            return sum(parts) if size.is_Add else math.prod(parts)
+        return int(size.subs({symbol: self._symbols[symbol] for symbol in size.free_symbols}))

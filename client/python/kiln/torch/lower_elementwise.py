@@ -1,5 +1,6 @@
 """Arithmetic, activations, and ops that only move data."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -45,6 +46,7 @@ def gelu(b: Builder, out: View, x: View, approximate: str = "none") -> None:
 
 @lowers(aten.clamp.default, aten.clamp_min.default)
 def clamp(b: Builder, out: View, x: View, min: float | None = None, max: float | None = None) -> None:
+    require(not any(math.isnan(bound or 0) for bound in (min, max)), "a bound is NaN")
     b.emit("clamp", x=b.floats(x), out=out, min=min, max=max)
 
 

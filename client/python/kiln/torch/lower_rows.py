@@ -12,6 +12,8 @@ from kiln.torch.views import FLOATS, View
 
 aten = torch.ops.aten
 
+MAX_TOP_K = 2048
+
 
 @lowers(aten.native_layer_norm.default)
 def layer_norm(
@@ -71,3 +73,20 @@ def argmax(b: Builder, out: View, x: View, dim: int | None = None, keepdim: bool
     axis = (dim or 0) % x.rank
     rows = x.permute(*(a for a in range(x.rank) if a != axis), axis)
     b.emit("argmax", x=rows, out=out.select(axis, 0) if keepdim else out)
+
+
+@lowers(aten.topk.default, integers=True)
+def top_k(
+    b: Builder,
+    outs: Sequence[View | None],
+    x: View,
+    k: int,
+    dim: int = -1,
+    largest: bool = True,
+    _sorted: bool = True,
+) -> None:
+    require(x.dtype in FLOATS and x.rank > 0, "its input holds integers, or has no axes")
+    require(largest and 0 < k <= MAX_TOP_K, f"kiln finds only the largest 1 to {MAX_TOP_K}")
+    values, indices = outs
+    values = values or b.temporary(x.dtype, x.narrow(dim, 0, k).shape)
+    b.emit("top_k", x=x, values=values, indices=indices, k=k, dim=dim)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
@@ -10,6 +11,11 @@ from kiln.torch.builder import RULES, Builder, UnsupportedError, require
 from kiln.torch.graph import Graph, Sizes, is_item, traced
 from kiln.torch.options import Options
 from kiln.torch.views import DTYPES, FLOATS, MAX_RANK, Place, View
+
+BELONGS_IN_TORCH = {
+    torch.ops.aten.copy_.default: "it updates one of the caller's tensors",
+    torch.ops.aten.lift_fresh_copy.default: "it makes a constant",
+}
 
 
 def is_heavy(node: Node) -> bool:
@@ -50,7 +56,7 @@ def refusal(graph: Graph, node: Node, sizes: Sizes, options: Options) -> str | N
         return View.allocate(Place.TEMPORARY, traced(tensor).dtype, shape, strides)
 
     try:
-        require(node.target in RULES, "kiln has no such op")
+        require(node.target in RULES, BELONGS_IN_TORCH.get(node.target, "kiln has no such op"))
         outs = results(node)
         if outs != [node]:
             require(
