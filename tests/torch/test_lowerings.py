@@ -1,6 +1,7 @@
 """Each lowering against eager torch. A graph holds many, since compiling is what takes the time."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -154,4 +155,19 @@ def test_torchs_fused_encoder_layer(agrees, settings):
         return layer(x), layer(x, src_key_padding_mask=padding), layer(x, later, padding)
 
     graph = agrees(function, torch.randn(2, 5, 16))
-    assert (graph.programs, graph.kiln_ops["linear"], graph.kiln_ops["softmax"]) == (1, 12, 3)
+    assert (graph.programs, graph.kiln_ops["linear"], graph.kiln_ops["softmax"]) == (1, 18, 3)
+
+
+def test_torchs_fused_self_attention(agrees):
+    layer = torch.nn.MultiheadAttention(16, 2, batch_first=True).eval()
+    padding = torch.arange(5) >= torch.tensor([[5], [3]])
+
+    def function(x):
+        # Whether the module itself takes this path depends on how torch traces it.
+        parameters = layer.in_proj_weight, layer.in_proj_bias, layer.out_proj.weight, layer.out_proj.bias
+        fused = partial(torch._native_multi_head_attention, x, x, x, 16, 2, *parameters)
+        each_head = fused(padding, True, False, 1)
+        return fused(), each_head, layer(x, x, x, padding, need_weights=False)[0]
+
+    graph = agrees(function, torch.randn(2, 5, 16))
+    assert (graph.programs, graph.kiln_ops["softmax"]) == (1, 3)
