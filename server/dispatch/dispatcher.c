@@ -6,6 +6,7 @@
 #include <sys/epoll.h>
 #include <sys/prctl.h>
 
+#include "kernels/core/arithmetic.h"
 #include "kernels/cpu/host.h"
 #include "protocol/clock.h"
 #include "protocol/transport.h"
@@ -69,8 +70,9 @@ static void let_go(struct lane *lane) {
 }
 
 static void advise_spin(const struct dispatcher *dispatcher, struct lane *lane) {
-    uint32_t us = spin_advice_us(dispatcher->runner.resources->config, dispatcher->awake_count,
-                                 dispatcher->spare_cores);
+    uint32_t us =
+        spin_advice_us(dispatcher->runner.resources->config, dispatcher->awake_count, dispatcher->spare_cores,
+                       larger(lane->contender.turn_ns, lane->contender.step_ns));
     if (lane->spin_advice_us != us)
         atomic_store_explicit(&lane->segment->spin_advice_us, us, memory_order_relaxed);
     lane->spin_advice_us = us;

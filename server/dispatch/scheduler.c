@@ -292,6 +292,8 @@ void scheduler_turn_ended(struct scheduler *scheduler, int64_t now) {
     leader->away = leader->turns == 0 && !leader->in_line;
     if (scheduler->turn_count)
         begin_first(scheduler);
+    else if (is_about_to_return(leader, now) && shares_first(&scheduler->shares, NULL))
+        scheduler->held_for = leader; /* waking it is part of the wait */
 }
 
 /* Among its tenant's contenders, the one that stopped goes last and one that was queued behind it first. */

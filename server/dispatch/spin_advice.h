@@ -1,9 +1,11 @@
 /* How long clients should poll their rings. One with a core to itself polls through a whole step, and sees
- * its end at once. Those without one must leave the cores to the daemon. */
+ * its end at once. Those without one leave the cores to the daemon, unless their jobs are shorter than a
+ * sleep. */
 #ifndef KILN_SERVER_DISPATCH_SPIN_ADVICE_H
 #define KILN_SERVER_DISPATCH_SPIN_ADVICE_H
 
 #include "kernels/core/device.h"
+#include "protocol/clock.h"
 #include "server/config.h"
 
 enum {
@@ -15,11 +17,14 @@ static inline int spare_cores(const struct device_info *info, int cores) {
     return cores - cores / 4 - (info->poll_does_work ? info->units : 1);
 }
 
-static inline uint32_t spin_advice_us(const struct config *config, int active_clients, int spare) {
+/* `job_ns` is the device time of the client's last job. */
+static inline uint32_t spin_advice_us(const struct config *config, int active_clients, int spare,
+                                      int64_t job_ns) {
     uint64_t us = config->spin_us;
     if (us && active_clients <= spare)
         return (uint32_t)(us > config->device_spin_us ? us : config->device_spin_us);
-    return (uint32_t)(active_clients > 1 && us > CROWDED_SPIN_US ? CROWDED_SPIN_US : us);
+    bool is_futile = active_clients > 1 && active_clients * job_ns > (int64_t)us * NS_PER_US;
+    return (uint32_t)(is_futile && us > CROWDED_SPIN_US ? CROWDED_SPIN_US : us);
 }
 
 #endif

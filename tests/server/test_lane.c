@@ -36,12 +36,13 @@ START_TEST(clients_spin_only_on_cores_that_are_free) {
     config_init(&config);
     int gpu = spare_cores(&(struct device_info){.units = 132}, 16);
     int cpu = spare_cores(&(struct device_info){.units = 16, .poll_does_work = true}, 16);
-    ck_assert_uint_eq(spin_advice_us(&config, 8, gpu), config.device_spin_us);
-    ck_assert_uint_eq(spin_advice_us(&config, 32, gpu), CROWDED_SPIN_US);
-    ck_assert_uint_eq(spin_advice_us(&config, 1, cpu), config.spin_us);
-    ck_assert_uint_eq(spin_advice_us(&config, 2, cpu), CROWDED_SPIN_US);
+    ck_assert_uint_eq(spin_advice_us(&config, 8, gpu, NS_PER_MS), config.device_spin_us);
+    ck_assert_uint_eq(spin_advice_us(&config, 32, gpu, NS_PER_MS), CROWDED_SPIN_US);
+    ck_assert_uint_eq(spin_advice_us(&config, 1, cpu, NS_PER_MS), config.spin_us);
+    ck_assert_uint_eq(spin_advice_us(&config, 2, cpu, NS_PER_MS), CROWDED_SPIN_US);
+    ck_assert_uint_eq(spin_advice_us(&config, 4, cpu, NS_PER_US), config.spin_us);
     config.spin_us = 0;
-    ck_assert_uint_eq(spin_advice_us(&config, 1, gpu), 0);
+    ck_assert_uint_eq(spin_advice_us(&config, 1, gpu, NS_PER_MS), 0);
 }
 END_TEST
 
