@@ -16,6 +16,8 @@
 
 /* While busy, how often the bells of sleeping lanes are checked: one system call, however many there are. */
 #define BELL_CHECK_NS (50 * NS_PER_US)
+/* How long after its last job an interactive lane is polled, since waking from a sleep can take 100 µs. */
+#define ALERT_NS (20 * NS_PER_MS)
 
 enum {
     EVENT_BATCH = 64
@@ -26,7 +28,7 @@ struct dispatcher {
     struct mailbox inbox, *outbox;
     int epoll_fd;
     struct runner runner;
-    int64_t spin_ns, device_spin_ns, nap_ns;
+    int64_t spin_ns, device_spin_ns, nap_ns, alert_ns;
     bool poll_does_work;
     LIST_HEAD(, lane) lanes, awake;
     size_t sleepers;
@@ -48,11 +50,17 @@ static void wake(struct lane *lane) {
     LIST_INSERT_HEAD(&dispatcher->awake, lane, awake_link);
 }
 
+static void leave_the_awake(struct lane *lane) {
+    lane->dispatcher->awake_count--;
+    lane->dispatcher->spare_cores += lane->has_core;
+    lane->has_core = false;
+    LIST_REMOVE(lane, awake_link);
+}
+
 static void put_to_sleep(struct lane *lane) {
     lane->awake = false;
-    lane->dispatcher->awake_count--;
+    leave_the_awake(lane);
     lane->dispatcher->sleepers++;
-    LIST_REMOVE(lane, awake_link);
 }
 
 static void ignore_bell(struct lane *lane) {
@@ -62,17 +70,19 @@ static void ignore_bell(struct lane *lane) {
 static void let_go(struct lane *lane) {
     ignore_bell(lane);
     lane_abandon_jobs(lane);
-    lane->dispatcher->awake_count--;
     scheduler_forget(&lane->dispatcher->runner.scheduler, &lane->contender);
-    LIST_REMOVE(lane, awake_link);
+    leave_the_awake(lane);
     LIST_REMOVE(lane, link);
     mailbox_post(lane->dispatcher->outbox, lane->departure.answer);
 }
 
-static void advise_spin(const struct dispatcher *dispatcher, struct lane *lane) {
-    uint32_t us =
-        spin_advice_us(dispatcher->runner.resources->config, dispatcher->awake_count, dispatcher->spare_cores,
-                       larger(lane->contender.turn_ns, lane->contender.step_ns));
+static void advise_spin(struct dispatcher *dispatcher, struct lane *lane) {
+    if (!lane->has_core && dispatcher->spare_cores > 0) {
+        lane->has_core = true;
+        dispatcher->spare_cores--;
+    }
+    uint32_t us = spin_advice_us(dispatcher->runner.resources->config, dispatcher->awake_count,
+                                 lane->has_core, larger(lane->contender.turn_ns, lane->contender.step_ns));
     if (lane->spin_advice_us != us)
         atomic_store_explicit(&lane->segment->spin_advice_us, us, memory_order_relaxed);
     lane->spin_advice_us = us;
@@ -80,6 +90,8 @@ static void advise_spin(const struct dispatcher *dispatcher, struct lane *lane) 
 
 static bool may_sleep(struct dispatcher *dispatcher, struct lane *lane) {
     return dispatcher->now - lane->last_moved >= dispatcher->spin_ns &&
+           (lane->service_class != CLASS_INTERACTIVE ||
+            dispatcher->now - lane->last_moved >= dispatcher->alert_ns) &&
            !scheduler_watches(&dispatcher->runner.scheduler, &lane->contender, dispatcher->now) &&
            lane_may_sleep(lane);
 }
@@ -151,7 +163,9 @@ static void answer_bells(struct dispatcher *dispatcher, int timeout_ms) {
 static bool may_nap(const struct dispatcher *dispatcher, int64_t quiet_ns) {
     if (dispatcher->poll_does_work)
         return !runner_busy(&dispatcher->runner) && quiet_ns > dispatcher->spin_ns;
-    return quiet_ns > dispatcher->device_spin_ns && !scheduler_is_on_guard(&dispatcher->runner.scheduler);
+    const struct scheduler *scheduler = &dispatcher->runner.scheduler;
+    return quiet_ns > dispatcher->device_spin_ns && !scheduler_is_on_guard(scheduler) &&
+           dispatcher->now - scheduler->class_seen[CLASS_INTERACTIVE] >= dispatcher->alert_ns;
 }
 
 static void rest(struct dispatcher *dispatcher) {
@@ -233,6 +247,7 @@ bool dispatcher_start(struct resources *resources, struct mailbox *outbox, struc
         .spin_ns = (int64_t)resources->config->spin_us * NS_PER_US,
         .device_spin_ns = (int64_t)resources->config->device_spin_us * NS_PER_US,
         .nap_ns = (int64_t)resources->config->nap_us * NS_PER_US,
+        .alert_ns = info->poll_does_work || !resources->config->spin_us ? 0 : ALERT_NS,
         .poll_does_work = info->poll_does_work,
         .spare_cores = spare_cores(info, host_threads()),
         .check = {.deliver = on_check, .context = resources},

@@ -294,7 +294,14 @@ bool lane_complete(struct lane *lane) {
         lane->reported++;
     if (lane->reported != reported && ring_must_wake_reader(&lane->completions))
         bell_ring(lane->bell_fd);
-    return lane->completed != completed || lane->reported != reported;
+    bool hurried = lane->hurried;
+    lane->hurried = false;
+    return hurried || lane->completed != completed || lane->reported != reported;
+}
+
+void lane_hurry(struct lane *lane) {
+    if (lane->next_deadline == NO_DEADLINE)
+        lane->hurried = lane_complete(lane);
 }
 
 bool lane_may_sleep(struct lane *lane) {

@@ -52,6 +52,7 @@ struct lane {
     int flights;
     bool flying_alone; /* what is in flight reads or writes host memory outside the queue's order */
     bool planning;     /* the latest job's recipe is not ready */
+    bool hurried;      /* lane_hurry has moved it */
     uint32_t cancellations_seen;
     int64_t next_deadline;   /* no job's is earlier */
     uint64_t last_condemned; /* the latest job that got a verdict while in flight */
@@ -68,6 +69,7 @@ struct lane {
     struct dispatcher *dispatcher;
     LIST_ENTRY(lane) link, awake_link;
     bool awake, awaited, leaving;
+    bool has_core; /* one of the spare ones, for its client to poll on */
     int64_t last_moved;
     uint32_t spin_advice_us;
     struct letter arrival;
@@ -94,6 +96,9 @@ void lane_abort(struct lane *lane, const struct error *reason);
 /* Each returns whether anything moved. */
 bool lane_admit(struct lane *lane);
 bool lane_complete(struct lane *lane);
+
+/* Completes what it can ahead of the dispatcher's next round, unless a deadline must be judged first. */
+void lane_hurry(struct lane *lane);
 
 /* The job whose next step may be issued now, or NULL. */
 struct job *lane_next_job(struct lane *lane);

@@ -151,17 +151,28 @@ static bool take_turn(struct runner *runner, struct lane *lane, struct error *er
     return flushed;
 }
 
+/* A pass is charged before it ends and lets its riders go. A lone client hears before the books are done. */
+static void land_first(struct runner *runner) {
+    const struct flight *flight = flight_at(&runner->flights, runner->flights.first);
+    bool is_last = !flight->convoy && runner->flights.first + 1 == runner->flights.end;
+    if (is_last) {
+        flights_land_first(&runner->flights);
+        lane_hurry(flight->lane);
+    }
+    if (flight->ends_turn)
+        scheduler_turn_ended(&runner->scheduler, clock_ns());
+    if (!is_last)
+        flights_land_first(&runner->flights);
+}
+
 static bool collect(struct runner *runner, bool *moved, struct error *error) {
     struct flights *flights = &runner->flights;
     struct queue_progress progress;
     if (!flights->queue->ops->poll(flights->queue, &progress, error))
         return false;
     uint64_t first = flights->first;
-    while (runner_busy(runner) && flight_at(flights, flights->first)->ticket <= progress.finished) {
-        if (flight_at(flights, flights->first)->ends_turn)
-            scheduler_turn_ended(&runner->scheduler, clock_ns());
-        flights_land_first(flights);
-    }
+    while (runner_busy(runner) && flight_at(flights, flights->first)->ticket <= progress.finished)
+        land_first(runner);
     if (progress.stopped && runner_busy(runner)) {
         if (progress.fault.operand == INDEX_NONE)
             stats_count(&runner->resources->stats.yields);

@@ -18,10 +18,10 @@ static inline int spare_cores(const struct device_info *info, int cores) {
 }
 
 /* `job_ns` is the device time of the client's last job. */
-static inline uint32_t spin_advice_us(const struct config *config, int active_clients, int spare,
+static inline uint32_t spin_advice_us(const struct config *config, int active_clients, bool has_core,
                                       int64_t job_ns) {
     uint64_t us = config->spin_us;
-    if (us && active_clients <= spare)
+    if (us && has_core)
         return (uint32_t)(us > config->device_spin_us ? us : config->device_spin_us);
     bool is_futile = active_clients > 1 && active_clients * job_ns > (int64_t)us * NS_PER_US;
     return (uint32_t)(is_futile && us > CROWDED_SPIN_US ? CROWDED_SPIN_US : us);

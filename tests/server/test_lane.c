@@ -34,15 +34,14 @@ END_TEST
 START_TEST(clients_spin_only_on_cores_that_are_free) {
     struct config config;
     config_init(&config);
-    int gpu = spare_cores(&(struct device_info){.units = 132}, 16);
-    int cpu = spare_cores(&(struct device_info){.units = 16, .poll_does_work = true}, 16);
-    ck_assert_uint_eq(spin_advice_us(&config, 8, gpu, NS_PER_MS), config.device_spin_us);
-    ck_assert_uint_eq(spin_advice_us(&config, 32, gpu, NS_PER_MS), CROWDED_SPIN_US);
-    ck_assert_uint_eq(spin_advice_us(&config, 1, cpu, NS_PER_MS), config.spin_us);
-    ck_assert_uint_eq(spin_advice_us(&config, 2, cpu, NS_PER_MS), CROWDED_SPIN_US);
-    ck_assert_uint_eq(spin_advice_us(&config, 4, cpu, NS_PER_US), config.spin_us);
+    ck_assert_int_eq(spare_cores(&(struct device_info){.units = 132}, 16), 11);
+    ck_assert_int_le(spare_cores(&(struct device_info){.units = 16, .poll_does_work = true}, 16), 0);
+    ck_assert_uint_eq(spin_advice_us(&config, 32, true, NS_PER_MS), config.device_spin_us);
+    ck_assert_uint_eq(spin_advice_us(&config, 32, false, NS_PER_MS), CROWDED_SPIN_US);
+    ck_assert_uint_eq(spin_advice_us(&config, 1, false, NS_PER_MS), config.spin_us);
+    ck_assert_uint_eq(spin_advice_us(&config, 4, false, NS_PER_US), config.spin_us);
     config.spin_us = 0;
-    ck_assert_uint_eq(spin_advice_us(&config, 1, gpu, NS_PER_MS), 0);
+    ck_assert_uint_eq(spin_advice_us(&config, 1, true, NS_PER_MS), 0);
 }
 END_TEST
 

@@ -171,19 +171,22 @@ START_TEST(deadlines_share_one_cached_plan) {
 END_TEST
 
 START_TEST(a_deadline_counts_the_time_in_the_ring) {
-    kiln_client *client = connect_to(&patient);
+    struct kilnd own; /* only its parent can tell when it has paused */
+    ck_assert(kilnd_prepare(&own, "") && kilnd_start(&own, test_device()));
+    kiln_client *client = connect_to(&own);
     struct product product = product_create(client, SHARED);
     kiln_operand operands[3];
     kiln_request request = gemm_of(operands, &product.a, &product.w, &product.out);
     kiln_job job = 0;
     request.deadline_us = 1000;
-    kilnd_pause(&patient);
+    kilnd_pause(&own);
     assert_ok(kiln_submit(client, &request, &job));
     usleep(2000);
-    kill(patient.pid, SIGCONT);
+    kill(own.pid, SIGCONT);
     assert_status(kiln_wait(client, job, -1), KILN_DEADLINE_EXCEEDED, "deadline");
     assert_untouched(&product);
     kiln_disconnect(client);
+    ck_assert(kilnd_finish(&own));
 }
 END_TEST
 
@@ -238,8 +241,9 @@ START_TEST(a_tenant_is_charged_for_its_own_jobs) {
     int64_t ns = tenant_stat(worker, "device_ns"), jobs = tenant_stat(worker, "jobs");
     int64_t idlers_ns = tenant_stat(idler, "device_ns"), start = clock_ns();
     assert_served(worker);
+    assert_eventually(tenant_stat(worker, "device_ns") > ns);
     int64_t charged = tenant_stat(worker, "device_ns") - ns;
-    ck_assert(charged > 0 && charged < clock_ns() - start);
+    ck_assert(charged < clock_ns() - start);
     ck_assert_int_eq(tenant_stat(worker, "jobs"), jobs + 1);
     ck_assert_int_eq(tenant_stat(idler, "device_ns"), idlers_ns);
     kiln_disconnect(worker);
