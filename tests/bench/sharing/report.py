@@ -84,6 +84,17 @@ def _shares(sides: Figures, _: Figures) -> Lines:
         )
         yield _judge(f"weight {weight}, {rate:.1%} of its rate alone, over its due", rate / due, 0.95, 1.05)
     yield f"the rates over those alone add up to {sum(kept):.1%}"
+    # Alone, a large product runs into the power limit and a small one does not. Together they have one clock.
+    rested = ours["rate_over_rested"]
+    for weight, steady, rate in zip(weights, kept, rested, strict=True):
+        share = rate / sum(rested)
+        yield f"weight {weight} alone runs {steady / rate:.2f}x as fast in bursts after a rest"
+        yield _judge(
+            f"weight {weight}, {share:.1%} of the work at those speeds, over its due",
+            share * sum(weights) / weight,
+            0.95,
+            1.05,
+        )
 
 
 def _alone(sides: Figures, _: Figures) -> Lines:

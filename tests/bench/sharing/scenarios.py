@@ -31,6 +31,7 @@ from sharing.workload import CROWD, PROCESSES, Workload
 # Rounding to bf16 after each of a step's 32 products comes to about 1%.
 _MAX_ERROR = 0.03
 _QUEUED_AHEAD = 8
+_BURST_S = 0.01
 _IDLERS_IN_A_PROCESS = 100  # within the usual limit on open files
 
 
@@ -170,11 +171,16 @@ def shares(scene: Scene) -> Figures:
     )
     counted = np.subtract(measured.after, measured.before)
     best_alone = np.maximum(earlier, rates_alone())  # other work on the machine can only lower a rate
-    kept = np.divide([timing.rate for timing in measured.timings], best_alone)
+    rates = [timing.rate for timing in measured.timings]
+    rested = [
+        member.ask("rested_rate", max(1, round(rate * _BURST_S)))
+        for member, rate in zip(members, best_alone, strict=True)
+    ]
     return {
         "weights": list(rivals),
         "counted": (counted / counted.sum()).tolist(),
-        "rate_over_alone": kept.tolist(),
+        "rate_over_alone": np.divide(rates, best_alone).tolist(),
+        "rate_over_rested": np.divide(rates, rested).tolist(),
     }
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import statistics
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -18,6 +19,7 @@ from sharing.workload import CROWD, Workload
 
 Connect = Callable[[], kiln.Client]
 
+_BURSTS, _REST_S = 7, 0.06
 _BF16 = kiln.numpy_dtype("bf16")
 _CHECKED_TOKENS = 16
 _CROWD_PERIOD_S = 5
@@ -111,6 +113,17 @@ class Multiplier(Tenant):
     def settle(self) -> None:
         while self._queued:
             self._queued.popleft().wait()
+
+    def rested_rate(self, steps: int) -> float:
+        """Steps a second in short bursts, between which the device's power limit lets its clock recover."""
+        times = []
+        for _ in range(_BURSTS):
+            time.sleep(_REST_S)
+            began = time.monotonic()
+            self._queued.extend(self._program.submit() for _ in range(steps))
+            self.settle()
+            times.append(time.monotonic() - began)
+        return steps / statistics.median(times)
 
 
 class Generator(Tenant):
