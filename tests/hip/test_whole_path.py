@@ -14,9 +14,9 @@ from private_daemon import KILN, TIMEOUT_S, private_daemon
 GEMM = ["run", "gemm", "a=a.npy", "b=b.npy", "out=out.npy"]
 
 
-def hip_daemon(target, **settings):
+def hip_daemon(target, configuration=None, **settings):
     need_target(target.split(":")[0])
-    return private_daemon("hip:0", stand_in(target=target, log="calls", **settings))
+    return private_daemon("hip:0", stand_in(target=target, log="calls", **settings), settings=configuration)
 
 
 def calls(name):
@@ -100,7 +100,10 @@ def test_a_bad_index_spares_the_tenant_behind_it():
     for name, shape in shapes.items():
         np.save(f"{name}.npy", np.full(shape, len(name), np.float16))
     append = ["run", "kv_append", *(f"{name}={name}.npy" for name in [*shapes, "slots"])]
-    with hip_daemon("gfx942", hold_while="hold") as daemon, ExitStack() as tenants:
+    patient = (
+        "[dispatch]\nslice_us = 60000000\n"  # or the held kernel is asked to yield, and nothing follows it
+    )
+    with hip_daemon("gfx942", patient, hold_while="hold") as daemon, ExitStack() as tenants:
         multiply(daemon)
         product = np.load("out.npy")
         Path("out.npy").unlink()

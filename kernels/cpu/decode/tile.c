@@ -52,7 +52,7 @@ static void store_head(const struct decode_problem *p, const float *from, float 
 }
 
 static void rotate(const struct decode_problem *p, const struct state *state, const char *from, char *to) {
-    float head[DECODE_MAX_SIZE];
+    float head[DECODE_MAX_SIZE] = {0};
     load_head(p, from, head);
     for (int pair = 0; pair < p->rope_pairs; pair++) {
         int first = p->interleaved ? 2 * pair : pair, second = first + (p->interleaved ? 1 : p->rope_pairs);

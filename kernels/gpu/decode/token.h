@@ -53,6 +53,7 @@ template <int SIZE, kiln_dtype D> class Token {
 
     // After a barrier, and when the block's own result is on its way.
     DEVICE void append(const TokenLines<SIZE> &token) const {
+        const decode_problem &problem = tile::afresh(args).problem;
         const int side = tile::thread() / (SIZE / 8), column = tile::thread() % (SIZE / 8) * 8;
         if (side >= 2 || column >= problem.size || !item.sees(item.newest))
             return;
@@ -71,6 +72,7 @@ template <int SIZE, kiln_dtype D> class Token {
     }
 
     DEVICE uint64_t source_of(int line) const {
+        const decode_problem &problem = tile::afresh(args).problem;
         const uint64_t head = line < args.group
                                   ? head_address(problem.q, item.row, item.kv_head * args.group + line)
                               : line == args.group ? head_address(problem.k, item.row, item.kv_head)
