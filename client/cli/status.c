@@ -1,4 +1,5 @@
 /* `kiln status`: the daemon's health, device and counters. */
+#include <math.h>
 #include <string.h>
 
 #include "client/cli/daemon.h"
@@ -30,8 +31,25 @@ static void print_load(const json_t *stats) {
            mebibytes(stats, "shared_bytes"), mebibytes(stats, "device_bytes"),
            mebibytes(stats, "weights_bytes"), mebibytes(stats, "scratch_bytes"),
            mebibytes(stats, "reserved_bytes"));
-    printf("weights    MiB: %.1f cached, %.1f saved by sharing\n", mebibytes(stats, "weights_cached_bytes"),
+    printf("weights    MiB: %.1f in use, %.1f cached, %.1f saved by sharing\n",
+           mebibytes(stats, "weights_bytes"), mebibytes(stats, "weights_cached_bytes"),
            mebibytes(stats, "weights_saved_bytes"));
+}
+
+static void print_merging(const json_t *merging) {
+    printf("merging    %.0f runs merged; %.0f passes", member_number(merging, "merged_runs"),
+           member_number(merging, "passes"));
+    const char *separator = ":";
+    size_t index;
+    const json_t *count;
+    json_array_foreach(json_object_get(merging, "pass_sizes"), index, count) {
+        if (json_number_value(count) == 0)
+            continue;
+        printf("%s %.0f of %s%.0f", separator, json_number_value(count), index > 1 ? "up to " : "",
+               ldexp(1, (int)index));
+        separator = ",";
+    }
+    putchar('\n');
 }
 
 static void print_variant(const json_t *variant, const json_t *jobs) {
@@ -53,6 +71,7 @@ static void print_report(const json_t *report) {
            member_text(device, "name"), member_text(device, "arch"), member_number(device, "units"),
            mebibytes(device, "memory_bytes"));
     print_load(stats);
+    print_merging(json_object_get(stats, "merging"));
     printf("\n%-32s %-9s %10s  %s\n", "variant", "state", "jobs", "launch parameters");
     size_t index;
     const json_t *variant;

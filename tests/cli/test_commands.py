@@ -67,6 +67,9 @@ def test_status(daemon):
     text = daemon.kiln("status")
     assert re.match(r"status +ready\n", text)
     assert report["device"]["name"] in text
+    assert (
+        "\nmerging    {merged_runs} runs merged; {passes} passes".format(**report["stats"]["merging"]) in text
+    )
     assert report["device"]["variants"]
     for variant in report["device"]["variants"]:
         assert re.search(rf"^{variant['name']} +{variant['state']} ", text, re.MULTILINE)
