@@ -16,6 +16,8 @@ import transformers
 from kiln.generate import Stream, load_weights, open_checkpoint
 from kiln.generate.command import main
 from kiln.generate.text import apply_chat_template, printable, stream_text
+from kiln.generate.vocabulary import Vocabulary, open_tokenizer
+from private_daemon import private_daemon
 from tiny_models import TEMPLATE, byte_tokenizer, save_model
 
 
@@ -231,3 +233,47 @@ def test_a_closed_pipe_ends_it_quietly(daemon, model):
     result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, timeout=300)
     os.close(writer)
     assert (result.returncode, result.stderr) == (128 + signal.SIGPIPE, b"")
+
+
+def test_a_preload_serves_the_sharing_group(model, capsys, monkeypatch):
+    settings = "[tenants]\nsharing_group = lab\n[tenant operator]\npublish_to_group = yes\n[tenant user]\n"
+    with private_daemon(settings=settings) as own:
+        monkeypatch.setenv("KILN_SOCKET", str(own.socket))
+        monkeypatch.setenv("KILN_TENANT", "operator")
+        assert main(["model", "--preload"]) == 0
+        assert capsys.readouterr() == ("", "model (0 MB) is resident for the sharing group lab\n")
+        monkeypatch.setenv("KILN_TENANT", "user")
+        monkeypatch.setattr("kiln.generate.vocabulary.pack", None)
+        assert main(["model", "--stats", "hi", "--max-tokens=1"]) == 0
+        assert "weights attached" in capsys.readouterr().err
+        monkeypatch.setattr("time.sleep", lambda _: own.process.terminate() or own.process.wait())
+        assert main(["model", "--hold"]) == 1
+        assert "resident for the tenant user\nkiln-generate: " in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kind", ["plain", "ignore_merges", "nfc", "prefix_space"])
+def test_a_picked_vocabulary_acts_as_the_whole_one(client, kind):
+    page = (Path(__file__).parents[2] / "docs/generate.md").read_text() + "naïve 日本語 😀\n" * 9
+    whole = tokenizers.Tokenizer(tokenizers.models.BPE(ignore_merges=kind == "ignore_merges"))
+    whole.pre_tokenizer = splitter = tokenizers.pre_tokenizers.ByteLevel(
+        add_prefix_space=kind == "prefix_space"
+    )
+    whole.decoder = tokenizers.decoders.ByteLevel()
+    if kind == "nfc":
+        whole.normalizer = tokenizers.normalizers.NFC()
+    whole.train_from_iterator(
+        [page],
+        tokenizers.trainers.BpeTrainer(
+            vocab_size=900, initial_alphabet=splitter.alphabet(), show_progress=False
+        ),
+    )
+    whole.add_special_tokens(["<s>", "<end>"])
+    whole.add_tokens(["<think>"])
+    whole.save("tokenizer.json")
+    for text in ["", "<end>the<think> 日本語😀<s>\0", "nai\u0308ve", *page.splitlines()[::12]]:
+        picked, decoder = open_tokenizer(client, Path(), text)
+        assert picked.encode(text).ids == whole.encode(text).ids
+        needs_whole = kind == "prefix_space" or (kind == "nfc" and "\u0308" in text)
+        assert isinstance(decoder, Vocabulary) != needs_whole
+    everything = list(range(whole.get_vocab_size() + 2))
+    assert decoder.decode(everything) == whole.decode(everything)

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from kiln.dtypes import DTYPES
 from kiln.generate.architecture import Architecture
-from kiln.generate.files import ModelError, parse_object, read_object, weight_files
+from kiln.generate.files import ModelError, identity_of, parse_object, read_object, weight_files
 
 _FLOATS = {"BF16": "bf16", "F16": "f16", "F32": "f32"}
 _MOST_HEADER_BYTES = 100_000_000  # the format's own limit
@@ -61,11 +61,7 @@ class _InFiles(Checkpoint):
 
 
 def _identity(files: list[BinaryIO]) -> str:
-    """The time of change is there because no copying tool can set it."""
-    stats = [os.fstat(file.fileno()) for file in files]
-    return repr(
-        [(each.st_dev, each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in stats]
-    )
+    return identity_of([os.fstat(file.fileno()) for file in files])
 
 
 @contextmanager

@@ -9,13 +9,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from tokenizers import Tokenizer
-
 import kiln
 from kiln.generate import ModelError, Sampling, Stream, Weights, load_weights, locate, open_checkpoint
 from kiln.generate.layout import SCHEMES
 from kiln.generate.stream import CHUNK
-from kiln.generate.text import apply_chat_template, end_tokens, load_tokenizer, printable, stream_text
+from kiln.generate.text import Decoder, apply_chat_template, end_tokens, printable, stream_text
+from kiln.generate.vocabulary import open_tokenizer, resident_vocabulary
 
 
 def _number(kind: type, least: float, most: float, wanted: str) -> Callable[[str], float]:
@@ -39,7 +38,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("model", metavar="MODEL", help="a folder, or a name on the Hugging Face hub")
-    add("prompt", metavar="PROMPT", help="the text; - reads standard input")
+    add("prompt", metavar="PROMPT", help="the text; - reads standard input").required = False
+    add("--preload", action="store_true", help="take no prompt, and make the model resident for later users")
+    add("--hold", action="store_true", help="as --preload, then keep it from eviction until stopped")
     add("--max-tokens", type=count, default=512, metavar="N", help="the most new tokens (default 512)")
     form = parser.add_mutually_exclusive_group().add_argument
     form("--raw", action="store_true", help="continue the text as it is, without the chat template")
@@ -73,6 +74,15 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    options.preload |= options.hold
+    if options.preload == (options.prompt is not None):
+        parser.error("give either a PROMPT, or --preload or --hold")
+    return options
+
+
 def _sampling(options: argparse.Namespace) -> Sampling:
     given = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p", "min_p")}
     given = {name: value for name, value in given.items() if value is not None}
@@ -86,8 +96,10 @@ def _utf8(data: bytes, what: str) -> str:
         raise ModelError(f"{what} is not UTF-8: {cause}") from None
 
 
-def _encode(folder: Path, options: argparse.Namespace) -> tuple[Tokenizer, list[int], list[int]]:
-    """The tokenizer, the prompt's tokens, and those whose text the new text continues."""
+def _encode(
+    client: kiln.Client, folder: Path, options: argparse.Namespace
+) -> tuple[Decoder, list[int], list[int]]:
+    """The decoder, the prompt's tokens, and those whose text the new text continues."""
     prompt = _utf8(
         sys.stdin.buffer.read() if options.prompt == "-" else os.fsencode(options.prompt), "the prompt"
     )
@@ -95,17 +107,19 @@ def _encode(folder: Path, options: argparse.Namespace) -> tuple[Tokenizer, list[
     chat = None if options.raw else apply_chat_template(folder, prompt, system)
     if chat is None and system is not None:
         raise ModelError(f"{options.model} has no chat template, so it takes no system message")
-    tokenizer = load_tokenizer(folder)
+    text = prompt if chat is None else chat
+    tokenizer, decoder = open_tokenizer(client, folder, text)
     # A template writes the special tokens itself.
-    tokens = tokenizer.encode(prompt if chat is None else chat, add_special_tokens=chat is None).ids
+    tokens = tokenizer.encode(text, add_special_tokens=chat is None).ids
     if not tokens:
         raise ModelError("the prompt is empty")
-    return tokenizer, tokens, tokens if chat is None else []
+    return decoder, tokens, tokens if chat is None else []
 
 
 def _show_upload(done: int, total: int) -> None:
     line = f"\rUploading the weights: {done / 1e6:.0f} of {total / 1e6:.0f} MB"
-    print(line if done < total else f"\r{' ' * len(line)}\r", end="", file=sys.stderr, flush=True)
+    if sys.stderr.isatty():
+        print(line if done < total else f"\r{' ' * len(line)}\r", end="", file=sys.stderr, flush=True)
 
 
 def _statistics(started: float, arrivals: list[float], prompt: list[int], weights: Weights) -> str:
@@ -120,16 +134,31 @@ def _statistics(started: float, arrivals: list[float], prompt: list[int], weight
     return line
 
 
+def _preload(client: kiln.Client, options: argparse.Namespace) -> None:
+    folder = locate(options.model)
+    with open_checkpoint(folder) as checkpoint:
+        vocabulary = resident_vocabulary(client, folder)
+        weights = load_weights(client, checkpoint, options.quantize, _show_upload)
+    tenant = client.query("tenant")
+    group = tenant["sharing_group"] if tenant["publish_to_group"] else None
+    for buffer, name in (vocabulary, (weights.buffer, weights.name)):
+        buffer.publish(name, group or None)
+    whom = f"the sharing group {group}" if group else f"the tenant {tenant['name']}"
+    size = weights.buffer.size / 1e6
+    print(printable(f"{options.model} ({size:.0f} MB) is resident for {whom}"), file=sys.stderr, flush=True)
+    while options.hold:
+        time.sleep(1)
+        client.query("tenant")  # raises once the daemon has gone
+
+
 def _generate(client: kiln.Client, options: argparse.Namespace, started: float) -> None:
     folder = locate(options.model)
     with open_checkpoint(folder) as checkpoint:
         ends, context = end_tokens(folder), checkpoint.architecture.context
-        tokenizer, prompt, continued = _encode(folder, options)
+        decoder, prompt, continued = _encode(client, folder, options)
         if len(prompt) >= context:
             raise ModelError(f"the prompt has {len(prompt)} tokens, but the model has room for {context - 1}")
-        weights = load_weights(
-            client, checkpoint, options.quantize, _show_upload if sys.stderr.isatty() else None
-        )
+        weights = load_weights(client, checkpoint, options.quantize, _show_upload)
     count = min(options.max_tokens, context - len(prompt))
     stream = Stream(client, weights, len(prompt) + count, min(len(prompt), CHUNK))
     arrivals: list[float] = []
@@ -140,7 +169,7 @@ def _generate(client: kiln.Client, options: argparse.Namespace, started: float) 
             yield token
 
     piece = "\n"
-    for piece in stream_text(tokenizer, continued, timed_tokens()):
+    for piece in stream_text(decoder, continued, timed_tokens()):
         sys.stdout.buffer.write(piece.encode())
         sys.stdout.buffer.flush()
     notes = [_statistics(started, arrivals, prompt, weights)] if options.stats else []
@@ -154,10 +183,15 @@ def _generate(client: kiln.Client, options: argparse.Namespace, started: float) 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     started = time.perf_counter()
-    options = _parser().parse_args(arguments)
+    options = _parse(arguments)
     try:
+        if not options.preload and (sys.stdout is None or (options.prompt == "-" and sys.stdin is None)):
+            raise ModelError(f"standard {'input' if sys.stdout else 'output'} is closed")
         with kiln.connect(options.socket) as client:
-            _generate(client, options, started)
+            if options.preload:
+                _preload(client, options)
+            else:
+                _generate(client, options, started)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:

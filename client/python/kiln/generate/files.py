@@ -1,6 +1,7 @@
 """A model's small files, read so that a failure names the file."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,13 @@ def parse_object(text: str | bytes, source: object) -> dict[str, Any]:
 
 def read_object(path: Path, optional: bool = False) -> dict[str, Any]:
     return {} if optional and not path.exists() else parse_object(read_text(path), path)
+
+
+def identity_of(stats: list[os.stat_result]) -> str:
+    """Differs whenever the files' bytes may, since no copying tool can set the time of change."""
+    return repr(
+        [(each.st_dev, each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in stats]
+    )
 
 
 def weight_files(folder: Path) -> list[str]:

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -17,6 +17,10 @@ from kiln.generate.files import ModelError, read_object, read_text
 _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 # Marks for training, which do not change the text.
 _TRAINING_TAGS = re.compile(r"(?<=\{%)([-+]?\s*(?:end)?)generation(?=\s*[-+]?%\})")
+
+
+class Decoder(Protocol):
+    def decode(self, ids: list[int]) -> str: ...
 
 
 def printable(text: str) -> str:
@@ -92,7 +96,7 @@ def apply_chat_template(folder: Path, prompt: str, system: str | None = None) ->
         raise ModelError(f"the chat template of {folder} failed: {cause}; --raw skips it") from None
 
 
-def stream_text(tokenizer: Tokenizer, context: list[int], tokens: Iterable[int]) -> Iterator[str]:
+def stream_text(tokenizer: Decoder, context: list[int], tokens: Iterable[int]) -> Iterator[str]:
     """The text of `tokens`, in printable pieces of whole characters.
 
     A token's text can depend on the one before, as a leading space does, so each is decoded behind the last

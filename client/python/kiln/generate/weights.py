@@ -1,8 +1,6 @@
 """Makes a checkpoint resident: attaches it if another process has, or else uploads and publishes it."""
 
-import hashlib
 import os
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -10,6 +8,7 @@ import numpy as np
 
 import kiln
 from kiln.dtypes import Array
+from kiln.generate import resident
 from kiln.generate.architecture import Architecture
 from kiln.generate.checkpoint import Checkpoint, Stored
 from kiln.generate.files import ModelError
@@ -26,6 +25,7 @@ class Weights:
     layout: Layout
     buffer: kiln.Buffer
     was_resident: bool
+    name: str  # in the daemon
 
     def view(self, place: Place) -> kiln.Tensor:
         return self.buffer.view(place.shape, place.dtype, place.offset)
@@ -42,20 +42,15 @@ def load_weights(
     model = checkpoint.architecture
     stored_dtype = checkpoint.find(EMBEDDING, (model.vocabulary, model.hidden)).dtype
     layout = Layout(model, "f16" if stored_dtype == "f16" else "bf16", quantize)
-    recipe = repr((checkpoint.identity, model.frequencies, layout.entries))
-    name = f"generate-{hashlib.sha256(recipe.encode()).hexdigest()[:40]}"
-    with suppress(kiln.NotFoundError):
-        return Weights(model, layout, client.attach(name), was_resident=True)
+    name = resident.name_for((checkpoint.identity, model.frequencies, layout.entries))
+    if (buffer := resident.attach(client, name)) is not None:
+        return Weights(model, layout, buffer, was_resident=True, name=name)
     with memory_file() as scratch:
         buffer = client.upload(_gather(client, checkpoint, layout, scratch), layout.size, progress)
     if not checkpoint.is_unchanged():
         raise ModelError("the weights' files changed while they were being read")
-    try:
-        buffer.publish(name)
-    except kiln.KilnError as refusal:  # a tenant that is out of names only starts more slowly next time
-        if refusal.status != kiln.Status.LIMIT_EXCEEDED:
-            raise
-    return Weights(model, layout, buffer, was_resident=False)
+    resident.publish(buffer, name)
+    return Weights(model, layout, buffer, was_resident=False, name=name)
 
 
 def _gather(
