@@ -3,6 +3,8 @@
 #include <float.h>
 #include <strings.h>
 
+#define TORCH_PREFIX "torch."
+
 static const struct {
     const char *name;
     int bits;
@@ -38,9 +40,31 @@ const char *dtype_name(kiln_dtype dtype) {
     return DTYPES[(unsigned)dtype < DTYPE_COUNT ? dtype : KILN_DTYPE_NONE].name;
 }
 
+/* As numpy, ml_dtypes and torch spell them. */
+static const char *const LONG_NAMES[DTYPE_COUNT] = {
+    [KILN_F16] = "float16",
+    [KILN_BF16] = "bfloat16",
+    [KILN_F32] = "float32",
+    [KILN_F64] = "float64",
+    [KILN_C64] = "complex64",
+    [KILN_C128] = "complex128",
+    [KILN_I8] = "int8",
+    [KILN_U8] = "uint8",
+    [KILN_I32] = "int32",
+    [KILN_I64] = "int64",
+    [KILN_E4M3] = "float8_e4m3fn",
+    [KILN_E5M2] = "float8_e5m2",
+    [KILN_E4M3FNUZ] = "float8_e4m3fnuz",
+    [KILN_E5M2FNUZ] = "float8_e5m2fnuz",
+    [KILN_E8M0] = "float8_e8m0fnu",
+};
+
 kiln_dtype dtype_from_name(const char *name) {
+    if (strncasecmp(name, TORCH_PREFIX, sizeof TORCH_PREFIX - 1) == 0)
+        name += sizeof TORCH_PREFIX - 1;
     for (int dtype = 1; dtype < DTYPE_COUNT; dtype++)
-        if (strcasecmp(name, DTYPES[dtype].name) == 0)
+        if (strcasecmp(name, DTYPES[dtype].name) == 0 ||
+            (LONG_NAMES[dtype] && strcasecmp(name, LONG_NAMES[dtype]) == 0))
             return (kiln_dtype)dtype;
     return KILN_DTYPE_NONE;
 }

@@ -9,7 +9,7 @@
 /* "bf16"; "unknown" for a value that is no dtype. */
 const char *dtype_name(kiln_dtype dtype);
 
-/* Ignores letter case. KILN_DTYPE_NONE for an unknown name. */
+/* Takes "bf16", "bfloat16" or "torch.bfloat16", in any letter case. KILN_DTYPE_NONE for an unknown name. */
 kiln_dtype dtype_from_name(const char *name);
 
 /* 0 for a value that is no dtype. */

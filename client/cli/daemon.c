@@ -25,7 +25,8 @@ bool daemon_query(kiln_client *client, const char *topic, json_t **answer, struc
     return *answer || fail(error, KILN_BAD_MESSAGE, "the answer about %s is not JSON: %s", topic, cause.text);
 }
 
-bool daemon_find_op(const json_t *answer, const char *name, json_t **op, struct error *error) {
+bool daemon_find_op(kiln_client *client, const json_t *answer, const char *name, json_t **op,
+                    struct error *error) {
     const json_t *ops = json_object_get(answer, "ops");
     size_t index;
     json_array_foreach(ops, index, *op) {
@@ -33,9 +34,11 @@ bool daemon_find_op(const json_t *answer, const char *name, json_t **op, struct 
             (*name && strcmp(name, member_text(*op, "alias")) == 0))
             return true;
     }
-    char names[ERROR_MESSAGE_SIZE];
-    join_names(ops, names, sizeof names);
-    return fail(error, KILN_UNKNOWN_OP, "no op is called '%.64s'; the daemon has %s", name, names);
+    /* The daemon's refusal suggests others. */
+    kiln_request request = {.struct_size = sizeof request, .op = name};
+    if (kiln_infer(client, &request, "out", &(kiln_tensor){0}) == KILN_UNKNOWN_OP)
+        return fail(error, KILN_UNKNOWN_OP, "%s", kiln_last_error());
+    return fail(error, KILN_UNKNOWN_OP, "unknown op \"%.64s\"; `kiln ops` lists them all", name);
 }
 
 const char *member_text(const json_t *object, const char *key) {

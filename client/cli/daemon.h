@@ -21,7 +21,8 @@ bool daemon_session(const struct arguments *arguments,
 bool daemon_query(kiln_client *client, const char *topic, json_t **answer, struct error *error);
 
 /* Finds an op, by name or alias, in the answer to "ops", which goes on owning it. */
-bool daemon_find_op(const json_t *answer, const char *name, json_t **op, struct error *error);
+bool daemon_find_op(kiln_client *client, const json_t *answer, const char *name, json_t **op,
+                    struct error *error);
 
 /* Members of an object. An absent one reads as "", 0 or false. */
 const char *member_text(const json_t *object, const char *key);

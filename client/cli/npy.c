@@ -26,8 +26,8 @@ static const struct npy_type {
 } TYPES[] = {
     {"f2", KILN_F16, false},   {"f4", KILN_F32, false}, {"f8", KILN_F64, false}, {"c8", KILN_C64, false},
     {"c16", KILN_C128, false}, {"i1", KILN_I8, false},  {"u1", KILN_U8, false},  {"i4", KILN_I32, false},
-    {"i8", KILN_I64, false},   {"V1", KILN_U8, false},  {"f1", KILN_U8, false},  {"V2", KILN_BF16, true},
-    {NULL, 0, false},
+    {"i8", KILN_I64, false},   {"b1", KILN_U8, false},  {"V1", KILN_U8, false},  {"f1", KILN_U8, false},
+    {"V2", KILN_BF16, true},   {NULL, 0, false},
 };
 
 /* The header is a Python literal: {'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), } */
@@ -72,7 +72,7 @@ static bool parse_descr(const char **text, struct stored_array *array, struct er
     }
     return fail(error, KILN_BAD_DTYPE,
                 "its dtype '%s' is not one of float16, float32, float64, complex64, complex128, int8, uint8, "
-                "int32 and int64",
+                "bool, int32 and int64",
                 descr);
 }
 

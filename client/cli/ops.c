@@ -85,7 +85,7 @@ static bool show(kiln_client *client, const struct arguments *arguments, struct 
     bool ok = true;
     if (arguments->word_count == 0)
         print_all(answer, arguments);
-    else if (daemon_find_op(answer, arguments->words[0], &op, error))
+    else if (daemon_find_op(client, answer, arguments->words[0], &op, error))
         (arguments->json ? print_json : arguments->markdown ? print_markdown : print_details)(op);
     else
         ok = false;

@@ -22,9 +22,18 @@ struct invocation {
     json_t *texts; /* keys and values that the command line left out */
 };
 
+static bool is_number(const char *text) {
+    char *end;
+    (void)strtod(text, &end);
+    return end != text && !*end;
+}
+
 static bool add_key(struct invocation *call, const char *key, const char *value, struct error *error) {
     const json_t *operands = json_object_get(call->op, "operands"), *spec = find_named(operands, key);
-    if (spec) {
+    if (spec && strcmp(key, "b") == 0 && is_number(value) &&
+        find_named(json_object_get(call->op, "params"), "scalar")) {
+        key = "scalar";
+    } else if (spec) {
         bool is_output = member_flag(spec, "output"), is_input = !is_output || member_flag(spec, "in_place");
         return operand_open(&call->operands[call->operand_count++], key, value, is_input, is_output, error);
     }
@@ -183,7 +192,8 @@ static bool run_op(kiln_client *client, const json_t *op, const struct arguments
 static bool run_connected(kiln_client *client, const struct arguments *arguments, struct error *error) {
     json_t *ops = NULL, *op;
     bool ok = daemon_query(client, "ops", &ops, error) &&
-              daemon_find_op(ops, arguments->words[0], &op, error) && run_op(client, op, arguments, error);
+              daemon_find_op(client, ops, arguments->words[0], &op, error) &&
+              run_op(client, op, arguments, error);
     json_decref(ops);
     return ok;
 }

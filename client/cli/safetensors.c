@@ -26,6 +26,7 @@ static const struct safetensors_type {
     {"C64", KILN_C64},
     {"I8", KILN_I8},
     {"U8", KILN_U8},
+    {"BOOL", KILN_U8}, /* only read: of two codes, the first is written */
     {"I32", KILN_I32},
     {"I64", KILN_I64},
     {"F8_E4M3", KILN_E4M3},

@@ -1,5 +1,5 @@
 kernels_sources += files(
-  'call.c', 'call_check.c', 'family.c', 'op.c', 'param.c', 'reference.c', 'scaled.c',
+  'call.c', 'call_check.c', 'family.c', 'near_ops.c', 'op.c', 'param.c', 'reference.c', 'scaled.c',
   'gated_linear.c', 'gemm.c', 'gemm_family.c', 'linear.c', 'product.c', 'product_lower.c', 'product_reference.c')
 kernels_sources += files(
   'attention.c', 'attention_adapt.c', 'attention_check.c', 'attention_dtypes.c', 'attention_family.c',

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "kernels/core/name_list.h"
+#include "kernels/ops/near_ops.h"
 
 const struct op *const OPS[] = {&gemm_op,
                                 &linear_op,
@@ -67,10 +67,9 @@ bool op_find(const char *name, const struct op **op, struct error *error) {
             return true;
         }
     }
-    struct name_list known = {0};
-    for (const struct op *const *each = OPS; *each; each++)
-        name_list_add(&known, (*each)->name);
-    return fail(error, KILN_UNKNOWN_OP, "unknown op \"%.64s\"; the ops are %s", name, known.text);
+    struct name_list near = near_ops(name);
+    return fail(error, KILN_UNKNOWN_OP, "unknown op \"%.64s\"%s%s; `kiln ops` lists them all", name,
+                near.length ? "; try " : "", near.text);
 }
 
 int op_operand_index(const struct op *op, const char *name) {

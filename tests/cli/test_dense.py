@@ -123,7 +123,7 @@ def test_variant_and_launch_parameters_reach_the_daemon(daemon, run, random, ref
         ("gemm a=a.npy b=b.npy gamma=1 out=y.npy", ["bad_parameter", "gamma"]),
         ("gemm a=a.npy b=b.npy split_k=2 skip_reduce=1 act=relu out=y.npy", ["skip_reduce", "act"]),
         ("gemm a=a.npy@f16 b=b.npy@bf16 out=y.npy", ["bad_dtype", "f16", "bf16"]),
-        ("matmul a=a.npy b=b.npy out=y.npy", ["unknown_op", "'matmul'", "gemm, linear"]),
+        ("matmul a=a.npy b=b.npy out=y.npy", ["unknown_op", '"matmul"; try gemm; `kiln ops`']),
     ],
 )
 def test_refusals_name_the_cause(refusal, random, keys, parts):

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
+from safetensors.numpy import save_file
 
 erf = np.vectorize(math.erf)
 
@@ -135,3 +137,16 @@ FLOATS, WHOLE, HEADS = np.ones((2, 3), np.float32), np.int32([[0, 1, 2]]), np.on
 )
 def test_refusals(refusal, words, arrays, message):
     assert message in refusal("run", *words.split(), *saved(**arrays), "out=out.npy")
+
+
+def test_the_usual_spellings(run, random):
+    x = random(3, 4)
+    np.save("x.npy", x)
+    np.save("mask.npy", x > 0)
+    save_file({"mask": x > 0}, "mask.safetensors")
+    for mask in ("mask.npy", "mask.safetensors"):
+        out = run("where", f"condition={mask}", "a=x.npy", "b=x.npy@float16")
+        assert_array_equal(out, np.where(x > 0, x, x.astype(np.float16)))
+    assert_array_equal(
+        run("mul", "a=x.npy", "b=-2", "out_dtype=torch.float16"), np.float16(-2 * x), strict=True
+    )

@@ -80,7 +80,6 @@ def test_bfloat16_saved_by_numpy_needs_its_name(read, random, refused_input):
         (np.array([{}, 1], dtype=object), "pickled Python objects"),
         (np.zeros(2, dtype=[("x", "f4"), ("y", "i4")]), "structured array"),
         (np.array(["text"]), "dtype '<U4'"),
-        (np.zeros(2, bool), "dtype '|b1'"),
         (np.zeros(2, np.int16), "dtype '<i2'"),
         (np.zeros((1,) * 9, np.float32), "more than 8 axes"),
     ],

@@ -73,7 +73,7 @@ def test_names_cannot_drive_the_terminal(refused_input, random):
         (entry(shape=[-2, -3]), "axis 0 has size -2"),
         (entry(shape=[2, "3"]), "axis 1 is not an integer"),
         (entry(shape=6), "not a list"),
-        (entry(dtype="BOOL"), "dtype 'BOOL'"),
+        (entry(dtype="I16"), "dtype 'I16'"),
         ({"t": 1}, "malformed"),
         ({}, "it holds no tensors"),
         ([], "not a JSON object"),

@@ -51,11 +51,16 @@ def test_optional_outputs_are_made_on_request(client, random):
     assert np.abs(back.numpy() - x).max() <= scale.numpy().max() * 0.51
 
 
+def test_a_number_stands_for_b(client, random):
+    x = random(3)
+    assert np.array_equal(client.run("mul", x, 2).numpy(), 2 * x)
+
+
 def test_errors_carry_the_status_and_the_message(daemon, client, product, random):
     with pytest.raises(kiln.KilnError, match="5 and 4") as refused:
         client.run("gemm", random(3, 5), random(4, 2))
     assert pickle.loads(pickle.dumps(refused.value)).status is kiln.Status.BAD_SHAPE
-    with pytest.raises(kiln.KilnError, match=r"unknown op 'gem'; the ops are .*gemm"):
+    with pytest.raises(kiln.KilnError, match='unknown op "gem"; try gemm'):
         client.run("gem")
     with pytest.raises(kiln.KilnError, match="no operand 'bais'"):
         client.run("gemm", bais=random(2), **product)

@@ -66,7 +66,12 @@ static const struct {
     kiln_status status;
     const char *message;
 } BAD_WORDS[] = {
-    {"gem", KILN_UNKNOWN_OP, "unknown op \"gem\"; the ops are gemm, linear"},
+    {"gem", KILN_UNKNOWN_OP, "unknown op \"gem\"; try gemm; `kiln ops` lists them all"},
+    {"RMSNorm", KILN_UNKNOWN_OP, "; try rms_norm;"},
+    {"sotfmax", KILN_UNKNOWN_OP, "; try softmax;"},
+    {"norm", KILN_UNKNOWN_OP, "; try rms_norm, layer_norm;"},
+    {"clip", KILN_UNKNOWN_OP, "; try clamp;"},
+    {"conv2d", KILN_UNKNOWN_OP, "unknown op \"conv2d\"; `kiln ops` lists them all"},
     {"gemm x=f16[1]", KILN_BAD_OPERAND, "gemm: unknown operand \"x\"; the operands are a, b, bias, c, out"},
     {"gemm a=f16[1] a=f16[1]", KILN_BAD_OPERAND, "gemm: operand a is given twice"},
     {"linear alpha=1", KILN_BAD_PARAMETER,

@@ -52,7 +52,7 @@ _NAMES_BY_SPELLING |= {"bool": "u8"} | {name: name for name in DTYPES}
 def dtype_name(dtype: DTypeLike) -> str:
     """kiln's name for a dtype. Booleans are u8. As text, "i8" and "u8" have kiln's meaning, not numpy's."""
     if isinstance(dtype, str):
-        spelling = dtype.lower()
+        spelling = dtype.lower().removeprefix("torch.")
     elif isinstance(dtype, np.dtype | type):
         spelling = np.dtype(dtype).name
     else:

@@ -31,6 +31,7 @@ class Op:
             for spec in operands
             if spec["output"] and not spec["optional"] and not spec["in_place"]
         }
+        self.takes_scalar = any(spec["name"] == "scalar" for spec in description["params"])
         self.dtype_params = {spec["name"] for spec in description["params"] if spec["type"] == "dtype"}
 
 
@@ -99,6 +100,8 @@ class Call:
                 self.wanted.add(name)
             elif isinstance(value, Tensor) and name in op.operands:
                 self.operands[name] = value
+            elif name == "b" and op.takes_scalar and isinstance(value, numbers.Real):
+                params.append(("scalar", _plain(name, value)))
             elif name in op.operands:
                 self.operands[name] = as_tensor(value, name in op.outputs)
             elif name in op.dtype_params:
@@ -146,8 +149,8 @@ class Catalogue:
     def op(self, name: str) -> Op:
         if name not in self._ops:
             if name not in self.descriptions:
-                known = ", ".join(self.descriptions)
-                raise error_for(Status.UNKNOWN_OP, f"unknown op {name!r}; the ops are {known}")
+                # This raises the daemon's refusal, which suggests others.
+                self._send_infer(native.Request(0, native.text(name), None, 0, None, 0), "out")
             self._ops[name] = Op(self.descriptions[name])
         return self._ops[name]
 
@@ -167,7 +170,9 @@ class Catalogue:
             (name.encode(), pack_view(0, 0, tensor.dtype, tensor.shape, dense_strides(tensor.shape)))
             for name, tensor in call.operands.items()
         ]
-        request = _encode(call.op, views, call.params)
+        return self._send_infer(_encode(call.op, views, call.params), output)
+
+    def _send_infer(self, request: native.Request, output: str) -> tuple[Shape, str]:
         answer = ctypes.create_string_buffer(native.TENSOR.size)
         connection = self._connection
         connection.call(
