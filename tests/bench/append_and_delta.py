@@ -90,16 +90,21 @@ def measure(name: str, make: Callable[[], Work], on_cpu: bool) -> None:
     print(f"{name:28}{first.plan.variant:22}{figures}")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def begin(description: str | None, sizes: str) -> tuple[Kernels, bool]:
+    """Opens the device that the command line names, prints the table's head, and tells if it is the CPU."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("build", type=Path)
     parser.add_argument("--device", default="cpu", help="cpu or cuda:0")
     options = parser.parse_args()
-    on_cpu = options.device == "cpu"
     kernels = Kernels(options.build, options.device, torch.get_num_threads())
     torch.set_default_device(options.device)
-    print(f"{kernels.device_name}, bf16, head size {SIZE}")
+    print(f"{kernels.device_name}, bf16, {sizes}")
     print(f"{'cell':28}{'variant':22}{'kiln us':>10}{'GB/s':>8}{'torch us':>11}{'ratio':>8}")
+    return kernels, options.device == "cpu"
+
+
+def main() -> None:
+    kernels, on_cpu = begin(__doc__, f"head size {SIZE}")
     for tokens in (1, 64, 2048, *(() if on_cpu else (16384,))):
         measure(f"kv_append T={tokens}", partial(append, kernels, tokens), on_cpu)
     shapes = (

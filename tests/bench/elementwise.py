@@ -1,11 +1,9 @@
 """add, gated_act, embedding and rope beside torch's own operators, on the CPU or an NVIDIA GPU."""
 
-import argparse
 from functools import partial
-from pathlib import Path
 
 import torch
-from append_and_delta import Work, measure
+from append_and_delta import Work, begin, measure
 from bridge import Kernels
 from torch.nn.functional import silu
 
@@ -48,15 +46,7 @@ def rope(kernels: Kernels, rows: int) -> Work:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("build", type=Path)
-    parser.add_argument("--device", default="cpu", help="cpu or cuda:0")
-    options = parser.parse_args()
-    on_cpu = options.device == "cpu"
-    kernels = Kernels(options.build, options.device, torch.get_num_threads())
-    torch.set_default_device(options.device)
-    print(f"{kernels.device_name}, bf16, Llama-3.1-8B's sizes")
-    print(f"{'cell':28}{'variant':22}{'kiln us':>10}{'GB/s':>8}{'torch us':>11}{'ratio':>8}")
+    kernels, on_cpu = begin(__doc__, "Llama-3.1-8B's sizes")
     for make in (add, gated_act, embedding, rope):
         for rows in (1, 64) if on_cpu else (1, 64, 2048):
             measure(f"{make.__name__} T={rows}", partial(make, kernels, rows), on_cpu)
