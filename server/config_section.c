@@ -5,6 +5,7 @@
 #include <strings.h>
 #include <sys/stat.h>
 
+#include "protocol/bounds.h"
 #include "server/setting.h"
 
 #define FIELD(name) NULL, #name, offsetof(struct section, name)
@@ -27,6 +28,7 @@ static const struct key {
     {ANY_TENANT, {FIELD(connections), NUMBER, "unlimited", 1, 16384}},
     {ANY_TENANT, {FIELD(device_memory), SIZE, "unlimited", 4096, LARGEST_SIZE}},
     {ANY_TENANT, {FIELD(shared_memory), SIZE, "unlimited", 4096, LARGEST_SIZE}},
+    {ANY_TENANT, {FIELD(shared_buffers), NUMBER, "16384", 1, LIMIT_SHARED_BUFFERS}},
     {ANY_TENANT, {FIELD(sharing_group), NAME, "", 0, 0}},
     {ANY_TENANT, {FIELD(publish_to_group), SWITCH, "no", 0, 1}},
 };

@@ -39,7 +39,8 @@ struct section {
     config_text name; /* of its tenant or its weights */
     int line, set_on_line[SECTION_MOST_KEYS];
 
-    uint64_t weight, highest_class, queue_depth, connections, device_memory, shared_memory, publish_to_group;
+    uint64_t weight, highest_class, queue_depth, connections, device_memory, shared_memory, shared_buffers;
+    uint64_t publish_to_group;
     config_text sharing_group;
 
     struct id_list users, groups; /* who may claim the tenant; for weights, whose tenants may attach them */

@@ -33,7 +33,8 @@ static bool find_or_make(struct tenants *tenants, const char *name, const struct
                             .highest_class = (enum service_class)settings->highest_class,
                             .queue_depth = settings->queue_depth,
                             .device_memory = {made->name, "device_memory", settings->device_memory},
-                            .shared_memory = {made->name, "shared_memory", settings->shared_memory}};
+                            .shared_memory = {made->name, "shared_memory", settings->shared_memory,
+                                              .most_mappings = settings->shared_buffers}};
     snprintf(made->name, sizeof made->name, "%.*s", CONFIG_NAME_SIZE - 1, name);
     bool in_group = *settings->sharing_group;
     snprintf(made->circle, sizeof made->circle, "%s%.*s", in_group ? "group:" : "", CONFIG_NAME_SIZE - 1,

@@ -30,6 +30,12 @@ struct level {
     int64_t inverse;     /* of step / divisor, modulo period */
 };
 
+static _Thread_local int64_t steps_taken;
+
+int64_t overlap_steps(void) {
+    return steps_taken;
+}
+
 static void add_term(struct sum *sum, int64_t step, int64_t most) {
     if (step == 0 || most == 0)
         return;
@@ -125,7 +131,10 @@ static enum overlap solve(struct sum *sum, int64_t target, int *work_left) {
     }
     if (!remainders_in_reach(levels, sum->count, target))
         return OVERLAP_NONE;
-    return search(levels, sum->count - 1, target, work_left);
+    int before = *work_left;
+    enum overlap result = search(levels, sum->count - 1, target, work_left);
+    steps_taken += before - *work_left;
+    return result;
 }
 
 /* In units from the address: where the first element in memory starts, or where the last one does. */

@@ -1,4 +1,4 @@
-/* Whether strided views share memory, exactly: interleaved views that share no element are apart. Pure. */
+/* Whether strided views share memory, exactly: interleaved views that share no element are apart. */
 #ifndef KILN_KERNELS_OVERLAP_H
 #define KILN_KERNELS_OVERLAP_H
 
@@ -20,6 +20,9 @@ enum overlap overlap_between(const struct tensor *first, const struct tensor *se
 
 /* Whether two indices of the view name one element. */
 enum overlap overlap_within(const struct tensor *tensor);
+
+/* The steps that this thread's searches have taken so far, for a caller that must bound many of them. */
+int64_t overlap_steps(void);
 
 /* Whether the two have one dtype, and every index names the same element in both. Leading axes of size 1 do
  * not count. */

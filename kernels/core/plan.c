@@ -7,6 +7,11 @@ enum {
     LAUNCH_ALIGNMENT = 64
 };
 
+/* A large GPU, for cutting a plan into segments. */
+#define SEGMENT_SECONDS 1e-3
+#define FLOPS_A_SECOND 6e14
+#define BYTES_A_SECOND 3e12
+
 uint64_t plan_claim_scratch(struct plan *plan, uint64_t size) {
     const uint64_t ceiling = UINT64_C(1) << 60;
     uint64_t address = plan->scratch + plan->scratch_size;
@@ -42,6 +47,15 @@ bool plan_end_segment(struct plan *plan, struct error *error) {
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a plan");
     segments[plan->segment_count++] = (struct segment){.end = plan->launch_count};
     plan->segments = segments;
+    plan->open_seconds = 0;
+    return true;
+}
+
+bool plan_expect(struct plan *plan, double flops, double bytes, struct error *error) {
+    double seconds = flops / FLOPS_A_SECOND + bytes / BYTES_A_SECOND;
+    if (plan->open_seconds + seconds > SEGMENT_SECONDS && !plan_end_segment(plan, error))
+        return false;
+    plan->open_seconds += seconds;
     return true;
 }
 

@@ -23,6 +23,7 @@ struct plan {
     const struct variant *variant; /* of its main kernel, or NULL */
     struct segment *segments;      /* launches after the last one stand alone */
     size_t segment_count;
+    double open_seconds; /* that the launches after the last segment are expected to take */
 };
 
 /* Claims temporary memory, aligned to DEVICE_ALIGNMENT. Absurd sizes saturate scratch_size. */
@@ -34,6 +35,10 @@ struct launch *plan_add_launch(struct plan *plan, size_t size, struct error *err
 /* Makes a segment of the launches since the last one, if there are any. It is the least that a turn queues,
  * and after a yield the rest of it must still drain, so keep it to PLAN_SEGMENT_LAUNCHES and about 1 ms. */
 bool plan_end_segment(struct plan *plan, struct error *error);
+
+/* Comes before the launches of an op that costs this much. Ends the segment if they would make it too long.
+ */
+bool plan_expect(struct plan *plan, double flops, double bytes, struct error *error);
 
 /* Moves the launches of `part`, which has no segments and the same scratch, to the end of `plan`, where they
  * reuse that scratch. Ends a segment whenever one is full. `part` is left empty, even after a failure. */

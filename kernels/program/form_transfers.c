@@ -133,6 +133,9 @@ static bool note_use(const struct visit *visit, struct error *reason) {
     bool whole = dense_size(&row) == transfer->size;
     if (use->is_written && !whole && binding_port_of(visit->binding, use) < 0)
         return fail(reason, KILN_UNSUPPORTED, "it is an output in a shared buffer that is not dense");
+    if (use->is_written && visit->binding->most_rows > 1 && use->has_rows &&
+        (uint64_t)llabs(transfer->row_stride) < transfer->size)
+        return fail(reason, KILN_UNSUPPORTED, "it is written, and is part of a view whose rows overlap");
     transfer->is_input |= !transfer->is_output && (use->is_read || !whole);
     transfer->is_output |= use->is_written;
     return true;

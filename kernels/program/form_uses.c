@@ -5,7 +5,9 @@
 #include "protocol/dtype.h"
 
 enum {
-    SEARCH_EFFORT = 1000 /* where looking at an op is 1 */
+    /* Where looking at an op is 1 */
+    SEARCH_EFFORT = 1000,
+    STEP_EFFORT = 10
 };
 
 struct use use_of(const struct binding *binding, const struct program_op *op, int operand) {
@@ -22,8 +24,11 @@ bool uses_overlap(const struct binding *binding, const struct use *one, const st
     if (tensor_extent(&one->view, &first) && tensor_extent(&other->view, &second) &&
         (distance + second.low >= first.high || distance + second.high <= first.low))
         return false;
-    return !effort_allows(binding, SEARCH_EFFORT) ||
-           overlap_between(&one->view, &other->view) != OVERLAP_NONE;
+    if (!effort_allows(binding, SEARCH_EFFORT))
+        return true;
+    int64_t before = overlap_steps();
+    bool overlaps = overlap_between(&one->view, &other->view) != OVERLAP_NONE;
+    return !effort_allows(binding, (overlap_steps() - before) * STEP_EFFORT) || overlaps;
 }
 
 bool use_is_private(const struct binding *binding, const struct use *use) {

@@ -15,7 +15,8 @@ enum {
 /* An op that has been folded into another stays in its place, with no `call.op`, until the end. */
 struct fusion {
     struct program *program;
-    size_t *last_use; /* of each region: no later op names it */
+    size_t *last_use;   /* of each region: no later op names it */
+    int64_t most_steps; /* of overlap_steps */
 };
 
 struct operand {
@@ -156,7 +157,7 @@ static bool try_fold(struct fusion *fusion, const struct fuse_rule *rule, size_t
 }
 
 static void apply_rule(struct fusion *fusion, const struct fuse_rule *rule) {
-    for (size_t at = 0; at < fusion->program->op_count; at++) {
+    for (size_t at = 0; at < fusion->program->op_count && overlap_steps() <= fusion->most_steps; at++) {
         const struct program_op *op = &fusion->program->ops[at];
         if (!op->call.op || !rule->consumes(op) || !leaves_choice_to_table(op))
             continue;
@@ -175,7 +176,8 @@ static void drop_folded(struct program *program) {
 }
 
 bool fuse_program(struct program *program, struct error *error) {
-    struct fusion fusion = {program, calloc(program->region_count + 1, sizeof *fusion.last_use)};
+    struct fusion fusion = {program, calloc(program->region_count + 1, sizeof *fusion.last_use),
+                            overlap_steps() + RECORDING_OVERLAP_STEPS};
     if (!fusion.last_use)
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a program");
     for (size_t at = 0; at < program->op_count; at++)

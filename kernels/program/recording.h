@@ -6,6 +6,12 @@
 
 #define TEMPORARY_MAX_BYTES (UINT64_C(1) << 40)
 
+/* For the searches for overlap in each phase: checking, fusing and zeroing. Past it the first refuses the
+ * program, and the others stop improving it. */
+enum {
+    RECORDING_OVERLAP_STEPS = 1000000
+};
+
 /* The region for a dense temporary of the view's dtype and shape. */
 bool recording_describe_temporary(const kiln_tensor *view, int64_t max_rows, struct region *region,
                                   struct error *error);

@@ -151,9 +151,11 @@ bool zero_temporaries(struct program *program, struct error *error) {
     struct coverage *coverages = calloc(program->region_count + 1, sizeof *coverages);
     if (!coverages)
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a program");
+    int64_t most_steps = overlap_steps() + RECORDING_OVERLAP_STEPS;
     for (size_t i = 0; i < program->op_count; i++) {
         note_operands(program, &program->ops[i], true, coverages);
-        note_operands(program, &program->ops[i], false, coverages);
+        if (overlap_steps() <= most_steps) /* a write that goes unnoted only costs a fill */
+            note_operands(program, &program->ops[i], false, coverages);
     }
     bool inserted = insert_fills(program, coverages, error);
     free(coverages);

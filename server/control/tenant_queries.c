@@ -16,7 +16,7 @@ static void put_quota(struct writer *writer, const char *key, uint64_t used, uin
 
 void put_tenant(struct writer *writer, const struct connection *connection) {
     const struct tenant *tenant = connection->tenant;
-    put_map(writer, NULL, 12);
+    put_map(writer, NULL, 13);
     put_text(writer, "name", tenant->name);
     put_text(writer, "class", class_name(connection->lane->service_class));
     put_text(writer, "highest_class", class_name(tenant->highest_class));
@@ -29,6 +29,7 @@ void put_tenant(struct writer *writer, const struct connection *connection) {
     put_quota(writer, "queue_depth", tenant->queued_jobs, tenant->queue_depth);
     put_quota(writer, "device_memory", tenant->device_memory.used, tenant->device_memory.limit);
     put_quota(writer, "shared_memory", tenant->shared_memory.used, tenant->shared_memory.limit);
+    put_quota(writer, "shared_buffers", tenant->shared_memory.mappings, tenant->shared_memory.most_mappings);
 }
 
 /* With no writer it only counts. */

@@ -84,7 +84,8 @@ static void apply_releases(struct lane *lane) {
         STAILQ_REMOVE_HEAD(&lane->releases, release_link);
         workspace_forget(&lane->workspace, buffer);
     }
-    workspace_forget_programs(&lane->workspace, lane->admitted - lane->planning);
+    if (!lane->planning) /* its recipe would enter the cache after the program had left it */
+        workspace_forget_programs(&lane->workspace, lane->admitted);
 }
 
 void lane_release(struct lane *lane, struct buffer *buffer, uint64_t last_job) {

@@ -6,20 +6,10 @@
 
 #include "protocol/ring.h"
 
-enum {
-    OPS_AT_ONCE = 24
-};
-
-/* A large GPU, for cutting a plan into segments. */
-#define SEGMENT_SECONDS 1e-3
-#define FLOPS_A_SECOND 6e14
-#define BYTES_A_SECOND 3e12
-
 /* A recipe's state while it is planned. It is one allocation. */
 struct draft {
     size_t next_op, next_staged, staged_count;
     uint64_t fixed_size; /* of the image and the temporaries */
-    double segment_seconds;
     uint64_t *addresses; /* by region */
     struct run_operand staged[];
 };
@@ -95,7 +85,6 @@ static bool start_over(struct workspace *workspace, struct recipe *recipe, uint6
     recipe->arena = NULL;
     recipe->cost = (struct op_cost){0};
     draft->next_op = draft->next_staged = 0;
-    draft->segment_seconds = 0;
     if (!workspace_reserve(workspace, scratch, error))
         return false;
     recipe->arena = buffer_hold(workspace->arena);
@@ -124,16 +113,6 @@ static void bind_next(struct recipe *recipe, const struct program_op *op, struct
             break;
         call->operands[staged->index] = staged->tensor;
     }
-}
-
-/* An op that would carry a segment past its length starts the next one. */
-static bool make_room_in_segment(struct recipe *recipe, struct op_cost cost, struct error *error) {
-    double seconds = cost.flops / FLOPS_A_SECOND + cost.bytes / BYTES_A_SECOND;
-    recipe->draft->segment_seconds += seconds;
-    if (recipe->draft->segment_seconds <= SEGMENT_SECONDS)
-        return true;
-    recipe->draft->segment_seconds = seconds;
-    return plan_end_segment(&recipe->plan, error);
 }
 
 static bool note_launches(struct recipe *recipe, size_t first, const struct program_op *op,
@@ -167,7 +146,7 @@ static bool plan_next(struct workspace *workspace, struct recipe *recipe, struct
         return fail(error, KILN_LIMIT_EXCEEDED,
                     "up to op %" PRId32 ", a run of %" PRId64 " rows takes %.4g FLOPs; job_flops allows %.4g",
                     op->number, recipe->rows, recipe->cost.flops, limit);
-    if (!make_room_in_segment(recipe, cost, error))
+    if (!plan_expect(&recipe->plan, cost.flops, cost.bytes, error))
         return false;
     if (!engine_plan(workspace->resources->engine, &call, &part, error))
         return program_blame(op->number, error);
@@ -189,14 +168,15 @@ static bool finish(struct workspace *workspace, struct recipe *recipe, struct er
 }
 
 bool solo_continue(struct workspace *workspace, struct recipe *recipe, struct error *error) {
-    for (int planned = 0; planned < OPS_AT_ONCE; planned++) {
+    int64_t until = clock_ns() + PLANNING_SLICE_NS;
+    do {
         if (!fits_arena(recipe))
             return start_over(workspace, recipe, scratch_needed(recipe), error);
         if (recipe->draft->next_op == recipe->program->program.op_count)
             return finish(workspace, recipe, error);
         if (!plan_next(workspace, recipe, error))
             return false;
-    }
+    } while (clock_ns() < until);
     return true;
 }
 

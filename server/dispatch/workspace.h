@@ -3,11 +3,15 @@
 #define KILN_SERVER_DISPATCH_WORKSPACE_H
 
 #include "kernels/table/engine.h"
+#include "protocol/clock.h"
 #include "server/config.h"
 #include "server/dispatch/plan_cache.h"
 #include "server/memory/buffer_table.h"
 #include "server/programs/program_table.h"
 #include "server/stats.h"
+
+/* How long the dispatcher plans a program before it serves the others. */
+#define PLANNING_SLICE_NS (200 * NS_PER_US)
 
 /* What all connections share. */
 struct resources {

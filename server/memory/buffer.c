@@ -23,17 +23,25 @@ static struct buffer *new_buffer(struct store *store, enum buffer_kind kind, uin
     return buffer;
 }
 
+static bool drop_idle_stage(struct store *store, uint64_t size) {
+    uint64_t room = allocator_room(store->allocator) + store->cached_bytes;
+    return store->give_way && store->give_way(store->merger, size > room ? size - room : 0);
+}
+
+/* Stages go before weights, since they are quicker to make again. */
 static bool take_memory(struct store *store, uint64_t size, struct chunk **chunk, uint64_t *address,
                         struct error *error) {
     bool has_cache = store->cached_bytes > 0;
     if (allocator_take(store->allocator, size, chunk, address, error))
         return true;
-    if (error->status != KILN_OUT_OF_MEMORY || (!has_cache && store->cached_bytes == 0))
+    if (error->status != KILN_OUT_OF_MEMORY ||
+        (!has_cache && store->cached_bytes == 0 && !drop_idle_stage(store, size)))
         return false;
     for (bool evicted = true; !allocator_take_urgently(store->allocator, size, chunk, address, error);) {
         if (!evicted || error->status != KILN_OUT_OF_MEMORY)
             return false;
-        evicted = store->evict(store->catalog, size); /* another thread may have, so one more try follows */
+        /* Another thread may have evicted, so one more try follows. */
+        evicted = drop_idle_stage(store, size) || store->evict(store->catalog, size);
     }
     return true;
 }
@@ -136,10 +144,10 @@ static bool map(struct store *store, int memfd, uint64_t size, struct buffer **b
 
 bool buffer_map(struct store *store, struct quota *quota, int memfd, uint64_t size, struct buffer **buffer,
                 struct error *error) {
-    if (!quota_charge(quota, size, error))
+    if (!quota_charge_mapping(quota, size, error))
         return false;
     if (!map(store, memfd, size, buffer, error)) {
-        quota_refund(quota, size);
+        quota_refund_mapping(quota, size);
         return false;
     }
     (*buffer)->quota = quota;
@@ -185,11 +193,12 @@ void buffer_drop(struct buffer *buffer) {
         free(buffer);
         return;
     }
-    quota_refund(buffer->quota, buffer->size);
     store->bytes[buffer->kind] -= buffer->size;
     if (buffer->kind == BUFFER_SHARED) {
+        quota_refund_mapping(buffer->quota, buffer->size);
         bury(buffer);
     } else {
+        quota_refund(buffer->quota, buffer->size);
         allocator_free(store->allocator, buffer->chunk);
         free(buffer);
     }

@@ -18,6 +18,7 @@ enum buffer_kind {
 
 struct binding;
 struct catalog;
+struct merger;
 
 /* Set the first six fields and zero the rest. */
 struct store {
@@ -33,6 +34,10 @@ struct store {
     struct catalog *catalog;
     bool (*evict)(struct catalog *catalog, uint64_t size);
     _Atomic uint64_t cached_bytes;
+
+    /* The merger's, or NULL. `give_way` frees an idle stage, unless all of them hold less than is lacking. */
+    struct merger *merger;
+    bool (*give_way)(struct merger *merger, uint64_t lacking);
 
     /* Weights count once for each stored copy, cached ones included. */
     _Atomic uint64_t bytes[BUFFER_KINDS], buffers, mappings, last_id;
@@ -63,7 +68,7 @@ struct buffer {
 };
 
 /* Each gives one reference. Allocating is for device buffers, which are zeroed and so may be slow, and for
- * scratch. It evicts cached weights when it must. */
+ * scratch. It evicts idle stages and cached weights when it must. */
 bool buffer_allocate(struct store *store, enum buffer_kind kind, uint64_t size, struct buffer **buffer,
                      struct error *error);
 bool buffer_allocate_within(struct store *store, struct quota *quota, enum buffer_kind kind, uint64_t size,

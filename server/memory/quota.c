@@ -23,3 +23,18 @@ void quota_refund(struct quota *quota, uint64_t size) {
     if (quota)
         quota->used -= size;
 }
+
+bool quota_charge_mapping(struct quota *quota, uint64_t size, struct error *error) {
+    if (quota->mappings >= quota->most_mappings)
+        return fail(error, KILN_QUOTA_EXCEEDED, "tenant %s already has %" PRIu64 " shared_buffers, its quota",
+                    quota->tenant, quota->most_mappings);
+    if (!quota_charge(quota, size, error))
+        return false;
+    quota->mappings++;
+    return true;
+}
+
+void quota_refund_mapping(struct quota *quota, uint64_t size) {
+    quota->mappings--;
+    quota_refund(quota, size);
+}

@@ -11,11 +11,17 @@ struct quota {
     const char *tenant, *setting; /* for messages */
     uint64_t limit;
     _Atomic uint64_t used;
+    uint64_t most_mappings; /* only for shared memory, where each buffer is one */
+    _Atomic uint64_t mappings;
 };
 
 /* Fails with KILN_QUOTA_EXCEEDED. */
 bool quota_charge(struct quota *quota, uint64_t size, struct error *error);
 void quota_refund(struct quota *quota, uint64_t size);
+
+/* The same for one shared buffer, with a quota that is not NULL. Only one thread charges. */
+bool quota_charge_mapping(struct quota *quota, uint64_t size, struct error *error);
+void quota_refund_mapping(struct quota *quota, uint64_t size);
 
 /* The failure of quota_charge. */
 bool quota_refuse(const struct quota *quota, uint64_t size, struct error *error);

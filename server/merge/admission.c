@@ -5,9 +5,9 @@
 
 #include "kernels/core/arithmetic.h"
 #include "protocol/clock.h"
+#include "server/dispatch/workspace.h"
 #include "server/merge/pool.h"
 
-#define PLANNING_SLICE_NS (200 * NS_PER_US)
 #define REDUCTION_NS (1000 * NS_PER_MS)
 
 _Static_assert((int)PASS_MAX_ROWS == FORM_MAX_ROWS, "a form must serve the largest pass");
@@ -91,11 +91,12 @@ static int by_serial(const void *one, const void *other) {
 
 /* Leaves the member without a script when the time for planning has run out. */
 static bool find_script(struct company *company, struct member *member, struct error *error) {
-    member->script = role_find_script(member->role, company->stage, member->first_row, member->rows);
-    if (member->script || !may_plan(company))
-        return true;
-    member->script = role_plan_script(member->role, company->stage, member->first_row, member->rows, error);
-    return member->script != NULL;
+    struct script *script = role_script(member->role, company->stage, member->first_row, member->rows);
+    if (!script->is_planned && may_plan(company) &&
+        !role_plan_script(member->role, company->stage, script, company->planning_ends, error))
+        return false;
+    member->script = script->is_planned ? script : NULL;
+    return true;
 }
 
 /* Sets company->pass, unless nobody can join yet. Scripts are planned for a place, so the same company always

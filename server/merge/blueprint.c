@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "kernels/core/arithmetic.h"
+#include "server/dispatch/workspace.h"
 #include "server/merge/pool.h"
 
 enum {
@@ -20,6 +21,8 @@ struct merger *merger_create(struct resources *resources, uint64_t device_memory
     pthread_mutex_init(&merger->blueprint_lock, NULL);
     pthread_mutex_init(&merger->pool_lock, NULL);
     TAILQ_INIT(&merger->idle);
+    resources->store.merger = merger;
+    resources->store.give_way = merger_give_way;
     return merger;
 }
 

@@ -7,7 +7,8 @@
 #include "server/merge/sequence.h"
 
 enum {
-    LONGEST_CLEARED_ROW = 64 /* options, whose stale values could make a padding row slow */
+    MOST_LISTED_KEYS = 4 * DECODE_MAX_KEYS, /* over all tables: it bounds the pages that the host copies */
+    LONGEST_CLEARED_ROW = 64                /* options, whose stale values could make a padding row slow */
 };
 
 /* Each of these is an offset in the image. */
@@ -36,9 +37,12 @@ static bool host_gathers(const struct port *port, const struct transfer *transfe
 
 int member_keys(const struct role *role) {
     int64_t most = 0;
-    for (size_t i = 0; i < role->blueprint->form.table_count; i++) {
-        int64_t keys = sequence_keys(&role->binding.tables[i]);
-        if (keys < 1 || keys > DECODE_MAX_KEYS)
+    size_t count = role->blueprint->form.table_count;
+    for (size_t i = 0; i < count; i++) {
+        const struct page_table *table = &role->binding.tables[i];
+        int64_t keys = sequence_keys(table);
+        if (keys < 1 || keys > DECODE_MAX_KEYS || keys > table->width * table->page_size ||
+            keys * (int64_t)count > MOST_LISTED_KEYS)
             return -1;
         most = larger(most, keys);
     }

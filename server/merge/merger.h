@@ -14,6 +14,9 @@ struct merger *merger_create(struct resources *resources, uint64_t device_memory
 /* After every candidate is destroyed, and before the device closes. Accepts NULL. */
 void merger_destroy(struct merger *merger);
 
+/* A store's give_way. It spares stages that are in frequent use. */
+bool merger_give_way(struct merger *merger, uint64_t lacking);
+
 /* On the device and pinned. */
 uint64_t merger_idle_bytes(struct merger *merger);
 

@@ -4,6 +4,7 @@
 #include "server/dispatch/workspace.h"
 
 #define PREPARATION_NS (1000 * NS_PER_MS)
+#define STALE_NS (1000 * NS_PER_MS)
 
 enum {
     POOL_STAGES = 2048, /* single ops have a stage for each weight and size */
@@ -64,6 +65,7 @@ static bool shrink(struct merger *merger, uint64_t most_bytes, const struct stag
 
 void pool_return(struct stage *stage) {
     struct merger *merger = stage->merger;
+    stage->idle_since = clock_ns();
     pthread_mutex_lock(&merger->pool_lock);
     LIST_INSERT_HEAD(&stage->blueprint->idle, stage, blueprint_link);
     TAILQ_INSERT_TAIL(&merger->idle, stage, pool_link);
@@ -75,6 +77,25 @@ void pool_return(struct stage *stage) {
 
 bool pool_make_room(struct merger *merger) {
     return shrink(merger, 0, NULL);
+}
+
+/* A decode step has no other way to run, so its smallest stage stays while the pool is within its bound. */
+static bool is_last_resort(const struct merger *merger, const struct stage *stage) {
+    return stage->size.rows == 1 && stage->size.keys && merger->idle_bytes <= merger->most_idle_bytes;
+}
+
+bool merger_give_way(struct merger *merger, uint64_t lacking) {
+    int64_t stale = clock_ns() - STALE_NS;
+    pthread_mutex_lock(&merger->pool_lock);
+    struct stage *stage = lacking <= merger->idle_bytes ? TAILQ_FIRST(&merger->idle) : NULL;
+    while (stage && (stage->idle_since > stale || is_last_resort(merger, stage)))
+        stage = TAILQ_NEXT(stage, pool_link);
+    if (stage)
+        unlink_stage(merger, stage);
+    pthread_mutex_unlock(&merger->pool_lock);
+    if (stage)
+        stage_destroy(stage);
+    return stage != NULL;
 }
 
 uint64_t merger_idle_bytes(struct merger *merger) {

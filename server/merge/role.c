@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "protocol/clock.h"
+
 static bool join_blueprint(struct role *role, struct merger *merger, struct form *form,
                            struct error *reason) {
     if (form->member_op_count && !(role->scripts = calloc(ROLE_SCRIPTS, sizeof *role->scripts)))
@@ -37,29 +39,38 @@ void role_clear(struct role *role) {
     *role = (struct role){0};
 }
 
-const struct script *role_find_script(struct role *role, const struct stage *stage, int first_row, int rows) {
+struct script *role_script(struct role *role, const struct stage *stage, int first_row, int rows) {
+    struct script *oldest = role->scripts;
     for (struct script *script = role->scripts; script < role->scripts + ROLE_SCRIPTS; script++) {
         if (script->stage == stage->serial && script->first_row == first_row && script->rows == rows) {
             script->last_use = ++role->uses;
             return script;
         }
+        if (script->last_use < oldest->last_use)
+            oldest = script;
     }
-    return NULL;
+    clear_script(oldest);
+    *oldest = (struct script){
+        .stage = stage->serial, .first_row = first_row, .rows = rows, .last_use = ++role->uses};
+    return oldest;
 }
 
 static const struct program_op *source_of(const struct role *role, size_t op) {
     return &role->binding.program->ops[role->binding.sources[op]];
 }
 
-static bool plan_ops(struct role *role, struct stage *stage, struct script *script, struct error *error) {
+static bool plan_ops(struct role *role, struct stage *stage, struct script *script, int64_t until,
+                     struct error *error) {
     const struct form *form = &role->blueprint->form;
     uint64_t luggage =
         stage->image + stage->layout.luggage + (uint64_t)script->first_row * FORM_LUGGAGE_BYTES;
     struct seat seat = {stage->addresses, luggage, script->first_row, script->rows};
-    script->op_ends = calloc(form->program.op_count, sizeof *script->op_ends);
+    if (!script->op_ends)
+        script->op_ends = calloc(form->program.op_count, sizeof *script->op_ends);
     if (!script->op_ends)
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a plan");
-    for (size_t i = 0; i < form->program.op_count; i++) {
+    do {
+        size_t i = script->planned_ops++;
         if (form->ways[i] == WAY_BY_MEMBER) {
             struct call call;
             form_bind_member(form, &role->binding, i, seat, &call);
@@ -68,23 +79,17 @@ static bool plan_ops(struct role *role, struct stage *stage, struct script *scri
                 return program_blame(source_of(role, i)->number, error);
         }
         script->op_ends[i] = script->plan.launch_count;
-    }
+        script->is_planned = script->planned_ops == form->program.op_count;
+    } while (!script->is_planned && clock_ns() < until);
     return true;
 }
 
-const struct script *role_plan_script(struct role *role, struct stage *stage, int first_row, int rows,
-                                      struct error *error) {
-    struct script *oldest = role->scripts;
-    for (struct script *script = role->scripts; script < role->scripts + ROLE_SCRIPTS; script++)
-        if (script->last_use < oldest->last_use)
-            oldest = script;
-    clear_script(oldest);
-    *oldest = (struct script){
-        .stage = stage->serial, .first_row = first_row, .rows = rows, .last_use = ++role->uses};
-    if (plan_ops(role, stage, oldest, error))
-        return oldest;
-    clear_script(oldest);
-    return NULL;
+bool role_plan_script(struct role *role, struct stage *stage, struct script *script, int64_t until,
+                      struct error *error) {
+    if (plan_ops(role, stage, script, until, error))
+        return true;
+    clear_script(script);
+    return false;
 }
 
 void role_blame(const struct role *role, size_t op, struct error *error) {

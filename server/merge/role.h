@@ -15,6 +15,8 @@ struct script {
     uint64_t last_use;
     struct plan plan;
     size_t *op_ends; /* by op of the form: the index after its launches */
+    size_t planned_ops;
+    bool is_planned;
     struct op_cost cost;
 };
 
@@ -33,10 +35,12 @@ bool role_make(struct role *role, struct merger *merger, const struct program *p
                const uint64_t *addresses, int64_t most_rows, struct error *reason);
 void role_clear(struct role *role);
 
-/* A script lasts until the role's next is planned. Finding gives NULL if it is not cached. */
-const struct script *role_find_script(struct role *role, const struct stage *stage, int first_row, int rows);
-const struct script *role_plan_script(struct role *role, struct stage *stage, int first_row, int rows,
-                                      struct error *error);
+/* The script for that place, which may not be planned yet. It lasts until the next call. */
+struct script *role_script(struct role *role, const struct stage *stage, int first_row, int rows);
+
+/* As stage_plan. A failure empties the script. */
+bool role_plan_script(struct role *role, struct stage *stage, struct script *script, int64_t until,
+                      struct error *error);
 
 /* Puts the op's number and name, as the member recorded them, before a message. */
 void role_blame(const struct role *role, size_t op, struct error *error);

@@ -32,7 +32,7 @@ struct stage {
     struct blueprint *blueprint;
     struct stage_size size;
     uint64_t serial; /* never reused */
-    int64_t born;
+    int64_t born, idle_since;
     struct stage_layout layout;
     uint64_t bytes; /* on the device and pinned */
 

@@ -41,7 +41,9 @@ bool stage_plan_call(struct stage *stage, const struct call *call, struct plan *
             struct op_cost own = call->op->cost(call);
             *cost = (struct op_cost){cost->flops + own.flops, cost->bytes + own.bytes};
             plan->scratch = part.scratch;
-            return plan_absorb(plan, &part, error);
+            bool absorbed = plan_expect(plan, own.flops, own.bytes, error) && plan_absorb(plan, &part, error);
+            plan_clear(&part);
+            return absorbed;
         }
         plan_clear(&part);
         if (!add_scratch(stage, needed, error))

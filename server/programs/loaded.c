@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "kernels/core/arithmetic.h"
+#include "kernels/core/overlap.h"
 #include "kernels/program/recording.h"
 #include "protocol/ring.h"
 #include "protocol/values.h"
@@ -22,6 +23,7 @@ struct loader {
     size_t slot_count;
     struct buffer **held;
     size_t held_count;
+    int64_t most_steps; /* of overlap_steps */
 };
 
 static bool within(uint64_t value, const char *what, uint64_t limit, struct error *error) {
@@ -100,6 +102,13 @@ static bool miscounted(const struct recording *recording, struct error *error) {
                 recording->op_count, recording->temporary_count);
 }
 
+static bool check_effort(const struct loader *loader, struct error *error) {
+    return overlap_steps() <= loader->most_steps ||
+           fail(error, KILN_LIMIT_EXCEEDED,
+                "the views so far are too tangled to check for overlap in the limit of %d steps",
+                RECORDING_OVERLAP_STEPS);
+}
+
 static bool load_op(struct loader *loader, const void *body, size_t size, struct error *error) {
     struct program *program = loader->program;
     if (program->op_count == loader->recording->op_count)
@@ -107,7 +116,7 @@ static bool load_op(struct loader *loader, const void *body, size_t size, struct
     struct program_op *op = &program->ops[program->op_count];
     recording_start_op(op, (int32_t)program->op_count);
     if (!decode_call(body, size, resolve, loader, &op->call, error) ||
-        !recording_check_op(program, op, error))
+        !recording_check_op(program, op, error) || !check_effort(loader, error))
         return program_blame(op->number, error);
     program->op_count++;
     return true;
@@ -166,6 +175,7 @@ static bool start(struct loader *loader, struct error *error) {
     struct program *program = loader->program;
     loader->most_regions = (size_t)smaller(
         (int64_t)(recording->temporary_count + recording->op_count * OP_MAX_OPERANDS), PROGRAM_MAX_REGIONS);
+    loader->most_steps = overlap_steps() + RECORDING_OVERLAP_STEPS;
     loader->slot_count = 2 * loader->most_regions + 1;
     loader->slots = calloc(loader->slot_count, sizeof *loader->slots);
     loader->held = malloc((loader->most_regions + 1) * sizeof(struct buffer *));

@@ -231,6 +231,15 @@ static void write_stale_copy(const struct script *script) {
     issue(script, "copy", "", {"x", &first}, {"out", &copy});
 }
 
+/* Copied back whole, each row would undo what was written to its neighbour. */
+static void write_inside_sliding_rows(const struct script *script) {
+    kiln_tensor out = in_data(script, 0, script->rows, 4), sliding = out,
+                inner = temporary(script, script->rows, 8);
+    sliding.shape[1] = 8;
+    issue_linear(script, sliding, inner);
+    issue_linear(script, inner, out);
+}
+
 static void write_no_product(const struct script *script) {
     kiln_tensor x = in_data(script, 0, KILN_ROWS, WIDTH);
     issue(script, "relu", "", {"x", &x}, {"out", &x});
@@ -245,6 +254,7 @@ static const struct {
     {write_scale_across_rows,
      "op 0: gemm_quant: with these shapes and parameters, a row depends on the others"},
     {write_stale_copy, "op 1: copy: x: it overlaps another view of its buffer"},
+    {write_inside_sliding_rows, "op 1: linear: out: it is written, and is part of a view whose rows overlap"},
     {write_no_product, "it has no matrix product"},
 };
 

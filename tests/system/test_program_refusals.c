@@ -178,6 +178,21 @@ START_TEST(a_connections_ops_are_limited) {
 }
 END_TEST
 
+/* No two of its elements meet, but that takes thousands of steps to show. */
+START_TEST(a_programs_search_for_overlap_is_limited) {
+    kiln_tensor out = temporary(&script, 1, 1 << 23);
+    out = (kiln_tensor){out.buffer,
+                        0,
+                        KILN_U8,
+                        8,
+                        {4, 4, 4, 4, 3, 3, 3, 3},
+                        {1413934, 1606994, 1597582, 1631486, 1395776, 1007199, 1504827, 1443704}};
+    for (int i = 0; i < 1000; i++)
+        issue(&script, "fill", "", {"out", &out});
+    assert_status(kiln_program_finish(script.program), KILN_LIMIT_EXCEEDED, "the limit of 1000000 steps");
+}
+END_TEST
+
 START_TEST(a_connections_programs_are_limited) {
     kiln_program *last = NULL;
     for (int i = 0; i < LIMIT_CONNECTION_PROGRAMS; i++)
@@ -220,5 +235,6 @@ TCase *program_refusal_tests(void) {
     tcase_add_test(tests, a_connections_ops_are_limited);
     tcase_add_test(tests, a_connections_programs_are_limited);
     tcase_add_test(tests, a_run_keeps_to_the_daemons_limits);
+    tcase_add_test(tests, a_programs_search_for_overlap_is_limited);
     return tests;
 }

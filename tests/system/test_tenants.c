@@ -1,6 +1,7 @@
 /* Claims, classes and quotas. */
 #include <stdlib.h>
 
+#include "tests/system/script.h"
 #include "tests/system/tenancy.h"
 
 static void assert_described(kiln_client *client, const char *key, const char *wanted) {
@@ -103,6 +104,29 @@ START_TEST(a_tenant_pays_once_for_each_copy_that_it_holds) {
 }
 END_TEST
 
+START_TEST(shared_buffers_are_counted_for_as_long_as_they_are_held) {
+    struct kilnd daemon;
+    ck_assert(kilnd_prepare(&daemon, "[tenants]\nshared_buffers = 2\n") &&
+              kilnd_start(&daemon, test_device()));
+    kiln_client *first = connect_to(&daemon), *second = connect_to(&daemon);
+    struct script script = script_open(first, SHARED, 1);
+    kiln_tensor out = in_data(&script, 0, 1, 1);
+    kiln_buffer *buffer;
+    issue(&script, "fill", "", {"out", &out});
+    assert_ok(kiln_program_finish(script.program));
+    assert_ok(kiln_buffer_release(script.data));
+    assert_ok(kiln_shared_create(second, 0, &buffer));
+    assert_status(kiln_shared_create(second, 1, &buffer), KILN_QUOTA_EXCEEDED,
+                  "already has 2 shared_buffers");
+    assert_ok(kiln_program_release(script.program));
+    ck_assert_int_eq(used_of(second, "shared_buffers"), 1);
+    assert_ok(kiln_shared_create(second, 1, &buffer));
+    kiln_disconnect(first);
+    kiln_disconnect(second);
+    ck_assert(kilnd_finish(&daemon));
+}
+END_TEST
+
 TCase *tenant_tests(void) {
     TCase *tests = tcase_create("tenants");
     tcase_add_test(tests, options_then_variables_then_the_user_say_who_it_is);
@@ -110,5 +134,6 @@ TCase *tenant_tests(void) {
     tcase_add_test(tests, connections_and_classes_have_quotas);
     tcase_add_test(tests, memory_quotas_span_connections_and_harm_nobody_else);
     tcase_add_test(tests, a_tenant_pays_once_for_each_copy_that_it_holds);
+    tcase_add_test(tests, shared_buffers_are_counted_for_as_long_as_they_are_held);
     return tests;
 }
