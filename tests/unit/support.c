@@ -55,8 +55,9 @@ bool parse_call(const char *words, struct call *call, struct error *error) {
 bool checked_call(const char *words, struct call *call, struct error *error) {
     if (!parse_call(words, call, error))
         return false;
-    struct tensor *out = &call->operands[op_operand_index(call->op, "out")];
-    if (!tensor_present(out)) {
+    int index = op_operand_index(call->op, "out");
+    struct tensor *out = index < 0 ? NULL : &call->operands[index];
+    if (out && !tensor_present(out)) {
         if (!call_infer(call, "out", out, error))
             return false;
         out->address = OPERAND_SPACING;

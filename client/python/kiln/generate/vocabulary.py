@@ -54,7 +54,7 @@ def _tokens_occur_in_text(description: dict[str, Any]) -> bool:
 def pack(folder: Path) -> bytes:
     """What Vocabulary takes, or _OTHER_KIND."""
     tokenizer, path = load_tokenizer(folder), folder / "tokenizer.json"
-    description = parse_object(read_text(path), path)
+    description: dict[str, Any] = parse_object(read_text(path), path)
     description.update(truncation=None, padding=None)
     ids, count = tokenizer.get_vocab(), tokenizer.get_vocab_size()
     if not _tokens_occur_in_text(description) or sorted(ids.values()) != list(range(count)):
