@@ -93,7 +93,9 @@ bool client_await(kiln_client *client, kiln_job job, int64_t deadline) {
         if (!socket_wait(client->bell_fd, POLLIN, deadline, &cause))
             return fail(last_error(), cause.status, "job %" PRIu64 " has not completed: %s", job,
                         cause.status == KILN_TIMEOUT ? "the wait timed out" : cause.message);
-        if (!collect(client))
+        kiln_job before = client->completed;
+        /* A bell without a completion says that a step is about to end. */
+        if (!collect(client) || (client->completed == before && !spin_for(client, job, deadline)))
             return false;
     }
     return true;

@@ -157,8 +157,8 @@ kiln_status kiln_cancel(kiln_client *client, kiln_job job);
 kiln_status kiln_run(kiln_client *client, const kiln_request *request);
 
 /* For event loops. Sets *job to the latest completed job, or 0; kiln_wait then returns at once for it and for
- * earlier ones. After this call the descriptor becomes readable when a later job completes or the daemon
- * goes. */
+ * earlier ones. After this call the descriptor becomes readable when a later job completes, or is about
+ * to, or the daemon goes: call it again then. */
 kiln_status kiln_poll(kiln_client *client, kiln_job *job);
 int kiln_poll_fd(const kiln_client *client);
 

@@ -76,16 +76,35 @@ static void let_go(struct lane *lane) {
     mailbox_post(lane->dispatcher->outbox, lane->departure.answer);
 }
 
+static void set_advice(struct lane *lane, uint32_t us) {
+    if (lane->spin_advice_us != us)
+        atomic_store_explicit(&lane->segment->spin_advice_us, us, memory_order_relaxed);
+    lane->spin_advice_us = us;
+}
+
 static void advise_spin(struct dispatcher *dispatcher, struct lane *lane) {
     if (!lane->has_core && dispatcher->spare_cores > 0) {
         lane->has_core = true;
         dispatcher->spare_cores--;
     }
-    uint32_t us = spin_advice_us(dispatcher->runner.resources->config, dispatcher->awake_count,
-                                 lane->has_core, larger(lane->contender.turn_ns, lane->contender.step_ns));
-    if (lane->spin_advice_us != us)
-        atomic_store_explicit(&lane->segment->spin_advice_us, us, memory_order_relaxed);
-    lane->spin_advice_us = us;
+    if (!lane->convoy)
+        lane->last_step_ns = lane->contender.step_ns;
+    set_advice(lane,
+               spin_advice_us(dispatcher->runner.resources->config, dispatcher->awake_count, lane->has_core,
+                              larger(lane->contender.turn_ns, lane->contender.step_ns)));
+}
+
+/* Waking a crowd one by one would leave the device idle, so that is done while their pass still runs. */
+static void rouse_if_due(const struct dispatcher *dispatcher, struct lane *lane) {
+    if (!lane->convoy || lane->has_core || dispatcher->poll_does_work)
+        return;
+    uint32_t us =
+        rousing_spin_us(dispatcher->runner.resources->config, lane->contender.step_ns, lane->last_step_ns);
+    if (us <= lane->spin_advice_us)
+        return;
+    set_advice(lane, us);
+    if (ring_must_wake_reader(&lane->completions))
+        bell_ring(lane->bell_fd);
 }
 
 static bool may_sleep(struct dispatcher *dispatcher, struct lane *lane) {
@@ -108,6 +127,8 @@ static void serve(struct dispatcher *dispatcher, struct lane *lane) {
     runner_offer(&dispatcher->runner, lane, dispatcher->now);
     if (moved)
         advise_spin(dispatcher, lane);
+    else
+        rouse_if_due(dispatcher, lane);
     if (lane->awaited && (lane->completed >= lane->order.after || lane->ended)) {
         lane->awaited = false;
         mailbox_post(dispatcher->outbox, lane->order.answer);

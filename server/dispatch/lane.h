@@ -72,6 +72,7 @@ struct lane {
     bool has_core; /* one of the spare ones, for its client to poll on */
     int64_t last_moved;
     uint32_t spin_advice_us;
+    int64_t last_step_ns;
     struct letter arrival;
     struct lane_order order, departure;
 

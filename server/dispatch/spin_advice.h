@@ -27,4 +27,11 @@ static inline uint32_t spin_advice_us(const struct config *config, int active_cl
     return (uint32_t)(is_futile && us > CROWDED_SPIN_US ? CROWDED_SPIN_US : us);
 }
 
+/* For a client whose step has run for `ran_ns` and last took `last_ns`: how long it should poll if it is
+ * woken now, or 0 while the end is not near. */
+static inline uint32_t rousing_spin_us(const struct config *config, int64_t ran_ns, int64_t last_ns) {
+    int64_t notice_ns = (int64_t)config->spin_us * NS_PER_US * 3 / 2;
+    return ran_ns > last_ns / 2 && ran_ns + notice_ns >= last_ns ? (uint32_t)(2 * notice_ns / NS_PER_US) : 0;
+}
+
 #endif

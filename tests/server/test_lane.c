@@ -40,7 +40,11 @@ START_TEST(clients_spin_only_on_cores_that_are_free) {
     ck_assert_uint_eq(spin_advice_us(&config, 32, false, NS_PER_MS), CROWDED_SPIN_US);
     ck_assert_uint_eq(spin_advice_us(&config, 1, false, NS_PER_MS), config.spin_us);
     ck_assert_uint_eq(spin_advice_us(&config, 4, false, NS_PER_US), config.spin_us);
+    ck_assert_uint_eq(rousing_spin_us(&config, 600 * NS_PER_US, NS_PER_MS), 0);
+    ck_assert_uint_eq(rousing_spin_us(&config, 700 * NS_PER_US, NS_PER_MS), 600);
+    ck_assert_uint_eq(rousing_spin_us(&config, 0, 100 * NS_PER_US), 0);
     config.spin_us = 0;
+    ck_assert_uint_eq(rousing_spin_us(&config, NS_PER_MS, NS_PER_MS), 0);
     ck_assert_uint_eq(spin_advice_us(&config, 1, true, NS_PER_MS), 0);
 }
 END_TEST
