@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from amd_tools import OBJECTS, need_target, stand_in
-from private_daemon import KILN, TIMEOUT_S, private_daemon
+from amd_tools import OBJECTS, need_target, run, stand_in
+from private_daemon import BUILD, KILN, TIMEOUT_S, private_daemon
 
 GEMM = ["run", "gemm", "a=a.npy", "b=b.npy", "out=out.npy"]
 
@@ -143,3 +143,11 @@ def test_a_launch_is_saved_as_plain_files():
         assert any(0 <= word - int(address, 16) < size for word in words)
         changed += before != after
     assert changed
+
+
+def test_merged_runs_replay_as_graphs():
+    settings = stand_in(target=need_target("gfx942"), log=Path("calls").absolute())
+    selection = {"KILN_TEST_DEVICE": "hip:0", "CK_RUN_CASE": "merged_runs"}
+    result = run(BUILD / "tests/system/system_tests", environment=settings | selection)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert calls("graph") > 0
