@@ -59,10 +59,8 @@ struct decode_problem {
 
 extern const struct family decode_family;
 
-/* Its operands are q, k, v [T, heads, D] and frequencies? [pairs]; sequences [T, 4] i32, origins [T, 2] i64
- * and pages [n] i32, all dense; k_cache and v_cache [pages, page, Hkv, D] in place, of which only the address
- * and the strides count; and out. Its parameters are scale, window, most_keys, interleaved and rope_scale.
- * `infer` refuses what the problem cannot describe. No tenant can name this op. */
+/* See decode_step.h. Of its caches, only the address and the strides count. `infer` refuses what the problem
+ * cannot describe. No tenant can name this op. */
 extern const struct op decode_step_op;
 #endif
 

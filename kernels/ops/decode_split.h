@@ -3,13 +3,8 @@
 #ifndef KILN_KERNELS_DECODE_SPLIT_H
 #define KILN_KERNELS_DECODE_SPLIT_H
 
+#include "kernels/core/anywhere.h"
 #include "kernels/ops/decode_problem.h"
-
-#ifdef __cplusplus
-#define DECODE_INLINE DEVICE
-#else
-#define DECODE_INLINE static inline
-#endif
 
 enum {
     DECODE_KEY_GRAIN = 32,
@@ -23,7 +18,7 @@ struct decode_split {
 };
 
 /* Any length gives a count from 0 to DECODE_MAX_SPLITS. */
-DECODE_INLINE struct decode_split decode_split_of(const struct decode_problem *problem, int32_t keys) {
+ANYWHERE struct decode_split decode_split_of(const struct decode_problem *problem, int32_t keys) {
     keys = keys > 0 && keys <= problem->most_keys ? keys : 0;
     int32_t first = problem->window && keys > problem->window ? keys - problem->window : 0;
     struct decode_split split = {first, first & -DECODE_KEY_GRAIN, DECODE_SHORT_KEYS, keys > 0};
@@ -36,7 +31,7 @@ DECODE_INLINE struct decode_split decode_split_of(const struct decode_problem *p
     return split;
 }
 
-DECODE_INLINE int32_t decode_most_splits(const struct decode_problem *problem) {
+ANYWHERE int32_t decode_most_splits(const struct decode_problem *problem) {
     int32_t grains = (problem->most_keys + DECODE_CHUNK_GRAIN - 1) / DECODE_CHUNK_GRAIN;
     return problem->most_keys <= DECODE_SHORT_KEYS ? 1
            : grains < DECODE_MAX_SPLITS            ? grains

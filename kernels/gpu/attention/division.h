@@ -2,14 +2,8 @@
 #ifndef KILN_GPU_ATTENTION_DIVISION_H
 #define KILN_GPU_ATTENTION_DIVISION_H
 
+#include "kernels/core/anywhere.h"
 #include "kernels/gpu/attention/schedule.h"
-
-#ifdef __cplusplus
-#include "kernels/gpu/tile/tile.h"
-#define ANYWHERE DEVICE
-#else
-#define ANYWHERE static inline
-#endif
 
 enum {
     SECTION_BYTES = 16 << 20

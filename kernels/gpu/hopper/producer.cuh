@@ -44,7 +44,7 @@ template <int LINES, bool ON_P, int STAGE_OFFSET, bool PAIRED = false> class Pro
         }
         if (!leads)
             return;
-        // Only now, so that the next kernel's first loads fill the time in which this one drains.
+        // Without a lead only now, so that the next kernel's first loads fill the time in which this drains.
         tile::start_next_kernel();
         // The block must outlive its peers' signals to it.
 #pragma unroll 1
