@@ -17,20 +17,16 @@ struct step {
     struct decode_sequence sequence;
 };
 
-static double element(const struct tensor *tensor, int64_t index) {
-    return host_value(tensor, element_offset(tensor, index));
-}
-
 static struct head read_head(const struct step *step, enum decode_operand operand, int number) {
     const struct decode_problem *p = &step->problem;
     const struct tensor *x = &step->call->operands[operand];
     struct head head = {0};
     for (int i = 0; i < p->size; i++)
-        head.values[i] = element(x, (step->row * x->shape[1] + number) * p->size + i);
+        head.values[i] = host_nth(x, (step->row * x->shape[1] + number) * p->size + i);
     for (int pair = 0; operand != DECODE_V && pair < p->rope_pairs; pair++) {
         int first = p->interleaved ? 2 * pair : pair, second = first + (p->interleaved ? 1 : p->rope_pairs);
         double angle =
-            (float)step->sequence.position * (float)element(&step->call->operands[DECODE_FREQUENCIES], pair);
+            (float)step->sequence.position * (float)host_nth(&step->call->operands[DECODE_FREQUENCIES], pair);
         double a = head.values[first] * p->rope_scale, b = head.values[second] * p->rope_scale;
         head.values[first] = a * cos(angle) - b * sin(angle);
         head.values[second] = b * cos(angle) + a * sin(angle);
@@ -45,9 +41,9 @@ static struct head read_head(const struct step *step, enum decode_operand operan
 static int64_t place_of(const struct step *step, int side, int key, int kv_head) {
     const struct decode_problem *p = &step->problem;
     const struct tensor *operands = step->call->operands;
-    int64_t page = (int64_t)element(&operands[DECODE_PAGES], step->sequence.first_page + key / p->page_size);
+    int64_t page = (int64_t)host_nth(&operands[DECODE_PAGES], step->sequence.first_page + key / p->page_size);
     int64_t origin =
-        (int64_t)element(&operands[DECODE_ORIGINS], 2 * step->row + side) / (int64_t)sizeof(uint16_t);
+        (int64_t)host_nth(&operands[DECODE_ORIGINS], 2 * step->row + side) / (int64_t)sizeof(uint16_t);
     return origin + ((page * p->page_size + key % p->page_size) * p->kv_heads + kv_head) * p->size;
 }
 
@@ -107,7 +103,7 @@ bool decode_reference(const struct call *call, struct expected *outputs, struct 
         if (!expected_allocate(&outputs[operand], count, error))
             return false;
         for (int64_t i = 0; operand != DECODE_OUT && i < count; i++)
-            outputs[operand].values[i] = element(&call->operands[operand], i);
+            outputs[operand].values[i] = host_nth(&call->operands[operand], i);
     }
     struct step step = {call, decode_problem_of(call), .row = 0};
     for (; step.row < step.problem.rows; step.row++) {

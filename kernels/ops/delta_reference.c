@@ -41,7 +41,7 @@ struct head {
 /* By its index in row-major order. */
 static double element(const struct head *head, int operand, int64_t index) {
     const struct tensor *tensor = &head->operands[operand];
-    return tensor_present(tensor) ? host_value(tensor, element_offset(tensor, index)) : 0;
+    return tensor_present(tensor) ? host_nth(tensor, index) : 0;
 }
 
 static void expect(struct expected *expected, int64_t index, double value, double bound, kiln_dtype dtype) {

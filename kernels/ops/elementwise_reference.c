@@ -131,7 +131,7 @@ static double float_input(const struct formula *formula, int input, int64_t inde
     if (!tensor_present(tensor))
         return (float)formula->constants[input];
     return dtype_is_integer(tensor->dtype) ? (float)integer_input(formula, input, index)
-                                           : host_value(tensor, element_offset(tensor, index));
+                                           : host_nth(tensor, index);
 }
 
 static double integer_element(const struct formula *formula, int64_t index, kiln_dtype dtype) {

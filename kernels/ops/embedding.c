@@ -92,7 +92,7 @@ static bool reference(const struct call *call, struct expected *outputs, struct 
     if (!expected_allocate(&outputs[OUT], count, error))
         return false;
     for (int64_t i = 0; i < count; i++) {
-        double id = host_value(ids, element_offset(ids, i / columns));
+        double id = host_nth(ids, i / columns);
         if (id < 0 || id >= (double)weight->shape[0])
             return fail(error, KILN_BAD_INDEX, "id %" PRId64 " is %.0f, which is no row", i / columns, id);
         int64_t offset = (int64_t)id * weight->strides[0] + i % columns * weight->strides[1];

@@ -136,7 +136,7 @@ static bool lower(const struct call *call, struct planner *planner, struct error
 
 static bool read_index(const char *name, const struct tensor *tensor, int64_t index, int32_t least,
                        int32_t most, int32_t *result, struct error *error) {
-    double value = host_value(tensor, element_offset(tensor, index));
+    double value = host_nth(tensor, index);
     if (value < least || value > most)
         return fail(error, KILN_BAD_INDEX, "entry %" PRId64 " of %s is %.0f but must be from %d to %d", index,
                     name, value, least, most);

@@ -148,14 +148,13 @@ static bool expect_side(const struct call *call, int side, struct expected *expe
     if (!expected_allocate(expected, count, error))
         return false;
     for (int64_t i = 0; i < count; i++)
-        expected->values[i] = host_value(cache.values, element_offset(cache.values, i));
+        expected->values[i] = host_nth(cache.values, i);
     for (int64_t token = 0; token < slots->shape[0]; token++) {
-        double slot = host_value(slots, element_offset(slots, token));
+        double slot = host_nth(slots, token);
         if (slot < -1 || slot >= (double)slot_count(call))
             return fail(error, KILN_BAD_INDEX, "slots[%" PRId64 "] is %.0f, which is no slot", token, slot);
         for (int64_t i = 0; slot >= 0 && i < width; i++)
-            expect_element(&cache, (int64_t)slot * width + i,
-                           host_value(source, element_offset(source, token * width + i)), expected);
+            expect_element(&cache, (int64_t)slot * width + i, host_nth(source, token * width + i), expected);
     }
     return true;
 }

@@ -15,7 +15,7 @@ static const double NOT_CHOSEN = -1;
 static void route(const struct moe *moe, int64_t token, double *weights) {
     double logits[MOE_MAX_EXPERTS] = {0}, largest = -INFINITY, all = 0, chosen = 0;
     for (int expert = 0; expert < moe->experts; expert++) {
-        logits[expert] = host_value(moe->logits, element_offset(moe->logits, token * moe->experts + expert));
+        logits[expert] = host_nth(moe->logits, token * moe->experts + expert);
         largest = fmax(largest, logits[expert]);
         weights[expert] = NOT_CHOSEN;
     }

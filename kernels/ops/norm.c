@@ -93,7 +93,7 @@ static bool lower(const struct call *call, struct planner *planner, struct error
 }
 
 static double value_or(const struct tensor *tensor, int64_t index, double absent) {
-    return tensor_present(tensor) ? host_value(tensor, element_offset(tensor, index)) : absent;
+    return tensor_present(tensor) ? host_nth(tensor, index) : absent;
 }
 
 static void expect_row(const struct call *call, const struct host_row *row, struct expected *outputs) {

@@ -54,7 +54,7 @@ bool quant_reference_span(const struct scaled *a, const struct scaled *b, struct
     for (int64_t row = 0; ok && row < span.rows; row++) {
         for (int64_t column = 0; column < span.n; column++) {
             int64_t index = (span.first_row + row) * width + column;
-            double addend = tensor_present(bias) ? host_value(&addends, element_offset(&addends, index)) : 0;
+            double addend = tensor_present(bias) ? host_nth(&addends, index) : 0;
             struct estimate result = finish(
                 quant_dot(a, b, rows.values + row * rows.k, columns.values + column * columns.k, span.k),
                 addend, act, out->dtype);

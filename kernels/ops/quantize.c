@@ -122,7 +122,7 @@ static void choose_scales(const struct scaled *codes, const struct tensor *x, co
     double *highs = scales, *lows = zeros;
     for (int64_t i = 0, count = tensor_elements(x); i < count; i++) {
         int64_t block = scaled_block_offset(codes, blocks, i);
-        double value = host_value(x, element_offset(x, i));
+        double value = host_nth(x, i);
         highs[block] = isnan(value) ? INFINITY : fmax(highs[block], value);
         lows[block] = fmin(lows[block], value);
     }

@@ -128,6 +128,5 @@ bool expected_compare(const struct expected *expected, const struct tensor *actu
                 "%" PRId64 " of %" PRId64
                 " elements are wrong, from %s to %s; the first is %.9g, not %.9g within %.2g",
                 wrong, count, index_text(actual, first_wrong).text, index_text(actual, last_wrong).text,
-                host_value(actual, element_offset(actual, first_wrong)), expected->values[first_wrong],
-                expected->bounds[first_wrong]);
+                host_nth(actual, first_wrong), expected->values[first_wrong], expected->bounds[first_wrong]);
 }

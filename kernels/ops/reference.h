@@ -30,6 +30,11 @@ double host_value(const struct tensor *tensor, int64_t offset);
 float host_load(const struct tensor *tensor, int64_t offset);
 void host_store(const struct tensor *tensor, int64_t offset, double value);
 
+/* The value of the `index`th element in row-major order. */
+static inline double host_nth(const struct tensor *tensor, int64_t index) {
+    return host_value(tensor, element_offset(tensor, index));
+}
+
 /* The nearest value that `dtype` holds, which is f32 or has at most 16 bits. */
 float round_to_dtype(kiln_dtype dtype, float value);
 

@@ -156,8 +156,7 @@ static struct estimate turned(const struct call *call, float position, int64_t i
     const struct tensor *x = &call->operands[ROPE_X];
     int64_t pairs = rotary_size(call) / 2, gap = call->params[INTERLEAVED].integer ? 1 : pairs;
     bool is_second = column / gap % 2;
-    double own = host_value(x, element_offset(x, index)),
-           other = host_value(x, element_offset(x, is_second ? index - gap : index + gap));
+    double own = host_nth(x, index), other = host_nth(x, is_second ? index - gap : index + gap);
     double angle = position * frequency_of(call, gap == 1 ? column / 2 : column % pairs);
     double scale = (float)call->params[SCALE].real;
     double value = scale * (own * cos(angle) + (is_second ? other : -other) * sin(angle));

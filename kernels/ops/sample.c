@@ -66,7 +66,7 @@ static bool lower(const struct call *call, struct planner *planner, struct error
 
 static double option(const struct call *call, const struct host_row *row, int operand, double absent) {
     const struct tensor *tensor = &call->operands[operand];
-    return tensor_present(tensor) ? host_value(tensor, element_offset(tensor, row->index)) : absent;
+    return tensor_present(tensor) ? host_nth(tensor, row->index) : absent;
 }
 
 static int compare_falling(const void *first, const void *second) {
