@@ -61,6 +61,15 @@ typedef enum kiln_dtype {
     KILN_I4 = 16,
     KILN_U4 = 17,
     KILN_E2M1 = 18,
+    /* GGUF's block formats, byte for byte: docs/quantization.md. A view's last axis has stride 1, and its
+     * size and the other strides are multiples of the block's 32 or 256 elements. */
+    KILN_Q8_0 = 19,
+    KILN_Q4_0 = 20,
+    KILN_Q5_0 = 21,
+    KILN_Q4_K = 22,
+    KILN_Q5_K = 23,
+    KILN_Q6_K = 24,
+    KILN_MXFP4 = 25,
     KILN_DTYPE_RESERVED = 0x7fffffff
 } kiln_dtype;
 

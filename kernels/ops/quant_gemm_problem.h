@@ -78,7 +78,9 @@ struct quant_gemm_problem {
      * QUANT_GEMM_A_ALIGNMENT bytes, at or after the end of the row before; both strides are given even for an
      * axis of one element. They are f32 only if b's are, and never one 16-bit dtype when b has the other. */
     struct quant_factor a;
-    struct quant_factor b;  /* [groups, n, k], with any strides */
+    /* [groups, n, k], with any strides. Or its values are of a block dtype, and then it has no scale or zero,
+     * col_stride is 1, k and the other strides are whole blocks, and a is unscaled f16 or bf16. */
+    struct quant_factor b;
     struct quant_view bias; /* [m, n]: f16, bf16 or f32. Never with spans. */
     /* [m, n]: f16, bf16 or f32. Or i32, the exact sum modulo 2^32, when a and b are i8 with no scale, zero,
      * bias or act. */
