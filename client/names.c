@@ -29,3 +29,11 @@ kiln_dtype kiln_dtype_from_name(const char *name) {
 int kiln_dtype_bits(kiln_dtype dtype) {
     return dtype_bits(dtype);
 }
+
+int kiln_dtype_block_elements(kiln_dtype dtype) {
+    return dtype_block_elements(dtype);
+}
+
+int kiln_dtype_block_bytes(kiln_dtype dtype) {
+    return dtype_block_bytes(dtype);
+}

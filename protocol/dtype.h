@@ -12,10 +12,21 @@ const char *dtype_name(kiln_dtype dtype);
 /* Takes "bf16", "bfloat16" or "torch.bfloat16", in any letter case. KILN_DTYPE_NONE for an unknown name. */
 kiln_dtype dtype_from_name(const char *name);
 
-/* 0 for a value that is no dtype. */
+/* 0 for a block dtype, whose elements have no bits of their own, and for a value that is no dtype. */
 int dtype_bits(kiln_dtype dtype);
 
-/* Bytes per element; 0 for the packed dtypes too. */
+/* The fewest elements that fill whole bytes, and those bytes: 1 in 4 for f32, 2 in 1 for u4, 32 in 34 for
+ * q8_0. Both are 0 for a value that is no dtype. */
+int dtype_block_elements(kiln_dtype dtype);
+int dtype_block_bytes(kiln_dtype dtype);
+
+/* The bytes that so many elements take, rounded up to whole blocks. The count may be a negative stride. */
+int64_t dtype_bytes(kiln_dtype dtype, int64_t elements);
+
+/* What a view's offset is a multiple of: the largest power of two in dtype_block_bytes. */
+int dtype_alignment(kiln_dtype dtype);
+
+/* Bytes per element; 0 for the packed and block dtypes too. */
 static inline int dtype_size(kiln_dtype dtype) {
     return dtype_bits(dtype) / 8;
 }

@@ -32,7 +32,11 @@ const char *kiln_status_name(kiln_status status);
 const char *kiln_version(void);
 const char *kiln_dtype_name(kiln_dtype dtype);
 kiln_dtype kiln_dtype_from_name(const char *name); /* KILN_DTYPE_NONE when unknown */
-int kiln_dtype_bits(kiln_dtype dtype);             /* 0 when unknown */
+int kiln_dtype_bits(kiln_dtype dtype);             /* 0 when unknown, and for a block dtype */
+/* The fewest elements that fill whole bytes, and those bytes: 1 in 4 for f32, 2 in 1 for u4, 32 in 34 for
+ * q8_0. Both are 0 when unknown. */
+int kiln_dtype_block_elements(kiln_dtype dtype);
+int kiln_dtype_block_bytes(kiln_dtype dtype);
 
 /* Connections */
 
