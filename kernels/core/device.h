@@ -21,6 +21,7 @@ struct device_info {
     char traits[160]; /* more about the hardware, for people; may be empty */
     int units;        /* multiprocessors, compute units or threads */
     uint64_t memory_size;
+    uint64_t cache_size;    /* of its last level; 0 when unknown */
     bool reads_host_memory; /* host pointers are device addresses, so shared buffers need no staging */
     bool maps_host_memory;  /* it shares the host's memory, and map_host gives it an address there */
     bool poll_does_work;    /* queue_ops.poll computes on the caller's thread: never sleep between polls */

@@ -48,6 +48,7 @@ struct expected;
 struct family;
 struct index_fault;
 struct planner;
+struct specimen;
 
 struct op {
     const char *name;
@@ -62,6 +63,7 @@ struct op {
     /* For an op of several steps: the family that does most of the work. Launch parameters with no variant
      * go to its steps, and statistics count its variant. */
     const struct family *main_family;
+    const struct specimen *specimen; /* optional: how to make and check a call of any size */
 
     /* The shape rule: checks the inputs and parameters, and gives each output's dtype and shape at its
      * operand's index. */

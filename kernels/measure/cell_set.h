@@ -1,0 +1,38 @@
+/* Sets of cells, from grids, files, presets and models. */
+#ifndef KILN_MEASURE_CELL_SET_H
+#define KILN_MEASURE_CELL_SET_H
+
+#include "kernels/measure/cell.h"
+
+enum {
+    CELL_SET_MAX = 20000
+};
+
+/* Zero it. Texts are as cell_format gives them, so each parses, and none is there twice. */
+struct cell_set {
+    char **texts;
+    size_t count;
+};
+
+/* These append, and their messages name the file and the line. */
+
+/* One cell, or a grid of them: `linear x={1,8}x4096 w=6144x4096`. */
+bool cell_set_add(struct cell_set *set, const char *line, struct error *error);
+bool cell_set_add_file(struct cell_set *set, const char *path, struct error *error);
+/* One name, or several with commas between. An unknown one fails with the list of presets. */
+bool cell_set_add_preset(struct cell_set *set, const char *names, struct error *error);
+
+/* What is NULL takes its default. */
+struct model_options {
+    const char *dtype; /* by default the model's, or else bf16 */
+    const char *rows;  /* "1,8,32,512,2048": up to 64 are decode steps, and more a prefill */
+};
+
+/* The calls of a model's layers. `path` is a config.json, or the folder that holds one. */
+bool cell_set_add_model(struct cell_set *set, const char *path, struct model_options options,
+                        struct error *error);
+
+/* Needed after a failure too. */
+void cell_set_free(struct cell_set *set);
+
+#endif
