@@ -35,6 +35,7 @@ struct device_options {
 
 /* One kernel with its arguments, in a form that only its back end reads. */
 struct launch;
+struct library;
 struct plan;
 struct variant;
 
@@ -98,6 +99,7 @@ struct device {
     /* The kernels that this device can run. */
     const struct variant *const *variants;
     size_t variant_count;
+    struct library *blas; /* OpenBLAS or the vendor's, for the variants that need it */
     /* If not 0, a GPU plans launches for at most this many workers, so that small checks take several rounds.
      */
     int worker_limit;

@@ -22,6 +22,11 @@ static const char *name_of(int32_t operand) {
 }
 
 void index_fault_explain(const struct index_fault *fault, struct error *error) {
+    if (fault->operand == INDEX_BLAS_STATUS) {
+        error_set(error, KILN_DEVICE_ERROR, "the vendor's BLAS refused a call with status %" PRId64,
+                  fault->value);
+        return;
+    }
     struct tensor position = {.rank = (int)clamp(fault->rank, 0, INDEX_MAX_RANK)};
     for (int axis = 0; axis < position.rank; axis++)
         position.shape[axis] = fault->position[axis];

@@ -16,6 +16,7 @@ enum index_operand {
     INDEX_OFFSETS,
     INDEX_SIZES,
     INDEX_IDS,
+    INDEX_BLAS_STATUS, /* no index: the vendor's BLAS refused a call, and `value` is its status */
 };
 
 enum {

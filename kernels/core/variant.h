@@ -23,6 +23,7 @@ struct variant {
     const char *summary;
     struct knob knobs[VARIANT_MAX_KNOBS]; /* ends at the first without a name */
     const void *detail;                   /* for its two functions */
+    bool needs_blas; /* it can plan only if device->blas loads, and waits for that: see library.h */
 
     /* Whether it can solve `problem` (the family's struct) with these knob values, which are in range and in
      * the order of `knobs`. If not, `why` gets KILN_BAD_VARIANT and the reason. Pure. */

@@ -1,5 +1,5 @@
 kernels_sources += files(
-  'backlog.c', 'cgroup.c', 'device.c', 'host.c', 'memory.c', 'pool.c', 'queue.c', 'shuttle.c',
+  'backlog.c', 'cgroup.c', 'device.c', 'host.c', 'memory.c', 'openblas.c', 'pool.c', 'queue.c', 'shuttle.c',
   'gemm/divide.c', 'gemm/tile.c', 'gemm/variants.c')
 
 # Written once on simd/vector.h and compiled once per instruction set.
