@@ -23,6 +23,13 @@ int variant_knob_count(const struct variant *variant) {
     return count;
 }
 
+int variant_knob_index(const struct variant *variant, const char *name) {
+    for (int i = 0; i < variant_knob_count(variant); i++)
+        if (strcmp(variant->knobs[i].name, name) == 0)
+            return i;
+    return -1;
+}
+
 struct knob_values variant_fallbacks(const struct variant *variant) {
     struct knob_values knobs = {0};
     for (int i = 0; i < variant_knob_count(variant); i++)

@@ -5,7 +5,8 @@
 #include "kernels/core/plan.h"
 
 enum {
-    VARIANT_MAX_KNOBS = 8
+    VARIANT_MAX_KNOBS = 8,
+    VARIANT_MAX_TRIES = 8
 };
 
 /* The kind of problem that a set of interchangeable variants solves: see kernels/ops/family.h. */
@@ -17,11 +18,20 @@ struct knob {
     int fallback, min, max;
 };
 
+/* What the tuner should know of a knob. One with no advice is tried over its range, in powers of 2 if long.
+ */
+struct knob_advice {
+    const char *name;
+    bool sets_order; /* of summation, so rows that differ only in the batch must agree on it */
+    int count, values[VARIANT_MAX_TRIES]; /* worth trying, besides the fallback */
+};
+
 struct variant {
     const char *name;
     const struct family *family;
     const char *summary;
     struct knob knobs[VARIANT_MAX_KNOBS]; /* ends at the first without a name */
+    const struct knob_advice *advice;     /* optional, and ends likewise */
     const void *detail;                   /* for its two functions */
     bool needs_blas; /* it can plan only if device->blas loads, and waits for that: see library.h */
 
@@ -44,6 +54,7 @@ struct knob_values {
 };
 
 int variant_knob_count(const struct variant *variant);
+int variant_knob_index(const struct variant *variant, const char *name); /* or -1 */
 struct knob_values variant_fallbacks(const struct variant *variant);
 
 /* Fails with KILN_BAD_PARAMETER when the variant has no such knob, or the value is out of its range. */

@@ -15,6 +15,31 @@ struct family_key {
     const char *const *choices; /* ends with NULL, and the key's value is an index; NULL for a number */
 };
 
+/* How far a row that the tuner makes may reach along a key, from the values that were measured. */
+enum key_reach {
+    REACH_SMOOTH,  /* speed changes slowly with it, so some way to both sides. A choice is always exact. */
+    REACH_STEPPED, /* it is cut into tiles or waves: some way down, but up only to a whole `granule` */
+    REACH_EXACT,
+    REACH_IMPLIED, /* exact keys determine it, so rows do not name it */
+    REACH_ANY      /* other keys say more */
+};
+
+struct key_advice {
+    enum key_reach reach;
+    int granule;
+    bool
+        is_batch; /* it changes with what accompanies a row or a sequence, so it must not change their bits */
+};
+
+/* Which problems must have the same bits in any batch: those with the key `key` up to `most`. */
+struct batch_rule {
+    int key;
+    int64_t most;
+    bool mixes;    /* they may also be part of a larger problem, so the rule binds every row of the table */
+    int count_key; /* counts those that share a batch */
+    int counts[8]; /* where to time them and compare their bits: rising from 1, and ending with 0 */
+};
+
 struct family {
     const char *name; /* a row's "kernel" */
     /* Optional. It fuses a step of that family with others, and so counts as an op's main_family too. */
@@ -23,6 +48,9 @@ struct family {
     int key_count;
     /* Gives each key's value, in the order of `keys`. */
     void (*key_values)(const void *problem, int64_t *values);
+    /* Optional, for the tuner. */
+    const struct key_advice *key_advice; /* one for each key */
+    const struct batch_rule *batch_rule;
 
     /* Small calls on which a variant is checked before it serves; each variant must fit at least one. Their
      * operands have no addresses yet and no negative strides. */

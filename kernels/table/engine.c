@@ -110,7 +110,8 @@ static bool start(struct engine *engine, const struct engine_options *options, s
     if (!options->tables_dir && !locate_data(&dirs, error))
         return false;
     const char *tables_dir = options->tables_dir ? options->tables_dir : dirs.tables;
-    if (!table_load(&engine->table, tables_dir, device, engine->notice, error))
+    if (!table_load_site(&engine->table, options->site_dir, device, engine->notice, error) ||
+        !table_load(&engine->table, tables_dir, device, engine->notice, error))
         return false;
     if (engine->table.row_count == 0)
         return fail(error, KILN_BAD_FILE, "no table in %s has a row that %s can run", tables_dir,

@@ -10,6 +10,7 @@ struct table;
 struct engine_options {
     const char *device;     /* as for device_open */
     const char *tables_dir; /* NULL: the ones installed or built with this executable */
+    const char *site_dir;   /* its ARCH.json, if there is one, comes before those; may be NULL */
     /* A variant's name stands in this file while it is first tried, so that a restart skips one that crashed
      * the process. NULL keeps no record. */
     const char *trial_path;

@@ -12,6 +12,26 @@
 
 #define refuse(error, ...) fail(error, KILN_BAD_FILE, __VA_ARGS__)
 
+struct table_text {
+    struct table_text *next;
+    char text[];
+};
+
+/* A copy that lasts as long as the table. Rows in a run share one. */
+static bool keep_text(struct table *table, const char **text, struct error *error) {
+    if (!table->texts || strcmp(table->texts->text, *text) != 0) {
+        size_t size = strlen(*text) + 1;
+        struct table_text *kept = malloc(sizeof *kept + size);
+        if (!kept)
+            return refuse(error, "no host memory for the table");
+        memcpy(kept->text, *text, size);
+        kept->next = table->texts;
+        table->texts = kept;
+    }
+    *text = table->texts->text;
+    return true;
+}
+
 static bool check_fields(json_t *object, const char *const *known, struct error *error) {
     const char *name;
     json_t *value;
@@ -110,6 +130,21 @@ static bool read_launch(json_t *launch, struct table_row *row, struct error *err
     return true;
 }
 
+/* Only the tuner acts on it. */
+static bool check_hold(const json_t *hold, const struct variant *variant, struct error *error) {
+    if (hold && !json_is_array(hold))
+        return refuse(error, "\"hold\" must be a list of the names of launch parameters");
+    for (size_t i = 0; i < json_array_size(hold); i++) {
+        const char *name = json_string_value(json_array_get(hold, i));
+        if (!name)
+            return refuse(error, "\"hold\" must be a list of the names of launch parameters");
+        if (variant && variant_knob_index(variant, name) < 0)
+            return refuse(error, "\"hold\" has \"%.64s\", which is no launch parameter of %s", name,
+                          variant->name);
+    }
+    return true;
+}
+
 static bool read_amount(const json_t *object, const char *name, int least, int *amount, struct error *error) {
     const json_t *value = json_object_get(object, name);
     json_int_t number = json_integer_value(value);
@@ -144,12 +179,12 @@ static bool read_family(const json_t *object, const struct family **family, stru
     return refuse(error, "unknown kernel \"%.64s\"; the kernels are %s", name, known.text);
 }
 
-static bool check_source(const json_t *object, struct error *error) {
-    const char *source, *measured_on;
+static bool read_source(const json_t *object, struct row_origin *origin, struct error *error) {
+    const char *source;
     if (!read_text(object, "source", &source, error))
         return false;
     if (strcasecmp(source, "measured") == 0)
-        return read_text(object, "measured_on", &measured_on, error);
+        return read_text(object, "measured_on", &origin->measured_on, error);
     return strcasecmp(source, "derived") == 0 ||
            refuse(error, "\"source\" is \"%.64s\" but must be measured or derived", source);
 }
@@ -157,13 +192,13 @@ static bool check_source(const json_t *object, struct error *error) {
 /* Leaves row->variant NULL when the device lacks it. */
 static bool read_row(json_t *object, const struct device *device, struct table_row *row,
                      const char **variant_name, struct error *error) {
-    static const char *const FIELDS[] = {"kernel", "when",        "variant", "launch", "resources",
-                                         "source", "measured_on", "note",    NULL};
+    static const char *const FIELDS[] = {"kernel",    "when",   "variant",     "launch", "hold",
+                                         "resources", "source", "measured_on", "note",   NULL};
     const struct family *family = NULL;
     if (!json_is_object(object))
         return refuse(error, "a row must be an object");
     if (!check_fields(object, FIELDS, error) || !read_family(object, &family, error) ||
-        !read_text(object, "variant", variant_name, error) || !check_source(object, error))
+        !read_text(object, "variant", variant_name, error) || !read_source(object, &row->origin, error))
         return false;
     int index = variant_find(device, *variant_name);
     if (index >= 0) {
@@ -175,6 +210,7 @@ static bool read_row(json_t *object, const struct device *device, struct table_r
     }
     return read_when(family, json_object_get(object, "when"), row, error) &&
            read_launch(json_object_get(object, "launch"), row, error) &&
+           check_hold(json_object_get(object, "hold"), row->variant, error) &&
            read_claim(json_object_get(object, "resources"), &row->claim, error);
 }
 
@@ -198,7 +234,7 @@ struct passed_over {
     const char *first_variant;
 };
 
-static bool read_rows(struct table *table, const json_t *rows, const struct device *device,
+static bool read_rows(struct table *table, const char *path, const json_t *rows, const struct device *device,
                       struct passed_over *passed, struct error *error) {
     struct table_row *grown =
         realloc(table->rows, (table->row_count + json_array_size(rows) + 1) * sizeof *grown);
@@ -206,9 +242,10 @@ static bool read_rows(struct table *table, const json_t *rows, const struct devi
         return refuse(error, "no host memory for %zu rows", json_array_size(rows));
     table->rows = grown;
     for (size_t i = 0; i < json_array_size(rows); i++) {
-        struct table_row row = {0};
+        struct table_row row = {.origin = {.path = path, .number = i + 1}};
         const char *variant_name;
-        if (!read_row(json_array_get(rows, i), device, &row, &variant_name, error)) {
+        if (!read_row(json_array_get(rows, i), device, &row, &variant_name, error) ||
+            (row.origin.measured_on && !keep_text(table, &row.origin.measured_on, error))) {
             error_prefix(error, "row %zu", i + 1);
             return false;
         }
@@ -235,7 +272,8 @@ bool table_parse(struct table *table, const char *path, const char *text, size_t
     json_t *root = NULL;
     struct passed_over passed = {0};
     bool ok = parse_json(text, size, &root, error) && read_header(root, error) &&
-              read_rows(table, json_object_get(root, "rows"), device, &passed, error);
+              keep_text(table, &path, error) &&
+              read_rows(table, path, json_object_get(root, "rows"), device, &passed, error);
     table->passed_over += passed.count;
     if (!ok) {
         error->status = KILN_BAD_FILE;
@@ -251,8 +289,11 @@ bool table_parse(struct table *table, const char *path, const char *text, size_t
     return ok;
 }
 
-static bool load_file(struct table *table, const char *path, bool required, const struct device *device,
-                      notice_fn *notice, struct error *error) {
+static bool load_file(struct table *table, const char *folder, const char *name, bool required,
+                      const struct device *device, notice_fn *notice, struct error *error) {
+    char path[PATH_MAX];
+    if (snprintf(path, sizeof path, "%s/%s.json", folder, name) >= PATH_MAX)
+        return refuse(error, "the path of the tables is too long: %.200s", folder);
     FILE *file = fopen(path, "rbe");
     if (!file)
         return (errno == ENOENT && !required) || refuse(error, "%s: %s", path, strerror(errno));
@@ -274,16 +315,29 @@ bool table_load(struct table *table, const char *folder, const struct device *de
                 struct error *error) {
     for (int i = 0; i < DEVICE_MAX_TABLES && device->info.tables[i][0]; i++) {
         bool last = i + 1 == DEVICE_MAX_TABLES || !device->info.tables[i + 1][0];
-        char path[PATH_MAX];
-        if (snprintf(path, sizeof path, "%s/%s.json", folder, device->info.tables[i]) >= PATH_MAX)
-            return refuse(error, "the path of the tables is too long: %.200s", folder);
-        if (!load_file(table, path, last, device, notice, error))
+        if (!load_file(table, folder, device->info.tables[i], last, device, notice, error))
             return false;
     }
     return true;
 }
 
+bool table_load_site(struct table *table, const char *site_dir, const struct device *device,
+                     notice_fn *notice, struct error *error) {
+    if (!site_dir || !*site_dir)
+        return true;
+    size_t first = table->row_count;
+    if (!load_file(table, site_dir, device->info.arch, false, device, notice, error))
+        return false;
+    for (size_t i = first; i < table->row_count; i++)
+        table->rows[i].origin.is_site = true;
+    return true;
+}
+
 void table_free(struct table *table) {
+    for (struct table_text *text = table->texts, *next; text; text = next) {
+        next = text->next;
+        free(text);
+    }
     free(table->rows);
     *table = (struct table){0};
 }

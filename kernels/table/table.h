@@ -24,6 +24,14 @@ struct resource_claim {
     bool matrix;   /* they have matrix instructions */
 };
 
+/* Where a row stands. The table owns the texts. */
+struct row_origin {
+    const char *path;
+    size_t number;           /* in that file, from 1 */
+    const char *measured_on; /* the device's name, as the file has it; NULL for a derived row */
+    bool is_site;
+};
+
 struct table_row {
     const struct variant *variant;
     size_t variant_index; /* in the device's list */
@@ -31,6 +39,7 @@ struct table_row {
     struct condition conditions[FAMILY_MAX_KEYS];
     int condition_count;
     struct resource_claim claim;
+    struct row_origin origin;
     bool is_default; /* it asks about nothing but the dtype */
 };
 
@@ -38,6 +47,7 @@ struct table_row {
 struct table {
     struct table_row *rows;
     size_t row_count, passed_over;
+    struct table_text *texts;
 };
 
 typedef void notice_fn(const char *message);
@@ -50,6 +60,11 @@ bool table_parse(struct table *table, const char *path, const char *text, size_t
 /* Appends the device's chain from `folder`. Any file but the last may be absent. */
 bool table_load(struct table *table, const char *folder, const struct device *device, notice_fn *notice,
                 struct error *error);
+
+/* Appends the site table, `site_dir`/ARCH.json, so call it before table_load. The file may be absent, and
+ * `site_dir` NULL or empty. */
+bool table_load_site(struct table *table, const char *site_dir, const struct device *device,
+                     notice_fn *notice, struct error *error);
 
 /* Needed after a failure too. */
 void table_free(struct table *table);
