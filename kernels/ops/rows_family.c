@@ -24,7 +24,7 @@ static const struct probe ROWS_PROBES[] = {
     {ROWS_RMS_NORM, KILN_BF16, {3, 576}},   {ROWS_RMS_NORM, KILN_BF16, {1, 2056}},
     {ROWS_RMS_NORM, KILN_BF16, {1, 4104}},  {ROWS_LAYER_NORM, KILN_F16, {5, 40}},
     {ROWS_SOFTMAX, KILN_F32, {3, 77}},      {ROWS_MEAN, KILN_F32, {1, 8200}},
-    {ROWS_LOG_SOFTMAX, KILN_F16, {2, 300}},
+    {ROWS_LOG_SOFTMAX, KILN_F16, {2, 304}},
 };
 
 static const struct probe PICK_PROBES[] = {

@@ -1,5 +1,5 @@
 /* The problems of ops that work along one axis. Device code includes this file too, so it holds plain data
- * only. The order in which a row is summed depends on nothing but its length. */
+ * only. The order in which a row is summed depends only on the op and its length. */
 #ifndef KILN_KERNELS_ROWS_PROBLEM_H
 #define KILN_KERNELS_ROWS_PROBLEM_H
 

@@ -9,7 +9,8 @@ enum {
     ROWS_THREADS = 256,
     ROWS_SWEEP = ROWS_THREADS * ROW_PIECE,
     ROWS_PART_COLUMNS = 4 * ROWS_SWEEP,
-    PICK_GROUP = 512, /* columns that a wave takes at once */
+    SOFTMAX_PIECES = 4, /* for each thread: its two meetings cost too much for one */
+    PICK_GROUP = 512,   /* columns that a wave takes at once */
     PICK_ROW_THREADS = 512,
 };
 

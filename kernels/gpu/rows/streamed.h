@@ -2,8 +2,7 @@
 // first.
 #pragma once
 
-#include "kernels/gpu/portable/activation.h"
-#include "kernels/gpu/rows/team.h"
+#include "kernels/gpu/rows/softmax.h"
 
 struct StreamedRow {
     enum Pass {
@@ -11,8 +10,6 @@ struct StreamedRow {
         FIND_SPREAD,
         WRITE
     };
-
-    static constexpr float LEAST_CENTRE = -0x1.fffffep127F;
 
     const rows_args &args;
     Team &team;
@@ -47,7 +44,7 @@ struct StreamedRow {
     }
 
     DEVICE float power(float value) const {
-        return tile::exp2((value - moments.centre) * LOG2_E);
+        return softmax_power(value, moments.centre);
     }
 
     DEVICE float accumulate(int pass, float total, const Piece &piece, int count) const {
@@ -62,12 +59,8 @@ struct StreamedRow {
     }
 
     DEVICE void write(Piece piece, int column, int count) const {
-        if (problem.kind == ROWS_SOFTMAX) {
-            for_each_element(
-                [&](int i) { piece.values[i] = power(piece.values[i]) * tile::reciprocal(moments.spread); });
-        } else if (is_softmax) {
-            const float logarithm = tile::log2(moments.spread) * (1 / LOG2_E);
-            for_each_element([&](int i) { piece.values[i] = piece.values[i] - moments.centre - logarithm; });
+        if (is_softmax) {
+            piece = softmax_of(piece, problem.kind, moments);
         } else {
             if (problem.views[ROW_SUM].dtype)
                 store_piece(problem.views[ROW_SUM], starts.of[ROW_SUM], column, count, piece);

@@ -12,13 +12,18 @@ enum {
     VECTOR_SIZE = 16,
 };
 
-/* The team and the parts follow from the columns alone, and so do the bits. */
+static bool is_softmax(const struct rows_problem *problem) {
+    return problem->kind == ROWS_SOFTMAX || problem->kind == ROWS_LOG_SOFTMAX;
+}
+
+/* The team and the parts follow from the op and the columns alone, and so do the bits. */
 static struct rows_args args_of(const struct rows_problem *problem) {
     struct rows_args args = {.problem = *problem,
                              .share = 1 / (float)larger(problem->columns, 1),
                              .part_columns = rows_part_columns(problem->columns, ROWS_PART_COLUMNS)};
     args.row_slots = args.parts = (int32_t)larger(divide_up(problem->columns, args.part_columns), 1);
-    while (ROW_PIECE << args.team_bits < smaller(problem->columns, ROWS_SWEEP))
+    int64_t each = ROW_PIECE * (is_softmax(problem) ? SOFTMAX_PIECES : 1);
+    while (1 << args.team_bits < smaller(divide_up(problem->columns, each), ROWS_THREADS))
         args.team_bits++;
     return args;
 }
@@ -60,6 +65,15 @@ static bool lies_in_vectors(const struct row_view *view) {
     return !view->dtype || (bits % VECTOR_SIZE == 0 && view->step == dtype_size(view->dtype));
 }
 
+static bool has_whole_pieces(const struct rows_problem *problem, struct error *why) {
+    for (int i = 0; i < ROW_VIEWS; i++)
+        if (problem->columns % ROW_PIECE || !lies_in_vectors(&problem->views[i]))
+            return fail(why, KILN_BAD_VARIANT,
+                        "rows must be contiguous, on %d-byte boundaries and a multiple of %d long",
+                        VECTOR_SIZE, ROW_PIECE);
+    return true;
+}
+
 static bool fits_held(const struct variant *variant, const void *erased, const int *knobs,
                       struct error *why) {
     (void)variant;
@@ -69,12 +83,18 @@ static bool fits_held(const struct variant *variant, const void *erased, const i
         return fail(why, KILN_BAD_VARIANT,
                     "it takes norms of up to %d columns, or %d for an rms_norm in bf16", 2 * ROWS_SWEEP,
                     4 * ROWS_SWEEP);
-    for (int i = 0; i < ROW_VIEWS; i++)
-        if (problem->columns % ROW_PIECE || !lies_in_vectors(&problem->views[i]))
-            return fail(why, KILN_BAD_VARIANT,
-                        "rows must be contiguous, on %d-byte boundaries and a multiple of %d long",
-                        VECTOR_SIZE, ROW_PIECE);
-    return true;
+    return has_whole_pieces(problem, why);
+}
+
+static bool fits_held_softmax(const struct variant *variant, const void *erased, const int *knobs,
+                              struct error *why) {
+    (void)variant;
+    (void)knobs;
+    const struct rows_problem *problem = erased;
+    if (!is_softmax(problem) || problem->columns > SOFTMAX_PIECES * ROWS_SWEEP)
+        return fail(why, KILN_BAD_VARIANT, "it takes softmaxes of up to %d columns",
+                    SOFTMAX_PIECES * ROWS_SWEEP);
+    return has_whole_pieces(problem, why);
 }
 
 static bool plan_held(const struct variant *variant, struct device *device, const void *problem,
@@ -84,7 +104,7 @@ static bool plan_held(const struct variant *variant, struct device *device, cons
     return add_launch(device, held_kernel(problem), args_of(problem), plan, error);
 }
 
-static bool plan_streamed(const struct variant *variant, struct device *device, const void *problem,
+static bool plan_in_parts(const struct variant *variant, struct device *device, const void *problem,
                           const int *knobs, struct plan *plan, struct error *error) {
     (void)knobs;
     struct rows_args args = args_of(problem);
@@ -128,11 +148,16 @@ const struct variant ROWS_VARIANTS[] = {
      .summary = "norms of aligned rows that stay in registers",
      .fits = fits_held,
      .plan = plan_held},
+    {.name = "softmax_held",
+     .family = &rows_family,
+     .summary = "softmaxes of aligned rows that stay in registers",
+     .fits = fits_held_softmax,
+     .plan = plan_in_parts},
     {.name = "rows_streamed",
      .family = &rows_family,
      .summary = "norms, softmax and sums of any rows, with the same bits",
      .fits = variant_fits_all,
-     .plan = plan_streamed},
+     .plan = plan_in_parts},
     {.name = "pick",
      .family = &pick_family,
      .summary = "argmax, top_k and sample, by selection without a sort",
