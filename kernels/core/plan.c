@@ -122,5 +122,6 @@ void plan_clear(struct plan *plan) {
     for (size_t i = 0; i < plan->launch_count; i++)
         free(plan->launches[i]);
     free(plan->launches);
-    *plan = (struct plan){.scratch = plan->scratch};
+    free(plan->host_step);
+    *plan = (struct plan){.scratch = plan->scratch, .takes_host_step = plan->takes_host_step};
 }

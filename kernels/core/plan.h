@@ -14,6 +14,9 @@ struct segment {
     struct graph *graph; /* the back end's */
 };
 
+/* Work that the host does between two launches: see host_step.h. */
+struct host_step;
+
 /* Zero it, set `scratch`, and hand it to engine_plan. */
 struct plan {
     uint64_t scratch;      /* the device address of its temporary memory, which may hold anything at first */
@@ -23,7 +26,9 @@ struct plan {
     const struct variant *variant; /* of its main kernel, or NULL */
     struct segment *segments;      /* launches after the last one stand alone */
     size_t segment_count;
-    double open_seconds; /* that the launches after the last segment are expected to take */
+    double open_seconds;         /* that the launches after the last segment are expected to take */
+    bool takes_host_step;        /* set by an owner that will run one; plan_clear keeps it */
+    struct host_step *host_step; /* or NULL */
 };
 
 /* Claims temporary memory, aligned to DEVICE_ALIGNMENT. Absurd sizes saturate scratch_size. */

@@ -116,6 +116,7 @@ static void describe(struct cpu_device *cpu, int widest, int threads) {
         snprintf(device->info.tables[widest - isa], sizeof device->info.tables[0], "%s", ISAS[isa].table);
         for (int i = 0; i < CPU_GEMM_VARIANTS_PER_ISA; i++)
             cpu->variants[device->variant_count++] = &CPU_GEMM_VARIANTS[isa][i];
+        cpu->variants[device->variant_count++] = &CPU_GEMM_MULTI_VARIANTS[isa];
         cpu->variants[device->variant_count++] = &CPU_ATTENTION_VARIANTS[isa];
         cpu->variants[device->variant_count++] = &CPU_APPEND_VARIANTS[isa];
         cpu->variants[device->variant_count++] = &CPU_ELEMENTWISE_VARIANTS[isa];

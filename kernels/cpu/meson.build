@@ -3,7 +3,8 @@ kernels_sources += files(
   'gemm/divide.c', 'gemm/tile.c', 'gemm/variants.c')
 
 # Written once on simd/vector.h and compiled once per instruction set.
-cpu_isa_sources = files('gemm/axpy.c', 'gemm/dot.c', 'gemm/finish.c', 'gemm/isa.c', 'gemm/outer.c', 'gemm/pack.c')
+cpu_isa_sources = files(
+  'gemm/axpy.c', 'gemm/combine.c', 'gemm/dot.c', 'gemm/finish.c', 'gemm/isa.c', 'gemm/outer.c', 'gemm/pack.c')
 
 kernels_sources += files('attention/divide.c', 'attention/indices.c', 'attention/tile.c', 'attention/variants.c')
 cpu_isa_sources += files(

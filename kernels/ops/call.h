@@ -6,14 +6,20 @@
 #include "kernels/ops/op.h"
 
 enum {
-    CALL_NAME_SIZE = 48
+    CALL_NAME_SIZE = 48,
+    PARAM_TEXT_SIZE = 40
 };
 
 struct param_value {
     bool given;
-    int64_t integer; /* also a choice's index, or a dtype */
-    double real, imaginary;
-    int64_t pair[2];
+    union {
+        struct {
+            int64_t integer; /* also a choice's index, or a dtype */
+            double real, imaginary;
+            int64_t pair[2];
+        };
+        char text[PARAM_TEXT_SIZE]; /* zeros fill its end; it covers all the numbers */
+    };
 };
 
 /* A launch parameter that the request sets, written `launch.NAME=VALUE`. */

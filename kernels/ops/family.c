@@ -6,15 +6,12 @@
 #include "kernels/ops/decode_problem.h"
 #include "kernels/ops/delta_problem.h"
 #include "kernels/ops/elementwise_problem.h"
-#include "kernels/ops/gemm_problem.h"
+#include "kernels/ops/gemm_multi_problem.h"
 #include "kernels/ops/rope_problem.h"
 #include "kernels/ops/routing_problem.h"
 #include "kernels/ops/rows_problem.h"
 
-const struct family *const FAMILIES[] = {&gemm_family,        &quant_gemm_family,
-                                         &routing_family,     &convert_family,
-                                         &attention_family,   &append_family,
-                                         &delta_family,       &decode_family,
-                                         &rows_family,        &pick_family,
-                                         &elementwise_family, &rope_family,
-                                         &gated_gemm_family,  NULL};
+const struct family *const FAMILIES[] = {
+    &gemm_family,        &quant_gemm_family, &routing_family,    &convert_family,    &attention_family,
+    &append_family,      &delta_family,      &decode_family,     &rows_family,       &pick_family,
+    &elementwise_family, &rope_family,       &gated_gemm_family, &gemm_multi_family, NULL};

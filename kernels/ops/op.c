@@ -7,6 +7,7 @@
 const struct op *const OPS[] = {&gemm_op,
                                 &linear_op,
                                 &gated_linear_op,
+                                &gemm_multi_op,
                                 &grouped_gemm_op,
                                 &gemm_quant_op,
                                 &moe_op,

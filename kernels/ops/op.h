@@ -26,7 +26,8 @@ enum param_type {
     PARAM_CHOICE,
     PARAM_DTYPE,
     PARAM_REAL,
-    PARAM_PAIR /* of integers: "1,128" */
+    PARAM_PAIR, /* of integers: "1,128" */
+    PARAM_TEXT  /* printable ASCII, which the op parses; blanks are dropped */
 };
 
 struct param_spec {
@@ -59,6 +60,7 @@ struct op {
     const struct param_spec *params;
     int param_count;
     bool is_product;    /* with few rows its time goes on reading a matrix, which merged rows share */
+    bool has_host_step; /* its plan may have one, so no program can hold it */
     const void *detail; /* for its functions */
     /* For an op of several steps: the family that does most of the work. Launch parameters with no variant
      * go to its steps, and statistics count its variant. */
@@ -94,6 +96,7 @@ static inline bool operand_needs_content(const struct operand_spec *spec) {
 }
 
 extern const struct op gemm_op, linear_op, gated_linear_op;
+extern const struct op qkv_projection_op, einsum_op, factorized_matmul_op, gemm_multi_op;
 extern const struct op attention_op, paged_attention_op, gated_attention_op, block_sparse_attention_op;
 extern const struct op mla_decode_op, mla_decode_fused_op, kv_append_op, delta_rule_op;
 extern const struct op gemm_quant_op, grouped_gemm_op, moe_op, quantize_op, dequantize_op;

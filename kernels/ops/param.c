@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +11,9 @@
 #include "kernels/core/arithmetic.h"
 #include "kernels/core/name_list.h"
 #include "protocol/dtype.h"
+
+_Static_assert(sizeof(struct param_value) == offsetof(struct param_value, text) + PARAM_TEXT_SIZE,
+               "copying a value's text must copy its numbers");
 
 static const char *text_of(const kiln_param *param) {
     return param->type == KILN_VALUE_TEXT && param->value.text ? param->value.text : "";
@@ -179,6 +183,27 @@ static bool read_dtype(const kiln_param *param, int64_t *dtype, struct error *er
     return false;
 }
 
+static bool read_text(const kiln_param *param, char text[PARAM_TEXT_SIZE], struct error *error) {
+    size_t length = 0;
+    memset(text, 0, PARAM_TEXT_SIZE);
+    if (param->type != KILN_VALUE_TEXT || !param->value.text)
+        return param_refuse(param, "text", error);
+    for (const char *next = param->value.text; *next; next++) {
+        if (strchr(" \t\r\n", *next))
+            continue;
+        if (*next < '!' || *next > '~')
+            return param_refuse(param, "printable ASCII", error);
+        if (length == PARAM_TEXT_SIZE - 1) {
+            char wanted[80];
+            snprintf(wanted, sizeof wanted, "at most %d characters, not counting blanks",
+                     PARAM_TEXT_SIZE - 1);
+            return param_refuse(param, wanted, error);
+        }
+        text[length++] = *next;
+    }
+    return true;
+}
+
 bool param_read(const struct param_spec *spec, const kiln_param *param, struct param_value *value,
                 struct error *error) {
     switch (spec->type) {
@@ -192,6 +217,8 @@ bool param_read(const struct param_spec *spec, const kiln_param *param, struct p
         return read_real(spec, param, &value->real, error);
     case PARAM_PAIR:
         return read_pair(spec, param, value->pair, error);
+    case PARAM_TEXT:
+        return read_text(param, value->text, error);
     case PARAM_COMPLEX:
         break;
     }

@@ -86,10 +86,7 @@ static void strip_cache(struct tensor *view, const struct tensor *cache) {
 static void copy_params(struct call *to, const struct call *from) {
     for (int i = 0; i < from->op->param_count; i++) {
         to->params[i].given = from->params[i].given;
-        to->params[i].integer = from->params[i].integer;
-        to->params[i].real = from->params[i].real;
-        to->params[i].imaginary = from->params[i].imaginary;
-        memcpy(to->params[i].pair, from->params[i].pair, sizeof to->params[i].pair);
+        memcpy(to->params[i].text, from->params[i].text, PARAM_TEXT_SIZE);
     }
 }
 

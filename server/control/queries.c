@@ -128,7 +128,8 @@ static void put_operand_spec(struct writer *writer, const struct operand_spec *o
 static void put_param_spec(struct writer *writer, const struct param_spec *param) {
     static const char *const TYPES[] = {
         [PARAM_INT] = "int",     [PARAM_COMPLEX] = "complex", [PARAM_CHOICE] = "choice",
-        [PARAM_DTYPE] = "dtype", [PARAM_REAL] = "real",       [PARAM_PAIR] = "pair"};
+        [PARAM_DTYPE] = "dtype", [PARAM_REAL] = "real",       [PARAM_PAIR] = "pair",
+        [PARAM_TEXT] = "text"};
     size_t choices = 0;
     while (param->choices && param->choices[choices])
         choices++;

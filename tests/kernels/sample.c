@@ -224,6 +224,8 @@ bool sample_check_same(const struct sample *sample, const char *result, const ch
 static void print_param(const struct param_spec *spec, const struct param_value *value) {
     if (spec->type == PARAM_CHOICE)
         printf(" %s=%s", spec->name, spec->choices[value->integer]);
+    else if (spec->type == PARAM_TEXT)
+        printf(" %s=%s", spec->name, value->text);
     else if (spec->type == PARAM_PAIR)
         printf(" %s=%" PRId64 ",%" PRId64, spec->name, value->pair[0], value->pair[1]);
     else if (spec->type == PARAM_REAL || spec->type == PARAM_COMPLEX)

@@ -41,6 +41,8 @@ static int64_t fetch_work(const struct gemm_matrix *matrix) {
 
 static enum gemm_method choose_method(const struct gemm_job *job, bool streaming) {
     const struct gemm_problem *p = &job->problem;
+    if (job->multi && job->multi->b.count)
+        return METHOD_OUTER;
     if (streaming && p->b.row_stride == 1)
         return METHOD_DOT;
     if (streaming && p->b.col_stride == 1 && p->m <= job->kernels->panel_rows[METHOD_AXPY])

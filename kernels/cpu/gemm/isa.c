@@ -9,4 +9,5 @@ const struct gemm_kernels ISA_SYMBOL(gemm_kernels) = {
                  [METHOD_AXPY] = ISA_SYMBOL(gemm_axpy),
                  [METHOD_DOT] = ISA_SYMBOL(gemm_dot)},
     .finish = ISA_SYMBOL(gemm_finish),
+    .combine = ISA_SYMBOL(gemm_combine),
 };

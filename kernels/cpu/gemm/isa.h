@@ -22,5 +22,6 @@ void ISA_SYMBOL(gemm_outer)(const struct product *product);
 void ISA_SYMBOL(gemm_axpy)(const struct product *product);
 void ISA_SYMBOL(gemm_dot)(const struct product *product);
 void ISA_SYMBOL(gemm_finish)(const struct epilogue *epilogue);
+void ISA_SYMBOL(gemm_combine)(const struct combining *combining);
 
 #endif

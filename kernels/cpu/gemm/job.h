@@ -22,6 +22,7 @@ struct grid {
 struct gemm_job {
     struct cpu_launch base;
     struct gemm_problem problem;
+    const struct gemm_multi_problem *multi; /* its other operands, or NULL for a plain product */
     const struct gemm_kernels *kernels;
     enum gemm_method method;
 
@@ -49,6 +50,8 @@ enum {
     GEMM_MAX_BLOCK_ROWS = 512,
     GEMM_MAX_BLOCK_COLS = 1024,
     GEMM_MAX_STEP = 1024,
+    GEMM_MAX_MULTI_STEP = 512,
+    GEMM_COMBINED_AT = CPU_WORKSPACE_SIZE / 4 * 3, /* where a tile combines the block that it packs next */
 };
 
 /* Fills in the blocking and the counts of a job that has its problem and kernels. A streaming job has at most

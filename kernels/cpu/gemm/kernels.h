@@ -8,7 +8,8 @@
 
 #include <stdbool.h>
 
-#include "kernels/ops/gemm_problem.h"
+#include "kernels/ops/gemm_multi_problem.h"
+#include "protocol/dtype.h"
 
 enum {
     DOT_CHUNK = 1024 /* the dot kernel adds up its lanes after this much of k, which fixes its bits */
@@ -28,6 +29,10 @@ struct block {
     int64_t row_stride, col_stride;
     kiln_dtype dtype;
 };
+
+static inline bool lies_by_columns(const struct block *block) {
+    return block->row_stride == dtype_size(block->dtype) && block->col_stride > block->row_stride;
+}
 
 /* sums[rows, cols] = (or +=) a[rows, depth] * b[depth, cols]. Rows of `sums` are padded to whole lines. */
 struct product {
@@ -50,6 +55,14 @@ struct epilogue {
     struct block c, bias, out;
 };
 
+/* out = ((first op terms[0]) op terms[1]) ..., in f32. out may be one of the terms. */
+struct combining {
+    int64_t rows, cols;
+    int count;
+    struct block first, terms[GEMM_MULTI_MOST], out;
+    int32_t ops[GEMM_MULTI_MOST];
+};
+
 struct gemm_kernels {
     int line; /* floats in a line */
     int panel_rows[METHOD_COUNT];
@@ -59,6 +72,7 @@ struct gemm_kernels {
     void (*pack_b)(float *to, const struct block *b, int64_t depth, int64_t cols);
     void (*multiply[METHOD_COUNT])(const struct product *product);
     void (*finish)(const struct epilogue *epilogue);
+    void (*combine)(const struct combining *combining);
 };
 
 extern const struct gemm_kernels gemm_kernels_generic, gemm_kernels_avx2, gemm_kernels_avx512;

@@ -13,20 +13,50 @@ static struct block b_block(const struct gemm_job *job, const struct round *roun
                       place->col);
 }
 
+static void combine(const struct gemm_job *job, const struct gemm_terms *terms, struct place place,
+                    struct block first, struct block out) {
+    struct combining combining = {place.rows, place.cols, terms->count, first, .out = out};
+    for (int i = 0; i < terms->count; i++) {
+        combining.terms[i] = find_block(&job->problem, &terms->matrices[i], 0, place.row, place.col);
+        combining.ops[i] = terms->ops[i];
+    }
+    job->kernels->combine(&combining);
+}
+
+/* A factor's block at `place`, with its other terms. It lies along the same axis as the first. */
+static struct block combined(const struct gemm_job *job, const struct gemm_terms *terms, struct place place,
+                             struct block first, void *workspace) {
+    if (terms->count == 0)
+        return first;
+    int64_t size = dtype_size(job->problem.b.dtype);
+    bool by_columns = lies_by_columns(&first);
+    struct block out = {(char *)workspace + GEMM_COMBINED_AT, by_columns ? size : place.cols * size,
+                        by_columns ? place.rows * size : size, job->problem.b.dtype};
+    combine(job, terms, place, first, out);
+    return out;
+}
+
 static void pack_a(const struct gemm_job *job, const struct round *round, const struct place *place,
-                   int64_t step, float *to) {
+                   int64_t step, float *to, void *workspace) {
     const struct gemm_problem *p = &job->problem;
-    struct block a = find_block(p, &p->a, place->batch, place->row, round->k + step * job->step_length);
-    job->kernels->pack_a(to, &a, place->rows, step_depth(job, round, step), job->method, p->b.dtype);
+    int64_t k = round->k + step * job->step_length, depth = step_depth(job, round, step);
+    struct block a = find_block(p, &p->a, place->batch, place->row, k);
+    if (job->multi)
+        a = combined(job, &job->multi->a, (struct place){0, place->row, k, place->rows, depth}, a, workspace);
+    job->kernels->pack_a(to, &a, place->rows, depth, job->method, p->b.dtype);
 }
 
 static void pack_b(const struct gemm_job *job, const struct round *round, const struct place *place,
-                   int64_t step, float *to) {
+                   int64_t step, float *to, void *workspace) {
+    int64_t k = round->k + step * job->step_length, depth = step_depth(job, round, step);
     struct block b = b_block(job, round, place, step);
-    job->kernels->pack_b(to, &b, step_depth(job, round, step), place->cols);
+    if (job->multi)
+        b = combined(job, &job->multi->b, (struct place){0, k, place->col, depth, place->cols}, b, workspace);
+    job->kernels->pack_b(to, &b, depth, place->cols);
 }
 
-static void run_packing_tile(const struct gemm_job *job, const struct round *round, int64_t tile) {
+static void run_packing_tile(const struct gemm_job *job, const struct round *round, int64_t tile,
+                             void *workspace) {
     bool is_a = tile < job->a_tiles;
     int64_t slot = is_a ? tile : tile - job->a_tiles, digits = slot;
     int64_t step = take_digit(&digits, job->steps_per_slab);
@@ -35,11 +65,11 @@ static void run_packing_tile(const struct gemm_job *job, const struct round *rou
     if (is_empty(&place) || step_depth(job, round, step) <= 0)
         return;
     if (is_a)
-        pack_a(job, round, &place, step,
-               job->shared_a + (round->in_wave * job->a_tiles + slot) * job->a_size);
+        pack_a(job, round, &place, step, job->shared_a + (round->in_wave * job->a_tiles + slot) * job->a_size,
+               workspace);
     else
-        pack_b(job, round, &place, step,
-               job->shared_b + (round->in_wave * job->b_tiles + slot) * job->b_size);
+        pack_b(job, round, &place, step, job->shared_b + (round->in_wave * job->b_tiles + slot) * job->b_size,
+               workspace);
 }
 
 /* Leaves the block's sums over the round's slab at the start of the workspace. */
@@ -63,7 +93,7 @@ static void sum_slab(const struct gemm_job *job, const struct round *round, stru
             product.a = job->shared_a + (a_slot + step) * job->a_size;
             product.next_a = has_next ? product.a + job->a_size : NULL;
         } else {
-            pack_a(job, round, place, step, own_a);
+            pack_a(job, round, place, step, own_a, workspace);
         }
         if (job->method != METHOD_OUTER) {
             product.b = b_block(job, round, place, step);
@@ -71,14 +101,18 @@ static void sum_slab(const struct gemm_job *job, const struct round *round, stru
             product.packed_b = job->shared_b + (b_slot + step) * job->b_size;
             product.next_b = has_next ? product.packed_b + job->b_size : NULL;
         } else {
-            pack_b(job, round, place, step, own_b);
+            pack_b(job, round, place, step, own_b, workspace);
         }
         job->kernels->multiply[job->method](&product);
     }
 }
 
+static struct block sums_block(const struct gemm_job *job, float *sums) {
+    return (struct block){(char *)sums, job->sums_stride * (int64_t)sizeof(float), sizeof(float), KILN_F32};
+}
+
 static void add_sums(const struct gemm_job *job, const struct place *place, float *sums, const float *more) {
-    struct block block = {(char *)sums, job->sums_stride * (int64_t)sizeof(float), sizeof(float), KILN_F32};
+    struct block block = sums_block(job, sums);
     job->kernels->finish(&(struct epilogue){.rows = place->rows,
                                             .cols = place->cols,
                                             .sums = more,
@@ -89,7 +123,7 @@ static void add_sums(const struct gemm_job *job, const struct place *place, floa
 }
 
 static void write_output(const struct gemm_job *job, const struct round *round, const struct place *place,
-                         const float *sums) {
+                         float *sums) {
     const struct gemm_problem *p = &job->problem;
     struct epilogue epilogue = {
         .rows = place->rows,
@@ -105,7 +139,10 @@ static void write_output(const struct gemm_job *job, const struct round *round, 
     };
     if (p->skip_reduce)
         epilogue.out.data += round->split * p->split_stride * (int64_t)sizeof(float);
-    job->kernels->finish(&epilogue);
+    if (job->multi)
+        combine(job, &job->multi->d, *place, sums_block(job, sums), epilogue.out);
+    else
+        job->kernels->finish(&epilogue);
 }
 
 static size_t sums_bytes(const struct gemm_job *job, const struct place *place) {
@@ -162,7 +199,8 @@ void gemm_job_run_tile(const struct cpu_launch *launch, int64_t tile, void *work
     int64_t in_round = take_digit(&tile, ends.adding);
     struct round round = find_round(job, tile);
     if (in_round < ends.packing)
-        run_packing_tile(job, &round, enter_slab(job, &round, in_round, job->a_tiles + job->b_tiles));
+        run_packing_tile(job, &round, enter_slab(job, &round, in_round, job->a_tiles + job->b_tiles),
+                         workspace);
     else if (in_round < ends.summing)
         run_summing_tile(job, &round, enter_slab(job, &round, in_round - ends.packing, job->block_tiles),
                          workspace);

@@ -9,8 +9,16 @@
 _Static_assert((GEMM_MAX_BLOCK_ROWS * (GEMM_MAX_BLOCK_COLS + GEMM_MAX_STEP) +
                 GEMM_MAX_BLOCK_COLS * GEMM_MAX_STEP) *
                        sizeof(float) <
-                   CPU_WORKSPACE_SIZE * 3 / 4,
+                   GEMM_COMBINED_AT,
                "a tile must fit in its workspace");
+_Static_assert(sizeof(float) * GEMM_MAX_BLOCK_COLS * GEMM_MAX_MULTI_STEP <
+                   CPU_WORKSPACE_SIZE - GEMM_COMBINED_AT,
+               "and so must a combined block");
+
+struct multi_job {
+    struct gemm_job job;
+    struct gemm_multi_problem problem;
+};
 
 static float *claim_floats(struct plan *plan, int64_t count) {
     return memory_at(plan_claim_scratch(plan, (uint64_t)count * sizeof(float)));
@@ -19,9 +27,15 @@ static float *claim_floats(struct plan *plan, int64_t count) {
 static bool plan_job(const struct variant *variant, const struct device *device,
                      const struct gemm_problem *problem, bool streaming, struct gemm_tuning tuning,
                      struct plan *plan, struct error *error) {
-    struct gemm_job *job = (struct gemm_job *)plan_add_launch(plan, sizeof *job, error);
+    bool is_multi = variant->family == &gemm_multi_family;
+    struct gemm_job *job =
+        (struct gemm_job *)plan_add_launch(plan, is_multi ? sizeof(struct multi_job) : sizeof *job, error);
     if (!job)
         return false;
+    if (is_multi) {
+        ((struct multi_job *)job)->problem = *(const struct gemm_multi_problem *)problem;
+        job->multi = &((struct multi_job *)job)->problem;
+    }
     job->base.run_tile = gemm_job_run_tile;
     job->base.stage_end = gemm_job_stage_end;
     job->problem = *problem;
@@ -67,6 +81,12 @@ static bool packed_plan(const struct variant *variant, struct device *device, co
     return plan_job(variant, device, problem, false, tuning, plan, error);
 }
 
+static bool multi_plan(const struct variant *variant, struct device *device, const void *problem,
+                       const int *knobs, struct plan *plan, struct error *error) {
+    struct gemm_tuning tuning = {knobs[0], knobs[1], knobs[2], knobs[3], knobs[4]};
+    return plan_job(variant, device, problem, gemm_rows(problem) <= GEMM_INVARIANT_ROWS, tuning, plan, error);
+}
+
 #define STREAM_VARIANT(isa, title)                                                                           \
     {                                                                                                        \
         .name = "stream_" #isa, .family = &gemm_family,                                                      \
@@ -92,5 +112,25 @@ const struct variant CPU_GEMM_VARIANTS[ISA_COUNT][CPU_GEMM_VARIANTS_PER_ISA] = {
 #if defined(__x86_64__)
     [ISA_AVX2] = {STREAM_VARIANT(avx2, "AVX2"), PACKED_VARIANT(avx2, "AVX2")},
     [ISA_AVX512] = {STREAM_VARIANT(avx512, "AVX-512"), PACKED_VARIANT(avx512, "AVX-512")},
+#endif
+};
+
+#define MULTI_VARIANT(isa, title)                                                                            \
+    {                                                                                                        \
+        .name = "multi_" #isa, .family = &gemm_multi_family,                                                 \
+        .summary = title ": combines the factors while it packs them",                                       \
+        .knobs = {{"mc", 0, 0, GEMM_MAX_BLOCK_ROWS},                                                         \
+                  {"nc", 0, 0, GEMM_MAX_BLOCK_COLS},                                                         \
+                  {"kc", 0, 0, GEMM_MAX_MULTI_STEP},                                                         \
+                  {"share_a", -1, -1, 1},                                                                    \
+                  {"share_b", -1, -1, 1}},                                                                   \
+        .detail = &gemm_kernels_##isa, .fits = variant_fits_all, .plan = multi_plan                          \
+    }
+
+const struct variant CPU_GEMM_MULTI_VARIANTS[ISA_COUNT] = {
+    [ISA_GENERIC] = MULTI_VARIANT(generic, "Portable C"),
+#if defined(__x86_64__)
+    [ISA_AVX2] = MULTI_VARIANT(avx2, "AVX2"),
+    [ISA_AVX512] = MULTI_VARIANT(avx512, "AVX-512"),
 #endif
 };

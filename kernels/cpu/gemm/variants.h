@@ -11,5 +11,6 @@ enum {
 
 /* Filled for every instruction set that host_isa can return. */
 extern const struct variant CPU_GEMM_VARIANTS[ISA_COUNT][CPU_GEMM_VARIANTS_PER_ISA];
+extern const struct variant CPU_GEMM_MULTI_VARIANTS[ISA_COUNT];
 
 #endif
