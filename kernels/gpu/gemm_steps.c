@@ -31,19 +31,23 @@ static bool is_best_read_along_k(int64_t k_stride, int64_t other_stride) {
     return other_stride == 0 || (k_stride != 0 && llabs(k_stride) <= llabs(other_stride));
 }
 
+struct portable_gemm_args gemm_portable_args(const struct gemm_problem *problem, uint32_t workers) {
+    return (struct portable_gemm_args){
+        .problem = *problem,
+        .workers = workers,
+        .split_length = gemm_split_length(problem->k, problem->split_k),
+        .a_along_k = is_best_read_along_k(problem->a.col_stride, problem->a.row_stride),
+        .b_along_k = is_best_read_along_k(problem->b.row_stride, problem->b.col_stride),
+    };
+}
+
 bool gemm_add_portable(struct gpu *gpu, const char *source, const char *name,
                        const struct gemm_problem *problem, int64_t tiles, struct plan *plan,
                        struct error *error) {
     struct gpu_geometry geometry = {.threads = PORTABLE_THREADS, .cluster = 1};
     if (!gpu_find_workers(gpu, source, name, tiles, &geometry, error))
         return false;
-    struct portable_gemm_args args = {
-        .problem = *problem,
-        .workers = geometry.blocks,
-        .split_length = gemm_split_length(problem->k, problem->split_k),
-        .a_along_k = is_best_read_along_k(problem->a.col_stride, problem->a.row_stride),
-        .b_along_k = is_best_read_along_k(problem->b.row_stride, problem->b.col_stride),
-    };
+    struct portable_gemm_args args = gemm_portable_args(problem, geometry.blocks);
     return gpu_add_launch(plan, &geometry, &args, sizeof args, error);
 }
 
@@ -87,19 +91,13 @@ static bool add_copy(struct gpu *gpu, const struct gemm_problem *problem, struct
     return problem->k == 0 || gemm_add_finish(gpu, &copy, plan, error);
 }
 
-static void transpose(struct gemm_matrix *matrix) {
-    int64_t row_stride = matrix->row_stride;
-    matrix->row_stride = matrix->col_stride;
-    matrix->col_stride = row_stride;
-}
-
 bool gemm_add_copy_of_b(struct gpu *gpu, struct gemm_problem *problem, bool along_k, struct plan *plan,
                         struct error *error) {
     if (!along_k)
         return add_copy(gpu, problem, &problem->b, problem->k, problem->n, plan, error);
-    transpose(&problem->b);
+    gemm_transpose(&problem->b);
     bool ok = add_copy(gpu, problem, &problem->b, problem->n, problem->k, plan, error);
-    transpose(&problem->b);
+    gemm_transpose(&problem->b);
     return ok;
 }
 

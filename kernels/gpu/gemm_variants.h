@@ -9,6 +9,7 @@
 /* Each ends with a variant that has no name. */
 extern const struct variant PORTABLE_GEMM_VARIANTS[];
 extern const struct variant PORTABLE_LARGE_GEMM_VARIANTS[];
+extern const struct variant PORTABLE_MULTI_VARIANTS[];
 extern const struct variant HOPPER_GEMM_VARIANTS[];
 extern const struct variant HOPPER_GATED_VARIANTS[];
 
@@ -27,6 +28,12 @@ enum gemm_axis {
 /* Whether a rows x cols matrix is contiguous that way, with every line on a 16-byte boundary. */
 bool gemm_has_aligned_lines(const struct gemm_matrix *matrix, int32_t rows, int32_t cols,
                             enum gemm_axis axis);
+
+static inline void gemm_transpose(struct gemm_matrix *matrix) {
+    int64_t row_stride = matrix->row_stride;
+    matrix->row_stride = matrix->col_stride;
+    matrix->col_stride = row_stride;
+}
 
 /* The rows to budget for. Few all count as GEMM_INVARIANT_ROWS, so that their number changes no choice that
  * would change their bits. */
@@ -57,6 +64,8 @@ bool gemm_add_finish(struct gpu *gpu, const struct gemm_problem *problem, struct
 /* Replaces the problem's b by a copy in scratch, in aligned lines along K or along N. */
 bool gemm_add_copy_of_b(struct gpu *gpu, struct gemm_problem *problem, bool along_k, struct plan *plan,
                         struct error *error);
+
+struct portable_gemm_args gemm_portable_args(const struct gemm_problem *problem, uint32_t workers);
 
 /* Adds a kernel from portable/ that works through `tiles`. */
 bool gemm_add_portable(struct gpu *gpu, const char *source, const char *name,

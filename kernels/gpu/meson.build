@@ -2,7 +2,7 @@ kernels_sources += files(
   'backend.c', 'code.c', 'cuda.c', 'gemm_steps.c', 'graph.c', 'hip.c', 'launch.c', 'queue.c', 'symbols.c', 'variants.c',
   'amd/arch.c', 'amd/elf.c', 'amd/object.c',
   'hopper/gated_variants.c', 'hopper/gemm_variants.c', 'hopper/grid.c', 'hopper/operands.c', 'portable/gemm_variants.c',
-  'portable/shuttle_plan.c')
+  'portable/multi_variants.c', 'portable/shuttle_plan.c')
 
 kernels_sources += files('attention/steps.c', 'hopper/attention_operands.c', 'hopper/attention_variants.c', 'portable/attention_variants.c')
 kernels_sources += files('append/variants.c', 'decode/variants.c', 'delta/variants.c')
@@ -14,7 +14,7 @@ kernels_sources += files('hopper/quant_host.c', 'hopper/quant_wide_variants.c', 
 # Code objects are named OBJECT.TARGET.cubin or .hsaco, and the daemon loads them at run time.
 objects_install_dir = get_option('libdir') / 'kiln' / 'objects'
 portable_objects = {}
-foreach name : ['gemm_dot', 'gemm_finish', 'gemm_fma', 'gemm_skinny', 'gemm_tiled', 'shuttle']
+foreach name : ['gemm_dot', 'gemm_finish', 'gemm_fma', 'gemm_multi', 'gemm_skinny', 'gemm_tiled', 'shuttle']
   portable_objects += {name: 'portable' / name + '.cu'}
 endforeach
 foreach name : ['block_lists', 'combine', 'prepare']

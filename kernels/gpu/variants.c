@@ -14,6 +14,7 @@
 #include "kernels/gpu/rows/args.h"
 
 static const struct variant *const PORTABLE_LISTS[] = {PORTABLE_GEMM_VARIANTS,
+                                                       PORTABLE_MULTI_VARIANTS,
                                                        APPEND_VARIANTS,
                                                        ELEMENTWISE_VARIANTS,
                                                        DECODE_VARIANTS,

@@ -116,12 +116,20 @@ static bool check_d_ops(const struct call *call, struct error *error) {
                 named, d.count);
 }
 
+/* A tile runs through all of K, and cannot yield meanwhile. */
+static bool check_depth(const struct tensor *a, struct error *error) {
+    return a->shape[1] <= GEMM_LONGEST_SPLIT ||
+           fail(error, KILN_LIMIT_EXCEEDED, "a0 is %s, but K may be at most %d", shape_text(a).text,
+                GEMM_LONGEST_SPLIT);
+}
+
 static bool infer(const struct call *call, struct tensor *outputs, struct error *error) {
     static const char *const AXES[MULTI_OPERAND_COUNT] = {[MULTI_A] = "MK", [MULTI_B] = "KN"};
     struct product product = product_of(call);
     return check_terms(call, MULTI_A, "a0", product.a.tensor, error) &&
            check_terms(call, MULTI_B, "b0", product.b.tensor, error) &&
            product_infer(&product, &outputs[MULTI_OUT], error) && call_check_axes(call, AXES, error) &&
+           check_depth(product.a.tensor, error) &&
            check_terms(call, MULTI_D, "the result", &outputs[MULTI_OUT], error) && check_d_ops(call, error);
 }
 

@@ -25,7 +25,8 @@ struct gemm_terms {
 struct gemm_multi_problem {
     /* a0, b0 and out. It is one product, with no alpha, act, c, bias, split or live_rows. */
     struct gemm_problem gemm;
-    /* What follows a0 and b0. Each combined factor is rounded once, to b0's dtype. */
+    /* What follows a0 and b0. Each combined factor is rounded once, to b0's dtype, and has one op for all its
+     * terms. */
     struct gemm_terms a, b;
     /* Applied to the f32 sums. out may be the very view of any of them. */
     struct gemm_terms d;

@@ -10,6 +10,12 @@ DEVICE void add_scaled(tile::Quad &sums, float scale, tile::Quad terms) {
         sums.values[i] = __builtin_fmaf(scale, terms.values[i], sums.values[i]);
 }
 
+// What a kernel does to its sums before the epilogue.
+struct Unadjusted {
+    DEVICE void adjust(tile::Quad &, int, int) const {
+    }
+};
+
 class Epilogue {
   public:
     DEVICE Epilogue(const gemm_problem &problem, int64_t batch, int split)
@@ -33,14 +39,15 @@ class Epilogue {
     }
 
     // The same for a block's `rows` x COLS sums in shared memory, where a row starts at `offset_of(row)`.
-    template <int THREADS, int COLS, class Offset>
-    DEVICE void finish_all(const float *sums, Offset offset_of, int rows, int first_row,
-                           int first_col) const {
+    template <int THREADS, int COLS, class Offset, class Terms = Unadjusted>
+    DEVICE void finish_all(const float *sums, Offset offset_of, int rows, int first_row, int first_col,
+                           const Terms &terms = {}) const {
 #pragma unroll 1
         for (int quad = tile::opaque(tile::thread()); quad < rows * (COLS / 4); quad += THREADS) {
             int row = quad / (COLS / 4), col = quad % (COLS / 4) * 4;
-            finish(first_row + row, first_col + col,
-                   tile::load_shared<tile::Quad>(sums + offset_of(row) + col));
+            auto values = tile::load_shared<tile::Quad>(sums + offset_of(row) + col);
+            terms.adjust(values, first_row + row, first_col + col);
+            finish(first_row + row, first_col + col, values);
         }
     }
 

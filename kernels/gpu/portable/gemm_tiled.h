@@ -7,8 +7,9 @@
 
 using namespace tile;
 
-template <kiln_dtype D, int ROWS, int COLS, int WAVES_DOWN>
-DEVICE void gemm_tiled(const gate &gate, const portable_gemm_args &args) {
+template <kiln_dtype D, int ROWS, int COLS, int WAVES_DOWN, class Terms>
+DEVICE void tiled_product(const gate &gate, const Terms &terms) {
+    const portable_gemm_args &args = terms.product();
     // The waves cover a patch of 16 x 16 blocks, one each, and patches cover the tile.
     constexpr int PATCH_ROWS = WAVES_DOWN * 16, PATCH_COLS = PORTABLE_THREADS / WAVE / WAVES_DOWN * 16;
     constexpr int DOWN = ROWS / PATCH_ROWS, ACROSS = COLS / PATCH_COLS;
@@ -25,7 +26,7 @@ DEVICE void gemm_tiled(const gate &gate, const portable_gemm_args &args) {
 
     GemmTiles<ROWS, COLS>(args).for_each(gate, &shared, [&](const GemmTile &at) {
         Sums sums[DOWN][ACROSS] = {};
-        shared.panels.walk_k(args, at, [&](const A &a, const B &b) {
+        shared.panels.walk_k(terms, at, [&](const A &a, const B &b) {
             const int a_corner = A::corner(wave_row), b_corner = B::corner(wave_col);
 #pragma unroll
             for (int slab = 0; slab < SLABS; slab++) {
@@ -57,7 +58,12 @@ DEVICE void gemm_tiled(const gate &gate, const portable_gemm_args &args) {
             barrier();
             epilogue.finish_all<PORTABLE_THREADS, COLS>(
                 shared.strip, [](int row) { return sums_offset<COLS>(row); }, PATCH_ROWS,
-                at.row + strip * PATCH_ROWS, at.col);
+                at.row + strip * PATCH_ROWS, at.col, terms);
         });
     });
+}
+
+template <kiln_dtype D, int ROWS, int COLS, int WAVES_DOWN>
+DEVICE void gemm_tiled(const gate &gate, const portable_gemm_args &args) {
+    tiled_product<D, ROWS, COLS, WAVES_DOWN>(gate, OneTerm{args});
 }

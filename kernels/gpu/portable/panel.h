@@ -94,12 +94,37 @@ template <class Layout> class Panel {
     bool along_k;
 };
 
+// Where a product's factors come from: here, each is one matrix.
+struct OneTerm : Unadjusted {
+    const portable_gemm_args &args;
+
+    DEVICE explicit OneTerm(const portable_gemm_args &args) : args(args) {
+    }
+
+    DEVICE const portable_gemm_args &product() const {
+        return args;
+    }
+
+    // Whether the problem's a and b are the factors, as they lie.
+    DEVICE bool lie_ready() const {
+        return true;
+    }
+
+    template <class A, class B>
+    DEVICE void fetch(const GemmTile &, int depth_left, Panel<A> &a, tile::Vector (&held_a)[A::VECTORS],
+                      Panel<B> &b, tile::Vector (&held_b)[B::VECTORS]) const {
+        a.fetch(held_a, depth_left);
+        b.fetch(held_b, depth_left);
+    }
+};
+
 // Two buffers in shared memory: one fills while the other is multiplied.
 template <class A, class B> class Panels {
   public:
     // Calls `multiply(const A &, const B &)` on each step of the tile's K, in order.
-    template <class Multiply>
-    DEVICE void walk_k(const portable_gemm_args &args, const GemmTile &at, Multiply multiply) {
+    template <class Terms, class Multiply>
+    DEVICE void walk_k(const Terms &terms, const GemmTile &at, Multiply multiply) {
+        const portable_gemm_args &args = terms.product();
         auto a = Panel<A>::of_a(args, at);
         auto b = Panel<B>::of_b(args, at);
         typename Panel<A>::Vectors held_a;
@@ -113,7 +138,7 @@ template <class A, class B> class Panels {
             tile::barrier();
         };
 
-        if (left >= A::DEPTH && a.is_plain() && b.is_plain()) {
+        if (terms.lie_ready() && left >= A::DEPTH && a.is_plain() && b.is_plain()) {
             typename Panel<A>::Offsets offsets_a;
             typename Panel<B>::Offsets offsets_b;
             a.find_offsets(offsets_a);
@@ -134,8 +159,7 @@ template <class A, class B> class Panels {
         // Here the loads overlap only other blocks' work: there are no registers to hold them in.
 #pragma unroll 1
         while (left > 0) {
-            a.fetch(held_a, left);
-            b.fetch(held_b, left);
+            terms.fetch(at, left, a, held_a, b, held_b);
             stash();
             multiply(buffers[buffer].a, buffers[buffer].b);
         }

@@ -1,0 +1,116 @@
+// gemm_multi, for any strides: the tiled products, whose threads combine a factor's terms on the way to
+// shared memory, and apply the d's on the way out.
+#include "kernels/gpu/portable/gemm_fma.h"
+#include "kernels/gpu/portable/gemm_tiled.h"
+
+DEVICE void combine(Quad &values, int op, Quad term) {
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        values.values[i] =
+            op == COMBINE_MUL ? values.values[i] * term.values[i] : values.values[i] + term.values[i];
+}
+
+// A thread's share of one step of a factor, in f32. Elements past an edge are zero in every term.
+template <class Layout> class Combined {
+  public:
+    DEVICE Combined(bool along_k, int line, int lines, int k, int depth) {
+        const int thread = opaque(tile::thread());
+#pragma unroll
+        for (int v = 0; v < VECTORS; v++) {
+            Spot at = Layout::spot(thread, v, along_k);
+            int breadth = lines - line - at.line, deep = depth - at.k;
+            rows[v] = along_k ? line + at.line : k + at.k;
+            cols[v] = along_k ? k + at.k : line + at.line;
+            counts[v] = breadth <= 0 || deep <= 0 ? 0 : along_k ? deep : breadth;
+        }
+    }
+
+    DEVICE void fetch(const multi_factor &factor, kiln_dtype dtype, Vector (&held)[Layout::VECTORS]) const {
+        Quad values[VECTORS * QUADS] = {};
+#pragma unroll 1
+        for (int i = 0; i < factor.count; i++) {
+            Quad term[VECTORS * QUADS];
+            read(factor.terms[i], factor.in_vectors >> i & 1, term);
+#pragma unroll
+            for (int q = 0; q < VECTORS * QUADS; q++) {
+                combine(values[q], factor.op, term[q]);
+                values[q] = i ? values[q] : term[q];
+            }
+        }
+#pragma unroll
+        for (int word = 0; word < 4 * VECTORS; word++) {
+            const float *from = &values[word * QUADS / 4].values[word * QUADS % 4];
+            held[word / 4].words[word % 4] =
+                QUADS == 1 ? as<uint32_t>(*from) : narrow_as(dtype, from[0], from[QUADS - 1]);
+        }
+    }
+
+  private:
+    static constexpr int VECTORS = Layout::VECTORS, QUADS = 4 / sizeof(typename Layout::Element);
+
+    DEVICE void read(const gemm_matrix &matrix, bool in_vectors, Quad *term) const {
+        if (QUADS == 2 && in_vectors)
+            return read_vectors(matrix, term);
+#pragma unroll
+        for (int q = 0; q < VECTORS * QUADS; q++)
+            term[q] = load_quad(matrix, matrix.address, rows[q / QUADS], cols[q / QUADS] + q % QUADS * 4,
+                                counts[q / QUADS] - q % QUADS * 4);
+    }
+
+    // All the loads are under way before any is used.
+    DEVICE void read_vectors(const gemm_matrix &matrix, Quad *term) const {
+        Vector vectors[VECTORS] = {};
+#pragma unroll
+        for (int v = 0; v < VECTORS; v++)
+            if (counts[v])
+                vectors[v] =
+                    load<Vector>(matrix.address + (rows[v] * matrix.row_stride + cols[v]) * sizeof(uint16_t));
+#pragma unroll
+        for (int e = 0; e < VECTORS * QUADS * 4; e++)
+            term[e / 4].values[e % 4] = widen_as(matrix.dtype, vectors[e / 8].words[e % 8 / 2] >> e % 2 * 16);
+    }
+
+    int rows[VECTORS], cols[VECTORS], counts[VECTORS];
+};
+
+// As OneTerm.
+template <kiln_dtype D> struct ManyTerms {
+    const portable_multi_args &args;
+
+    DEVICE const portable_gemm_args &product() const {
+        return args.product;
+    }
+
+    DEVICE bool lie_ready() const {
+        return args.lie_ready;
+    }
+
+    template <class A, class B>
+    DEVICE void fetch(const GemmTile &at, int depth_left, Panel<A> &, Vector (&a)[A::VECTORS], Panel<B> &,
+                      Vector (&b)[B::VECTORS]) const {
+        const gemm_problem &problem = product().problem;
+        const int k = at.k_end - depth_left;
+        Combined<A>(product().a_along_k, at.row, problem.m, k, depth_left).fetch(args.a, D, a);
+        Combined<B>(product().b_along_k, at.col, problem.n, k, depth_left).fetch(args.b, D, b);
+    }
+
+    DEVICE void adjust(Quad &sums, int row, int col) const {
+        const gemm_problem &problem = product().problem;
+#pragma unroll 1
+        for (int i = 0; i < args.d.count && row < problem.m; i++) {
+            const gemm_matrix &d = args.d.matrices[i];
+            combine(sums, args.d.ops[i], load_quad(d, d.address, row, col, problem.n - col));
+        }
+    }
+};
+
+template <kiln_dtype D> DEVICE void gemm_multi(const gate &gate, const portable_multi_args &args) {
+    if constexpr (D == KILN_F32)
+        fma_product<MULTI_F32_TILE>(gate, ManyTerms<D>{args});
+    else
+        tiled_product<D, MULTI_TILE, MULTI_TILE, 2>(gate, ManyTerms<D>{args});
+}
+
+KERNEL(multi_tiled_f16, PORTABLE_THREADS, 2, portable_multi_args, gemm_multi<KILN_F16>)
+KERNEL(multi_tiled_bf16, PORTABLE_THREADS, 2, portable_multi_args, gemm_multi<KILN_BF16>)
+KERNEL(multi_tiled_f32, PORTABLE_THREADS, 2, portable_multi_args, gemm_multi<KILN_F32>)
