@@ -32,10 +32,8 @@ template <class Layout> class Combined {
             Quad term[VECTORS * QUADS];
             read(factor.terms[i], factor.in_vectors >> i & 1, term);
 #pragma unroll
-            for (int q = 0; q < VECTORS * QUADS; q++) {
-                combine(values[q], factor.op, term[q]);
-                values[q] = i ? values[q] : term[q];
-            }
+            for (int q = 0; q < VECTORS * QUADS; q++)
+                combine(values[q], i ? factor.op : COMBINE_ADD, term[q]);
         }
 #pragma unroll
         for (int word = 0; word < 4 * VECTORS; word++) {
