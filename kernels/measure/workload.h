@@ -40,22 +40,12 @@ struct op_cost workload_cost(const struct workload *workload);
 /* False when the cell is so small that its copies stay in the cache. */
 bool workload_is_cold(const struct workload *workload);
 
-enum {
-    EVERY_STEP = -1
-};
+/* Fills an empty plan as engine_plan does. A variant that it uses need not have been verified. */
+typedef bool plan_fn(void *context, const struct call *call, struct plan *plan, struct error *error);
 
-/* Who serves a call's steps. A zeroed one asks the engine, as the daemon would. */
-struct casting {
-    const struct variant *variant; /* not verified first; NULL leaves every step to the table */
-    struct knob_values knobs;
-    /* Which of the call's steps of the variant's family it takes, from 0; or EVERY_STEP that it fits. */
-    int step;
-    const struct table *table; /* for the other steps; NULL for the engine's */
-};
-
-/* Plans the call. Fails with KILN_BAD_VARIANT when the variant does not fit its step. `casting.table` must
- * outlive the runner. */
-bool runner_open(struct workload *workload, const struct casting *casting, struct runner **runner,
+/* Plans the call with `plan`, or as the daemon would if that is NULL. Further copies of the operands are
+ * planned when they are first timed, so `context` must outlive the runner. */
+bool runner_open(struct workload *workload, plan_fn *plan, void *context, struct runner **runner,
                  struct error *error);
 void runner_close(struct runner *runner);
 /* Of its main kernel. */
