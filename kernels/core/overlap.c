@@ -157,6 +157,10 @@ enum overlap overlap_between(const struct tensor *first, const struct tensor *se
         distance + second_extent.high <= first_extent.low)
         return OVERLAP_NONE;
 
+    const struct tensor plain[] = {tensor_as_bytes(first), tensor_as_bytes(second)};
+    first = &plain[0];
+    second = &plain[1];
+
     /* Walk up from the first view's lowest unit and down from the second's highest, until the two meet. */
     int64_t first_size = dtype_bits(first->dtype) / UNIT_BITS,
             second_size = dtype_bits(second->dtype) / UNIT_BITS;

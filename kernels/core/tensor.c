@@ -42,8 +42,22 @@ bool tensor_check_size(const struct tensor *tensor, struct error *error) {
     return true;
 }
 
+static bool check_whole_blocks(const struct tensor *tensor, struct error *error) {
+    const int block = dtype_block_elements(tensor->dtype), last = tensor->rank - 1;
+    if (last < 0 || tensor->shape[last] % block != 0)
+        return fail(error, KILN_BAD_SHAPE, "%s %s cuts a block: its last size must be a multiple of %d",
+                    dtype_name(tensor->dtype), shape_text(tensor).text, block);
+    bool whole = tensor->strides[last] == 1 || tensor_elements(tensor) == 0;
+    for (int axis = 0; axis < last; axis++)
+        whole = whole && tensor->strides[axis] >= 0 && tensor->strides[axis] % block == 0;
+    return whole ||
+           fail(error, KILN_BAD_SHAPE,
+                "%s %s has strides %s: the last must be 1, and the others 0 or positive multiples of %d",
+                dtype_name(tensor->dtype), shape_text(tensor).text, strides_text(tensor).text, block);
+}
+
 bool tensor_describe(struct tensor *tensor, const kiln_tensor *view, struct error *error) {
-    if (!dtype_bits(view->dtype))
+    if (!dtype_block_bytes(view->dtype))
         return fail(error, KILN_BAD_DTYPE, "%u is not a dtype", (unsigned)view->dtype);
     if (view->rank > KILN_MAX_RANK)
         return fail(error, KILN_BAD_SHAPE, "rank %" PRIu32 " is over the limit of %d", view->rank,
@@ -56,7 +70,7 @@ bool tensor_describe(struct tensor *tensor, const kiln_tensor *view, struct erro
     bool empty = tensor_elements(tensor) == 0;
     for (int axis = 0; axis < tensor->rank; axis++)
         tensor->strides[axis] = empty || tensor->shape[axis] == 1 ? 0 : view->strides[axis];
-    return true;
+    return !dtype_in(tensor->dtype, DTYPES_BLOCKED) || check_whole_blocks(tensor, error);
 }
 
 bool tensor_extent(const struct tensor *tensor, struct extent *extent) {
@@ -74,20 +88,32 @@ bool tensor_extent(const struct tensor *tensor, struct extent *extent) {
         else
             ahead += reach;
     }
-    int bits = dtype_bits(tensor->dtype);
-    extent->low = -((behind * bits + 7) / 8);
-    extent->high = ((ahead + 1) * bits + 7) / 8;
+    extent->low = -dtype_bytes(tensor->dtype, behind);
+    extent->high = dtype_bytes(tensor->dtype, ahead + 1);
     return true;
+}
+
+struct tensor tensor_as_bytes(const struct tensor *tensor) {
+    struct tensor bytes = *tensor;
+    if (!dtype_in(tensor->dtype, DTYPES_BLOCKED))
+        return bytes;
+    const int last = bytes.rank - 1;
+    bytes.dtype = KILN_U8;
+    bytes.shape[last] = dtype_bytes(tensor->dtype, tensor->shape[last]);
+    for (int axis = 0; axis < last; axis++)
+        bytes.strides[axis] = dtype_bytes(tensor->dtype, tensor->strides[axis]);
+    return bytes;
 }
 
 bool tensor_resolve(struct tensor *tensor, const kiln_tensor *view, uint64_t base, uint64_t size,
                     struct error *error) {
     if (!tensor_describe(tensor, view, error))
         return false;
-    uint64_t offset = view->offset, alignment = (uint64_t)dtype_size(tensor->dtype);
-    if (alignment && offset % alignment)
+    uint64_t offset = view->offset, alignment = (uint64_t)dtype_alignment(tensor->dtype);
+    if (offset % alignment)
         return fail(error, KILN_MISALIGNED,
-                    "offset %" PRIu64 " is not a multiple of %" PRIu64 ", the size of %s", offset, alignment,
+                    "offset %" PRIu64 " is not a multiple of %" PRIu64 ", the %s of %s", offset, alignment,
+                    dtype_in(tensor->dtype, DTYPES_BLOCKED) ? "alignment" : "size",
                     dtype_name(tensor->dtype));
     tensor->address = base;
     if (tensor_elements(tensor) == 0)
@@ -114,10 +140,8 @@ uint64_t tensor_make_dense(struct tensor *tensor) {
         if (__builtin_mul_overflow(stride, tensor->shape[axis], &stride))
             stride = 0; /* within the limits, only an empty shape gets here */
     }
-    uint64_t bits;
-    if (__builtin_mul_overflow(tensor_elements(tensor), dtype_bits(tensor->dtype), &bits))
-        return UINT64_MAX;
-    return bits / 8 + (bits % 8 != 0);
+    int64_t elements = tensor_elements(tensor);
+    return elements > TENSOR_MAX_REACH ? UINT64_MAX : (uint64_t)dtype_bytes(tensor->dtype, elements);
 }
 
 bool tensor_broadcasts_to(const struct tensor *tensor, const struct tensor *target) {

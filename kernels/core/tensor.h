@@ -22,8 +22,8 @@ static inline bool tensor_present(const struct tensor *tensor) {
     return tensor->dtype != KILN_DTYPE_NONE;
 }
 
-/* Checks an untrusted view's dtype, rank and sizes, and copies it with address 0. Strides that are never
- * taken, on an axis of one element or in an empty view, become 0. */
+/* Checks an untrusted view's dtype, rank, sizes and whole blocks, and copies it with address 0. Strides that
+ * are never taken, on an axis of one element or in an empty view, become 0. */
 bool tensor_describe(struct tensor *tensor, const kiln_tensor *view, struct error *error);
 
 /* tensor_describe, then checks alignment and that every element lies in the `size` bytes at `base`.
@@ -44,6 +44,9 @@ struct extent {
 
 /* False when the view reaches further than TENSOR_MAX_REACH elements from its address. */
 bool tensor_extent(const struct tensor *tensor, struct extent *extent);
+
+/* The same bytes as u8, if the dtype is a block dtype; any other view as it is. It must have an extent. */
+struct tensor tensor_as_bytes(const struct tensor *tensor);
 
 /* Whether the shape of `tensor` broadcasts to that of `target`, by numpy's rule. */
 bool tensor_broadcasts_to(const struct tensor *tensor, const struct tensor *target);

@@ -1,5 +1,6 @@
 #include "kernels/ops/convert.h"
 #include "kernels/ops/reference.h"
+#include "kernels/ops/unblock_problem.h"
 
 enum {
     Q,
@@ -10,8 +11,11 @@ enum {
 };
 
 static const struct operand_spec OPERANDS[OPERAND_COUNT] = {
-    [Q] = {"q", "[..., R, C]", .summary = "the codes: any dtype of 8 or 4 bits, f16, bf16 or f32"},
-    [SCALE] = {"scale", "one for each block", .summary = "f32, f16, bf16, e8m0 or fp8"},
+    [Q] = {"q", "[..., R, C]",
+           .summary = "the codes: any dtype of 8 or 4 bits, a block dtype, f16, bf16 or f32"},
+    [SCALE] = {"scale", "one for each block",
+               "f32, f16, bf16, e8m0 or fp8; required, except that a block dtype takes none",
+               .optional = true},
     [ZERO] = {"zero", "scale's", "any dtype that is not complex", .optional = true},
     [OUT] = {"out", "[..., R, C]", "the values", .is_output = true},
 };
@@ -34,7 +38,10 @@ static struct scaled codes_of(const struct call *call) {
 static bool infer(const struct call *call, struct tensor *outputs, struct error *error) {
     struct scaled codes = codes_of(call);
     outputs[OUT] = tensor_like(codes.values, plain_dtype_for(codes.values->dtype));
-    return check_dtype_in("q", codes.values->dtype, DTYPES_QUANTIZED | DTYPES_SCALE, error) &&
+    if (!tensor_present(codes.scale) && !dtype_in(codes.values->dtype, DTYPES_BLOCKED))
+        return fail(error, KILN_BAD_OPERAND, "operand scale is missing");
+    return check_dtype_in("q", codes.values->dtype, DTYPES_QUANTIZED | DTYPES_SCALE | DTYPES_BLOCKED,
+                          error) &&
            scaled_check(&codes, DTYPES_SCALE, DTYPES_REAL, error) &&
            choose_out_dtype(call, OUT, OUT_DTYPE, DTYPES_PLAIN, &outputs[OUT].dtype, error);
 }
@@ -47,6 +54,8 @@ static struct op_cost cost(const struct call *call) {
 
 static bool lower(const struct call *call, struct planner *planner, struct error *error) {
     struct scaled codes = codes_of(call);
+    if (dtype_in(codes.values->dtype, DTYPES_BLOCKED))
+        return unblock_lower(codes.values, NULL, NULL, &call->operands[OUT], planner, error);
     return convert_lower(CONVERT_DEQUANTIZE, &codes, &call->operands[OUT], planner, error);
 }
 
@@ -60,7 +69,8 @@ static bool reference(const struct call *call, struct expected *outputs, struct 
         float value = host_load(codes.values, element_offset(codes.values, i));
         if (tensor_present(codes.zero))
             value -= host_load(codes.zero, scaled_block_offset(&codes, codes.zero, i));
-        value *= host_load(codes.scale, scaled_block_offset(&codes, codes.scale, i));
+        if (tensor_present(codes.scale))
+            value *= host_load(codes.scale, scaled_block_offset(&codes, codes.scale, i));
         outputs[OUT].values[i] = round_to_dtype(call->operands[OUT].dtype, value);
     }
     return true;

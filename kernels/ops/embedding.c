@@ -2,6 +2,7 @@
 
 #include "kernels/ops/elementwise.h"
 #include "kernels/ops/reference.h"
+#include "kernels/ops/unblock_problem.h"
 
 enum {
     WEIGHT,
@@ -11,7 +12,8 @@ enum {
 };
 
 static const struct operand_spec OPERANDS[OPERAND_COUNT] = {
-    [WEIGHT] = {"weight", "[V, D]", .summary = "f16, bf16 or f32"},
+    [WEIGHT] = {"weight", "[V, D]",
+                .summary = "f16, bf16, f32, or a block dtype, which by default gives bf16"},
     [IDS] = {"ids", "[...]", .summary = "i32 or i64, from 0 to V - 1"},
     [OUT] = {"out", "[..., D]", "a row of weight for each id", .is_output = true},
 };
@@ -22,7 +24,7 @@ static bool infer(const struct call *call, struct tensor *outputs, struct error 
     static const char *const AXES[OPERAND_COUNT] = {[WEIGHT] = "VD"};
     const struct tensor *weight = &call->operands[WEIGHT], *ids = &call->operands[IDS];
     if (!call_check_axes(call, AXES, error) ||
-        !check_dtype_in("weight", weight->dtype, DTYPES_PLAIN, error) ||
+        !check_dtype_in("weight", weight->dtype, DTYPES_PLAIN | DTYPES_BLOCKED, error) ||
         !check_dtype_in("ids", ids->dtype, DTYPES_INDEX, error))
         return false;
     if (ids->rank == KILN_MAX_RANK || tensor_elements(ids) > TENSOR_MAX_DIM)
@@ -30,14 +32,14 @@ static bool infer(const struct call *call, struct tensor *outputs, struct error 
                     "ids is %s, over the limit of %d axes or of %" PRId64 " elements", shape_text(ids).text,
                     KILN_MAX_RANK - 1, TENSOR_MAX_DIM);
     struct tensor *out = &outputs[OUT];
-    *out = tensor_like(ids, weight->dtype);
+    *out = tensor_like(ids, plain_dtype_for(weight->dtype));
     out->shape[out->rank++] = weight->shape[1];
     return choose_out_dtype(call, OUT, 0, DTYPES_PLAIN, &out->dtype, error);
 }
 
 static struct op_cost cost(const struct call *call) {
     const struct tensor *out = &call->operands[OUT];
-    double read = (double)tensor_elements(out) * dtype_size(call->operands[WEIGHT].dtype);
+    double read = (double)dtype_bytes(call->operands[WEIGHT].dtype, tensor_elements(out));
     return (struct op_cost){.bytes = read + stored_bytes(out) + stored_bytes(&call->operands[IDS])};
 }
 
@@ -56,7 +58,7 @@ static bool index_range(const struct call *call, int operand, struct index_fault
 }
 
 static struct id_range id_range_of(const struct tensor *weight, const struct tensor *ids) {
-    struct id_range range = {.stride = weight->strides[0] * dtype_size(weight->dtype),
+    struct id_range range = {.stride = dtype_bytes(weight->dtype, weight->strides[0]),
                              .count = weight->shape[0],
                              .rank = 1,
                              .shape = {(int32_t)tensor_elements(ids), 1, 1, 1}};
@@ -78,9 +80,14 @@ static bool lower(const struct call *call, struct planner *planner, struct error
         [WALK_C] = *ids,
         [WALK_OUT] = *out};
     tensors[WALK_C].shape[tensors[WALK_C].rank++] = 1;
+    const struct id_range range = id_range_of(weight, ids);
+    if (dtype_in(weight->dtype, DTYPES_BLOCKED)) {
+        tensors[WALK_A].is_weights = weight->is_weights;
+        return unblock_lower(&tensors[WALK_A], &tensors[WALK_C], &range, out, planner, error);
+    }
     struct elementwise_problem problem = {.function = ELEMENT_LOOK_UP,
                                           .on_integers = weight->dtype == out->dtype,
-                                          .ids = id_range_of(weight, ids),
+                                          .ids = range,
                                           .walk = walk_of(tensors, 1)};
     return planner->solve(planner, &elementwise_family, &problem, error);
 }

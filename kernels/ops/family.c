@@ -10,8 +10,10 @@
 #include "kernels/ops/rope_problem.h"
 #include "kernels/ops/routing_problem.h"
 #include "kernels/ops/rows_problem.h"
+#include "kernels/ops/unblock_problem.h"
 
 const struct family *const FAMILIES[] = {
-    &gemm_family,        &quant_gemm_family, &routing_family,    &convert_family,    &attention_family,
-    &append_family,      &delta_family,      &decode_family,     &rows_family,       &pick_family,
-    &elementwise_family, &rope_family,       &gated_gemm_family, &gemm_multi_family, NULL};
+    &gemm_family,       &quant_gemm_family, &routing_family,     &convert_family,
+    &attention_family,  &append_family,     &delta_family,       &decode_family,
+    &rows_family,       &pick_family,       &elementwise_family, &rope_family,
+    &gated_gemm_family, &gemm_multi_family, &unblock_family,     NULL};

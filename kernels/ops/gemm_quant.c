@@ -17,7 +17,7 @@ enum {
 static const struct operand_spec OPERANDS[OPERAND_COUNT] = {
     [A] = {"a", "[..., K]", .summary = "activations: f16, bf16, f32, fp8, i8, u8, i4, u4 or e2m1"},
     SCALED_COMPANIONS("a"),
-    [B] = {"b", "[N, K]", .summary = "weights, in any of those dtypes"},
+    [B] = {"b", "[N, K]", .summary = "weights, in any of those dtypes or a block dtype"},
     SCALED_COMPANIONS("b"),
     [BIAS] = {"bias", "broadcasts to out", "added before the activation", .optional = true},
     [OUT] = {"out", "[..., N]", "the result; i32 for i8 with no scale, zero, bias or act", .is_output = true},

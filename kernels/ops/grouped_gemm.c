@@ -74,6 +74,9 @@ static bool check_groups(const struct parts *parts, struct error *error) {
     if (offsets->rank != 1 || offsets->shape[0] != parts->groups + 1)
         return fail(error, KILN_BAD_SHAPE, "offsets is %s but must be [%d], since b is %s",
                     shape_text(offsets).text, parts->groups + 1, b.text);
+    if (tensor_present(sizes) && dtype_in(parts->b.values->dtype, DTYPES_BLOCKED))
+        return fail(error, KILN_BAD_OPERAND, "b is %s, whose blocks sizes could cut, so it takes none",
+                    dtype_name(parts->b.values->dtype));
     if (tensor_present(sizes) &&
         (sizes->rank != 2 || sizes->shape[0] != parts->groups || sizes->shape[1] != 2))
         return fail(error, KILN_BAD_SHAPE, "sizes is %s but must be [%d, 2], since b is %s",

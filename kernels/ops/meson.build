@@ -18,3 +18,5 @@ kernels_sources += files(
   'quant_product_reference.c', 'quantize.c', 'routing_family.c')
 kernels_sources += files('decode_family.c', 'decode_reference.c', 'decode_step.c')
 kernels_sources += files('gemm_multi.c', 'gemm_multi_family.c', 'gemm_multi_reference.c')
+
+kernels_sources += files('block_data.c', 'unblock_family.c')

@@ -176,7 +176,7 @@ static bool read_choice(const struct param_spec *spec, const kiln_param *param, 
 
 static bool read_dtype(const kiln_param *param, int64_t *dtype, struct error *error) {
     *dtype = param->type == KILN_VALUE_INT ? param->value.integer : dtype_from_name(text_of(param));
-    if (*dtype > 0 && *dtype < KILN_DTYPE_RESERVED && dtype_bits((kiln_dtype)*dtype))
+    if (*dtype > 0 && *dtype < KILN_DTYPE_RESERVED && dtype_block_bytes((kiln_dtype)*dtype))
         return true;
     param_refuse(param, "a dtype, such as f16, bf16 or f32", error);
     error->status = KILN_BAD_DTYPE;

@@ -25,8 +25,9 @@ enum {
     KEY_TILE_SIZE = 128
 };
 
-static const char *const DTYPES[] = {"f16", "bf16", "f32", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz",
-                                     "i8",  "u8",   "i4",  "u4",   "e2m1", NULL};
+static const char *const DTYPES[] = {"f16",  "bf16", "f32",  "e4m3", "e5m2",  "e4m3fnuz", "e5m2fnuz",
+                                     "i8",   "u8",   "i4",   "u4",   "e2m1",  "q8_0",     "q4_0",
+                                     "q5_0", "q4_k", "q5_k", "q6_k", "mxfp4", NULL};
 
 static const struct family_key KEYS[KEY_COUNT] = {
     [KEY_A] = {"a", DTYPES},
@@ -50,6 +51,11 @@ static int64_t choice_of(kiln_dtype dtype) {
     return choice;
 }
 
+/* Of a block dtype: those of a code. */
+static int code_bits(kiln_dtype dtype) {
+    return 8 * dtype_block_bytes(dtype) / dtype_block_elements(dtype);
+}
+
 static void key_values(const void *erased, int64_t *values) {
     const struct quant_gemm_problem *problem = erased;
     int64_t block_k = smaller(problem->a.block_k, problem->b.block_k),
@@ -57,7 +63,7 @@ static void key_values(const void *erased, int64_t *values) {
     values[KEY_A] = choice_of(problem->a.values.dtype);
     values[KEY_B] = choice_of(problem->b.values.dtype);
     values[KEY_A_BITS] = dtype_bits(problem->a.values.dtype);
-    values[KEY_B_BITS] = dtype_bits(problem->b.values.dtype);
+    values[KEY_B_BITS] = code_bits(problem->b.values.dtype);
     values[KEY_M] = problem->m;
     values[KEY_N] = problem->n;
     values[KEY_K] = problem->k;
@@ -141,6 +147,13 @@ static const struct quant_probe PROBES[] = {
      .k = 128,
      .groups = 3,
      .top_k = 2},
+    {OP_GEMM_QUANT, {.values = KILN_F32}, {.values = KILN_Q8_0}, .m = 1, .n = 24, .k = 576},
+    {OP_GEMM_QUANT, {.values = KILN_BF16}, {.values = KILN_Q4_K}, .m = 66, .n = 8, .k = 256},
+    {OP_GEMM_QUANT, {.values = KILN_F16}, {.values = KILN_Q4_0}, .m = 5, .n = 8, .k = 256, .act = "relu"},
+    {OP_GEMM_QUANT, {.values = KILN_BF16}, {.values = KILN_Q5_0}, .m = 3, .n = 11, .k = 96},
+    {OP_GEMM_QUANT, {.values = KILN_BF16}, {.values = KILN_Q5_K}, .m = 2, .n = 8, .k = 512},
+    {OP_GEMM_QUANT, {.values = KILN_BF16}, {.values = KILN_Q6_K}, .m = 4, .n = 8, .k = 512},
+    {OP_GROUPED, {.values = KILN_BF16}, {.values = KILN_MXFP4}, .m = 9, .n = 8, .k = 160, .groups = 3},
 };
 
 static bool make_probe(int index, struct call *call, struct error *error) {

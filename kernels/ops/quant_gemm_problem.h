@@ -66,7 +66,7 @@ struct quant_gemm_problem {
     /* The launch just ahead read them too, so they may be read without waiting for it. */
     int32_t spans_are_old;
     /* Each span has its own n and k, from 0 to the problem's. What lies past them in a, b and their scales
-     * must not reach a sum, and out gets zeros from column n on. Never with swiglu, bias or act. */
+     * must not reach a sum, and out gets zeros from column n on. Never with swiglu, bias, act or blocks. */
     int32_t ragged;
 
     /* With spans: 0, or the device address of int32 [m], which is trusted within the spans. Row r of the

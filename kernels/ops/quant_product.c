@@ -3,8 +3,8 @@
 
 #include <inttypes.h>
 
-static bool check_factor(const struct scaled *factor, struct error *error) {
-    return check_dtype_in(factor->name, factor->values->dtype, DTYPES_PLAIN | DTYPES_QUANTIZED, error) &&
+static bool check_factor(const struct scaled *factor, unsigned dtypes, struct error *error) {
+    return check_dtype_in(factor->name, factor->values->dtype, dtypes, error) &&
            scaled_check(factor, DTYPES_SCALE, DTYPES_REAL, error);
 }
 
@@ -23,9 +23,15 @@ static bool check_inner_sizes(const struct scaled *a, const struct scaled *b, st
 }
 
 bool quant_check_factors(const struct scaled *a, const struct scaled *b, struct error *error) {
-    if (!check_inner_sizes(a, b, error) || !check_factor(a, error) || !check_factor(b, error))
+    const unsigned dtypes = DTYPES_PLAIN | DTYPES_QUANTIZED;
+    if (!check_inner_sizes(a, b, error) || !check_factor(a, dtypes, error) ||
+        !check_factor(b, dtypes | DTYPES_BLOCKED, error))
         return false;
     kiln_dtype of_a = a->values->dtype, of_b = b->values->dtype;
+    if (dtype_in(of_b, DTYPES_BLOCKED) && (is_scaled(a) || !dtype_in(of_a, DTYPES_PLAIN)))
+        return fail(error, KILN_BAD_DTYPE,
+                    "%s is %s, so %s must be f16, bf16 or f32 with no scale or zero, not %s%s", b->name,
+                    dtype_name(of_b), a->name, is_scaled(a) ? "scaled " : "", dtype_name(of_a));
     if (of_a != of_b && dtype_in(of_a, DTYPES_HALF) && dtype_in(of_b, DTYPES_PLAIN))
         return fail(error, KILN_BAD_DTYPE,
                     "%s is %s but %s is %s: they must match, unless one is quantized or %s is f32", a->name,

@@ -4,6 +4,7 @@
 
 #include "kernels/ops/quant_product.h"
 #include "kernels/ops/reference.h"
+#include "protocol/blocks.h"
 
 /* What a kernel may lose to narrow arithmetic, relative to the sum and to its typical size. */
 static const double QUANTIZED_ERROR = 1e-3;
@@ -23,13 +24,30 @@ bool dense_rows_load(struct dense_rows *dense, const struct scaled *operand, kil
     return true;
 }
 
+/* Against blocks, a kernel may make 16-bit integers of each run of a. Each then errs on its own, by up to
+ * 2^-15 of the run's largest. Four times the root of the squares is seven standard deviations. */
+static double fixed_point_error(const double *a_row, const double *b_row, int64_t k) {
+    double squares = 0;
+    for (int64_t first = 0; first < k; first += BLOCK_LARGE) {
+        double largest = 0, weights = 0;
+        for (int64_t i = first; i < k && i < first + BLOCK_LARGE; i++) {
+            largest = fabs(a_row[i]) > largest ? fabs(a_row[i]) : largest;
+            weights += b_row[i] * b_row[i];
+        }
+        squares += largest * largest * weights;
+    }
+    return 4 * 0x1p-15 * sqrt(squares);
+}
+
 struct estimate quant_dot(const struct scaled *a, const struct scaled *b, const double *a_row,
                           const double *b_row, int64_t k) {
     struct dot dot = dot_product(a_row, b_row, k);
     kiln_dtype of_a = a->values->dtype, of_b = b->values->dtype;
     double bound = summation_error(dot, k);
-    if (k > 0 && (is_scaled(a) || is_scaled(b)))
+    if (k > 0 && (is_scaled(a) || is_scaled(b) || dtype_in(of_b, DTYPES_BLOCKED)))
         bound += QUANTIZED_ERROR * (fabs(dot.sum) + 2 * dot.magnitude / sqrt((double)k));
+    if (dtype_in(of_b, DTYPES_BLOCKED))
+        bound += fixed_point_error(a_row, b_row, k);
     if (dtype_in(of_a, DTYPES_FP8) && dtype_in(of_b, DTYPES_FP8 | DTYPES_PACKED))
         bound += FP8_TRUNCATION * dot.magnitude / sqrt(fmax(1, (double)k / FP8_RUN));
     return (struct estimate){dot.sum, bound};

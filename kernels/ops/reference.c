@@ -4,7 +4,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "kernels/core/block_decode.h"
 #include "kernels/core/random.h"
+#include "kernels/ops/block_data.h"
 #include "protocol/dtype.h"
 #include "protocol/element.h"
 #include "protocol/half.h"
@@ -35,10 +37,14 @@ int64_t element_offset(const struct tensor *tensor, int64_t index) {
 }
 
 void *host_element(const struct tensor *tensor, int64_t offset) {
+    if (dtype_in(tensor->dtype, DTYPES_BLOCKED))
+        return (void *)block_at(tensor->dtype, (const void *)(uintptr_t)tensor->address, offset);
     return (void *)(uintptr_t)(tensor->address + (uint64_t)(offset * dtype_bits(tensor->dtype) >> 3));
 }
 
 double host_value(const struct tensor *tensor, int64_t offset) {
+    if (dtype_in(tensor->dtype, DTYPES_BLOCKED))
+        return block_value(tensor->dtype, (const void *)(uintptr_t)tensor->address, offset);
     return element_get((const void *)(uintptr_t)tensor->address, tensor->dtype, offset);
 }
 
@@ -73,6 +79,11 @@ void host_fill_random(const struct tensor *tensor, uint64_t *random_state) {
     struct row row = last_axis(tensor);
     for (int64_t first = 0, count = tensor_elements(tensor); first < count; first += row.length) {
         int64_t start = element_offset(tensor, first);
+        if (dtype_in(tensor->dtype, DTYPES_BLOCKED)) {
+            blocks_fill_random(host_element(tensor, start), tensor->dtype,
+                               row.length / block_elements(tensor->dtype), random_state);
+            continue;
+        }
         for (int64_t i = 0; i < row.length; i++)
             host_store(tensor, start + i * row.stride, random_element(tensor->dtype, random_state));
     }

@@ -24,7 +24,8 @@ double rounding_error(kiln_dtype dtype, double size);
 /* How many elements from the address the `index`th one in row-major order lies. */
 int64_t element_offset(const struct tensor *tensor, int64_t index);
 
-/* The element at `offset` of a tensor in host memory: see protocol/element.h. A packed one has its byte. */
+/* The element at `offset` of a tensor in host memory: see protocol/element.h. A packed one has its byte,
+ * and one of a block dtype its block, and cannot be stored. */
 void *host_element(const struct tensor *tensor, int64_t offset);
 double host_value(const struct tensor *tensor, int64_t offset);
 float host_load(const struct tensor *tensor, int64_t offset);
@@ -39,7 +40,7 @@ static inline double host_nth(const struct tensor *tensor, int64_t index) {
 float round_to_dtype(kiln_dtype dtype, float value);
 
 /* Gives every float a random_value, but e8m0 a power of two from 1/8 to 2. Integers of 8 bits and packed
- * dtypes get any code, and wider integers -8 to 8. */
+ * dtypes get any code, and wider integers -8 to 8. For blocks, see block_data.h. */
 void host_fill_random(const struct tensor *tensor, uint64_t *random_state);
 
 #endif

@@ -9,7 +9,7 @@
 bool check_dtype_in(const char *name, kiln_dtype dtype, unsigned set, struct error *error) {
     if (dtype == KILN_DTYPE_NONE || dtype_in(dtype, set))
         return true;
-    char list[160] = "";
+    char list[200] = "";
     size_t used = 0;
     for (unsigned left = set; left; left &= left - 1) {
         const char *separator = left == set ? "" : left & (left - 1) ? ", " : " or ";
@@ -43,7 +43,9 @@ bool choose_out_dtype(const struct call *call, int out, int param, unsigned allo
 }
 
 double stored_bytes(const struct tensor *tensor) {
-    return (double)tensor_elements(tensor) * dtype_bits(tensor->dtype) / 8;
+    return tensor_present(tensor) ? (double)tensor_elements(tensor) * dtype_block_bytes(tensor->dtype) /
+                                        dtype_block_elements(tensor->dtype)
+                                  : 0;
 }
 
 double scaled_bytes(const struct scaled *operand) {
@@ -118,6 +120,10 @@ static bool check_companion(const struct scaled *operand, const char *suffix, co
 
 bool scaled_check(const struct scaled *operand, unsigned scale_dtypes, unsigned zero_dtypes,
                   struct error *error) {
+    if (is_scaled(operand) && dtype_in(operand->values->dtype, DTYPES_BLOCKED))
+        return fail(error, KILN_BAD_OPERAND, "%s is %s, whose blocks hold their scales, so it takes no %s%s",
+                    operand->name, dtype_name(operand->values->dtype), operand->prefix,
+                    tensor_present(operand->scale) ? "scale" : "zero");
     return check_companion(operand, "scale", operand->scale, scale_dtypes, error) &&
            check_companion(operand, "zero", operand->zero, zero_dtypes, error);
 }

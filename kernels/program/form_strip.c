@@ -42,10 +42,10 @@ static void copy_view(struct tensor *to, const struct tensor *from) {
 
 /* False if rows of that size would put an element out of line. */
 static bool space_rows(struct tensor *view, bool has_rows, uint64_t row_size) {
-    uint64_t bits = (uint64_t)dtype_bits(view->dtype);
+    uint64_t bytes = (uint64_t)dtype_block_bytes(view->dtype);
     if (has_rows)
-        view->strides[0] = (int64_t)(row_size * 8 / bits);
-    return row_size * 8 % bits == 0;
+        view->strides[0] = (int64_t)(row_size / bytes) * dtype_block_elements(view->dtype);
+    return row_size % bytes == 0;
 }
 
 static bool strip_operand(struct stripper *stripper, const struct program_op *op, int operand,

@@ -15,6 +15,8 @@ static bool widest_view(const kiln_tensor *view, int64_t max_rows, kiln_tensor *
         if (view->shape[axis] == KILN_ROWS)
             return fail(error, KILN_BAD_SHAPE, "axis %" PRIu32 " is KILN_ROWS, which only the first may be",
                         axis);
+    if (has_rows(view) && dtype_in(view->dtype, DTYPES_BLOCKED))
+        return fail(error, KILN_BAD_SHAPE, "a view in %s cannot have KILN_ROWS", dtype_name(view->dtype));
     *widest = *view;
     if (has_rows(view))
         widest->shape[0] = max_rows;

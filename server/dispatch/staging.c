@@ -40,7 +40,7 @@ static void join_rows(struct staged_view *view) {
     }
 }
 
-struct staged_view staging_pack(struct tensor *tensor) {
+static struct staged_view pack(struct tensor *tensor, bool pads_rows) {
     int axes[KILN_MAX_RANK], count = order_axes(tensor, axes);
     uint64_t bits = (uint64_t)dtype_bits(tensor->dtype), element_size = divide_up(bits, 8);
     struct staged_view view = {.host = (char *)(uintptr_t)tensor->address,
@@ -60,12 +60,24 @@ struct staged_view staging_pack(struct tensor *tensor) {
         }
         strides[axes[i]] = 1;
         view.size = divide_up(view.shape[i] * (int64_t)bits, 8);
-        if (count > 1 && view.size >= SHORTEST_PADDED_ROW)
+        if (pads_rows && count > 1 && view.size >= SHORTEST_PADDED_ROW)
             view.size = round_up(view.size, PITCH_ALIGNMENT);
         view.pitch = view.size;
     }
     memcpy(tensor->strides, strides, sizeof strides);
     join_rows(&view);
+    return view;
+}
+
+struct staged_view staging_pack(struct tensor *tensor) {
+    if (!dtype_in(tensor->dtype, DTYPES_BLOCKED))
+        return pack(tensor, true);
+    /* Padding would leave strides that are not whole blocks. */
+    struct tensor bytes = tensor_as_bytes(tensor);
+    struct staged_view view = pack(&bytes, false);
+    for (int axis = 0; axis < tensor->rank - 1; axis++)
+        tensor->strides[axis] =
+            bytes.strides[axis] / dtype_block_bytes(tensor->dtype) * dtype_block_elements(tensor->dtype);
     return view;
 }
 

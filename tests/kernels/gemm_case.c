@@ -32,7 +32,9 @@ static int axis_at(int rank, int place, enum spacing spacing) {
 
 struct tensor place_spaced(struct sample *sample, struct tensor view, enum spacing spacing, enum role role) {
     int64_t stride = spacing == GAPPED ? 3 : 1,
-            grain = larger(PITCH_GRAIN, PITCH_BITS / dtype_bits(view.dtype));
+            grain = dtype_in(view.dtype, DTYPES_BLOCKED)
+                        ? dtype_block_elements(view.dtype)
+                        : larger(PITCH_GRAIN, PITCH_BITS / dtype_bits(view.dtype));
     for (int place = 0; place < view.rank; place++) {
         int axis = axis_at(view.rank, place, spacing);
         bool backwards = spacing == REVERSED || (spacing == UPSIDE_DOWN && place > 0);

@@ -30,6 +30,7 @@ struct quant_case {
 };
 
 enum {
+    BLOCK_SCHEME_COUNT = 7,
     QUANT_COMMON_SCHEMES = 12 /* the first ones, which get the most checks */
 };
 
@@ -43,6 +44,11 @@ extern const struct named_scheme QUANT_SCHEMES[];
 extern const int QUANT_SCHEME_COUNT;
 const struct named_scheme *quant_scheme(const char *name);
 
+/* block_cases.c: one for each block dtype. */
+extern const struct named_scheme BLOCK_SCHEMES[BLOCK_SCHEME_COUNT];
+/* Prints a skip if not. */
+bool rig_takes_blocks(const struct rig *rig);
+
 /* Whether the device is a real GPU, which needs large cases and can afford them. */
 bool rig_is_large(const struct rig *rig);
 
@@ -52,7 +58,7 @@ struct sample *quant_sample(const char *title, uint64_t seed, const struct quant
 /* quant_data.c: the `edit` of such a sample, whose `detail` is its quant_data. */
 void quant_edit(struct sample *sample);
 
-/* Sets the `index`th element in row-major order. */
+/* Sets the `index`th element in row-major order. In a block dtype it multiplies the whole block instead. */
 void put_element(const struct tensor *tensor, int64_t index, double value);
 
 #endif

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "kernels/core/random.h"
+#include "kernels/ops/block_data.h"
 #include "kernels/ops/scaled.h"
 #include "protocol/narrow.h"
 #include "tests/kernels/quant_case.h"
@@ -12,7 +13,10 @@ enum {
 };
 
 void put_element(const struct tensor *tensor, int64_t index, double value) {
-    host_store(tensor, element_offset(tensor, index), value);
+    if (dtype_in(tensor->dtype, DTYPES_BLOCKED))
+        block_multiply(host_element(tensor, element_offset(tensor, index)), tensor->dtype, (float)value);
+    else
+        host_store(tensor, element_offset(tensor, index), value);
 }
 
 static double get_element(const struct tensor *tensor, int64_t index) {
@@ -53,6 +57,9 @@ static void shrink(const struct tensor *tensor, int exponent) {
 static void tame(const struct tensor *values, int exponent, enum quant_data data) {
     const struct tensor *zero = zero_of(values), *scale = scale_of(values);
     int bits = dtype_bits(values->dtype);
+    for (int64_t i = 0; dtype_in(values->dtype, DTYPES_BLOCKED) && i < count_of(values);
+         i += dtype_block_elements(values->dtype))
+        put_element(values, i, ldexp(1, -exponent));
     if (dtype_is_integer(values->dtype))
         exponent += bits - 2;
     for (int64_t i = 0;

@@ -78,6 +78,16 @@ static void check_layer(struct rig *rig, const struct named_scheme *scheme, stru
     sample_destroy(sample);
 }
 
+static void check_blocks(struct rig *rig) {
+    static const struct quant_probe LAYERS[] = {{OP_GEMM_QUANT, .n = 19, .k = 768},
+                                                {OP_GROUPED, .n = 9, .k = 256}};
+    for (int s = 0; s < (rig->options.quick ? QUICK_SCHEMES : BLOCK_SCHEME_COUNT); s++) {
+        check_layer(rig, &BLOCK_SCHEMES[s], LAYERS[s % 3 == 2]);
+        if (rig_is_large(rig))
+            check_layer(rig, &BLOCK_SCHEMES[s], (struct quant_probe){OP_GEMM_QUANT, .n = 4096, .k = 2048});
+    }
+}
+
 void check_quant_invariance(struct rig *rig) {
     static const struct quant_probe SMALL[] = {{OP_GEMM_QUANT, .n = 24, .k = 1152},
                                                {OP_MOE, .n = 32, .k = 128, .top_k = 2},
@@ -89,6 +99,8 @@ void check_quant_invariance(struct rig *rig) {
                                                {OP_GEMM_QUANT, .n = 264, .k = 14336},
                                                {OP_GEMM_QUANT, .n = 28672, .k = 512}};
     bool large = rig_is_large(rig);
+    if (rig_takes_blocks(rig))
+        check_blocks(rig);
     for (int s = 0; s < (rig->options.quick ? QUICK_SCHEMES
                          : large            ? QUANT_SCHEME_COUNT
                                             : QUANT_COMMON_SCHEMES);

@@ -42,8 +42,9 @@ struct tensor sample_place(struct sample *sample, struct tensor view, enum role 
     struct extent extent;
     must(tensor_extent(&view, &extent) && sample->region_count < SAMPLE_MAX_REGIONS,
          &(struct error){KILN_LIMIT_EXCEEDED, "a tensor does not fit its sample"});
-    size_t start = sample->size,
-           origin = start + GUARD_SIZE + (size_t)(shift * dtype_bits(view.dtype) / 8 - extent.low);
+    int64_t lead = dtype_in(view.dtype, DTYPES_BLOCKED) ? shift * dtype_alignment(view.dtype)
+                                                        : shift * dtype_bits(view.dtype) / 8;
+    size_t start = sample->size, origin = start + GUARD_SIZE + (size_t)(lead - extent.low);
     sample->size = (origin + (size_t)extent.high) / GUARD_SIZE * GUARD_SIZE + 2 * (size_t)GUARD_SIZE;
     view.address = IN_IMAGE + origin;
     sample->regions[sample->region_count++] = (struct region){view, role, start, sample->size};
@@ -217,8 +218,8 @@ bool sample_check_same(const struct sample *sample, const char *result, const ch
     }
     return fail(error, KILN_DEVICE_ERROR, "%zu bytes differ in tensor %d, %s, from element offset %" PRId64,
                 count, (int)(region - sample->regions), shape_text(&region->tensor).text,
-                (int64_t)(first - (region->tensor.address - IN_IMAGE)) * 8 /
-                    dtype_bits(region->tensor.dtype));
+                (int64_t)(first - (region->tensor.address - IN_IMAGE)) *
+                    dtype_block_elements(region->tensor.dtype) / dtype_block_bytes(region->tensor.dtype));
 }
 
 static void print_param(const struct param_spec *spec, const struct param_value *value) {

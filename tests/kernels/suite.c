@@ -55,6 +55,7 @@ static const struct section {
     {"attention_scratch", check_attention_scratch, false},
     {"attention_bounds", check_attention_bounds, true},
     {"quant_cases", check_quant_cases, false},
+    {"quant_blocks", check_block_cases, false},
     {"quant_routing", check_routing_cases, false},
     {"quant_convert", check_convert_cases, false},
     {"quant_field", check_quant_field_cases, false},

@@ -21,6 +21,7 @@ void check_attention_yields(struct rig *rig);
 void check_attention_invariance(struct rig *rig);
 void check_attention_scratch(struct rig *rig);
 void check_attention_bounds(struct rig *rig);
+void check_block_cases(struct rig *rig);
 void check_quant_cases(struct rig *rig);
 void check_routing_cases(struct rig *rig);
 void check_convert_cases(struct rig *rig);

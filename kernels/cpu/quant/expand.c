@@ -100,6 +100,10 @@ static bool has_whole_lines(const struct coded_row *row, int64_t first, int64_t 
 }
 
 void ISA_SYMBOL(quant_expand)(struct lines to, const struct coded_row *row, int64_t first, int64_t count) {
+    if (dtype_in(row->values.dtype, DTYPES_BLOCKED)) {
+        ISA_SYMBOL(quant_expand_blocks)(to, &row->values, first, count);
+        return;
+    }
     int64_t whole = has_whole_lines(row, first, count) ? count / LINE * LINE : 0;
     if (whole)
         WITH_CODE_DTYPE(row->values.dtype, expand_lines, to, row, first, whole);

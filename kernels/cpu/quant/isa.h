@@ -34,6 +34,7 @@ INLINE struct block_walk next_block(const struct coded_row *row, struct block_wa
 
 void ISA_SYMBOL(quant_read)(float *to, const struct strip *from, int64_t count, float absent);
 void ISA_SYMBOL(quant_expand)(struct lines to, const struct coded_row *row, int64_t first, int64_t count);
+void ISA_SYMBOL(quant_expand_blocks)(struct lines to, const struct strip *from, int64_t first, int64_t count);
 void ISA_SYMBOL(quant_multiply_row)(float sums[QUAD], struct lines a, const struct quad_product *product);
 void ISA_SYMBOL(quant_gate)(float *gates, const float *ups, int64_t count);
 void ISA_SYMBOL(quant_add_weighted)(float *sums, const float *from, float weight, int64_t count);

@@ -1,4 +1,4 @@
-/* The `plan` functions of the three families' variants, whose `detail` is a quant_kernels. */
+/* The `plan` functions of the four families' variants, whose `detail` is a quant_kernels. */
 #ifndef KILN_KERNELS_CPU_QUANT_PLANS_H
 #define KILN_KERNELS_CPU_QUANT_PLANS_H
 
@@ -14,6 +14,8 @@ bool plan_quant_product(const struct variant *variant, struct device *device, co
 bool plan_routing(const struct variant *variant, struct device *device, const void *problem, const int *knobs,
                   struct plan *plan, struct error *error);
 bool plan_convert(const struct variant *variant, struct device *device, const void *problem, const int *knobs,
+                  struct plan *plan, struct error *error);
+bool plan_unblock(const struct variant *variant, struct device *device, const void *problem, const int *knobs,
                   struct plan *plan, struct error *error);
 
 #endif

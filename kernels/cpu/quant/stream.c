@@ -55,7 +55,8 @@ static bool fits_registers(const struct quant_gemm_problem *p, int line) {
     int bits = dtype_bits(b->dtype);
     if (p->b.zero.dtype != KILN_DTYPE_NONE && !dtype_in(b->dtype, ROW_ZERO_DTYPES))
         return false;
-    return bits <= 8 && b->col_stride == 1 && (bits == 8 || (b->row_stride | b->group_stride) % 2 == 0) &&
+    return dtype_in(b->dtype, DTYPES_QUANTIZED) && b->col_stride == 1 &&
+           (bits == 8 || (b->row_stride | b->group_stride) % 2 == 0) &&
            (p->b.block_k % line == 0 || p->b.block_k >= p->k);
 }
 
@@ -80,7 +81,7 @@ static uintptr_t bytes_ahead(const struct stream *s, int64_t first) {
     const struct quant_view *b = &s->piece->problem->b.values;
     const int64_t length = chunk_length(s->splits);
     int64_t elements = first + length + RUN <= s->piece->depth ? length : QUAD * b->row_stride - first;
-    return (uintptr_t)(elements * dtype_bits(b->dtype) / 8);
+    return (uintptr_t)dtype_bytes(b->dtype, elements);
 }
 
 /* What follows the last whole run is a chunk of its own. */

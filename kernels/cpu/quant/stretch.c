@@ -40,10 +40,10 @@ void stretch_open_row(const struct stretch *stretch, int64_t row, struct coded_r
 }
 
 void prefetch_codes(const struct coded_row *row, int64_t first, int64_t count, uintptr_t ahead) {
-    const int64_t bits = dtype_bits(row->values.dtype), cache_line = 64;
-    uintptr_t start =
-        (uintptr_t)row->values.data + (uintptr_t)((row->values.offset + first) * bits / 8) + ahead;
-    for (int64_t byte = 0; row->values.stride == 1 && byte < count * bits / 8; byte += cache_line)
+    const int64_t size = dtype_bytes(row->values.dtype, count), cache_line = 64;
+    uintptr_t start = (uintptr_t)row->values.data +
+                      (uintptr_t)dtype_bytes(row->values.dtype, row->values.offset + first) + ahead;
+    for (int64_t byte = 0; row->values.stride == 1 && byte < size; byte += cache_line)
         __builtin_prefetch((const void *)(start + (uintptr_t)byte), 0, 2);
 }
 

@@ -4,6 +4,7 @@
 #include "kernels/cpu/quant/plans.h"
 #include "kernels/ops/convert_problem.h"
 #include "kernels/ops/routing_problem.h"
+#include "kernels/ops/unblock_problem.h"
 
 #define VARIANTS(isa, title)                                                                                 \
     {                                                                                                        \
@@ -26,6 +27,12 @@
              .detail = &quant_kernels_##isa,                                                                 \
              .fits = variant_fits_all,                                                                       \
              .plan = plan_convert},                                                                          \
+            {.name = "unblock_" #isa,                                                                        \
+             .family = &unblock_family,                                                                      \
+             .summary = title ": decodes and looks up rows of blocks",                                       \
+             .detail = &quant_kernels_##isa,                                                                 \
+             .fits = variant_fits_all,                                                                       \
+             .plan = plan_unblock},                                                                          \
     }
 
 const struct variant CPU_QUANT_VARIANTS[ISA_COUNT][CPU_QUANT_VARIANTS_PER_ISA] = {

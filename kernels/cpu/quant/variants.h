@@ -7,7 +7,7 @@
 #include "kernels/cpu/host.h"
 
 enum {
-    CPU_QUANT_VARIANTS_PER_ISA = 3
+    CPU_QUANT_VARIANTS_PER_ISA = 4
 };
 
 /* Filled for every instruction set that host_isa can return. */

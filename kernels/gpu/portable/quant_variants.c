@@ -88,6 +88,8 @@ static bool fits(const struct variant *variant, const void *any_problem, const i
                  struct error *why) {
     (void)knobs;
     const struct quant_gemm_problem *problem = any_problem;
+    if (dtype_in(problem->b.values.dtype, DTYPES_BLOCKED))
+        return fail(why, KILN_BAD_VARIANT, "it takes no block dtype");
     if (!uses_matrix_cores(variant->detail))
         return true;
     return dtypes_fit(variant->detail, problem, why) && scales_fit(&problem->a, problem->k, why) &&
