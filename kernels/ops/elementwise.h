@@ -48,6 +48,13 @@ struct elementwise_op {
 struct formula formula_of(const struct call *call);
 bool formula_lower(const struct formula *formula, struct planner *planner, struct error *error);
 
+/* For ids that must be below `count`. It has no strides yet. */
+struct id_range id_range_of(const struct tensor *ids, int64_t count);
+
+/* Lowers an embedding whose output is not empty. */
+bool look_up_rows(const struct tensor *weight, const struct tensor *ids, const struct tensor *out,
+                  struct planner *planner, struct error *error);
+
 /* A shape rule: the inputs from `first_value` on, and the output, have dtypes in the set, and all broadcast.
  */
 bool elementwise_infer(const struct call *call, int first_value, unsigned dtypes, struct tensor *outputs,

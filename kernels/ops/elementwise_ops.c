@@ -121,6 +121,20 @@ static void complete_gated(const struct call *call, struct formula *formula) {
 ELEMENTWISE_OP(gated_act, "act(gate) * up", GATED_OPERANDS, GATED_PARAMS, infer_floats, ELEMENT_GATE,
                .complete = complete_gated);
 
+static const struct param_spec SWIGLU_PARAMS[] = {
+    {"alpha", "scales the gate inside the sigmoid", ANY_REAL, .fallback = "1.702"},
+    {"limit", "g is minimum(gate, limit), and u is clamp(up, -limit, limit)", ANY_REAL, .fallback = "7"},
+    ELEMENTWISE_OUT_DTYPE_PARAM};
+
+static void complete_swiglu(const struct call *call, struct formula *formula) {
+    formula->constants[WALK_A] = call->params[0].real;
+    formula->constants[WALK_C] = call->params[1].real;
+}
+
+ELEMENTWISE_OP(clamped_swiglu, "g * sigmoid(alpha * g) * (u + 1) of the clamped gate and up, as in gpt-oss",
+               GATED_OPERANDS, SWIGLU_PARAMS, infer_floats, ELEMENT_CLAMPED_GATE,
+               .complete = complete_swiglu);
+
 static const struct param_spec CLAMP_PARAMS[] = {{"min", "the least result", ANY_REAL, .fallback = "-inf"},
                                                  {"max", "the greatest result", ANY_REAL, .fallback = "inf"},
                                                  ELEMENTWISE_OUT_DTYPE_PARAM};

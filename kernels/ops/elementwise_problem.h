@@ -1,5 +1,5 @@
-/* The problem behind the element-wise ops, fill, copy and embedding: out = function(a, b, c). Device code
- * includes this file too. An element's bits depend on its own inputs alone, wherever they lie. */
+/* The problem behind the element-wise ops, fill, copy and the look-ups: out = function(a, b, c). Device
+ * code includes this file too. An element's bits depend on its own inputs alone, wherever they lie. */
 #ifndef KILN_KERNELS_ELEMENTWISE_PROBLEM_H
 #define KILN_KERNELS_ELEMENTWISE_PROBLEM_H
 
@@ -10,8 +10,8 @@
 enum element_function {
     /* On floats or on integers. */
     ELEMENT_COPY,
-    /* A copy, with a moved by c * id_stride bytes. c holds i32 or i64 ids, one for each row in row-major
-     * order. They are untrusted: a row with a bad one is reported and not written. */
+    /* A copy, with a and out moved by c times the strides in `ids`. c holds i32 or i64 ids, one for each row
+     * in row-major order. They are untrusted, and a bad one is never followed. */
     ELEMENT_LOOK_UP,
     ELEMENT_ADD, /* a + c * b */
     ELEMENT_MUL,
@@ -27,6 +27,8 @@ enum element_function {
     ELEMENT_ACTIVATE, /* act(a) */
     ELEMENT_GATE,     /* act(a) * b */
     ELEMENT_CLAMP,    /* minimum(maximum(a, b), c) */
+    /* g * sigmoid(reals[WALK_A] * g) * (u + 1), where g is a up to c, and u is b from -c to c */
+    ELEMENT_CLAMPED_GATE,
     ELEMENT_DIV,
     ELEMENT_POW,
     ELEMENT_CUBE,
@@ -43,8 +45,16 @@ enum element_function {
     ELEMENT_COS,
 };
 
+enum bad_id_rule {
+    BAD_ID_IS_REPORTED, /* and its row is not written */
+    BAD_ID_IS_SKIPPED,
+    BAD_ID_GIVES_ONES, /* in every bit, which is NaN or -1 */
+};
+
 struct id_range {
-    int64_t stride, count;
+    int64_t stride, out_stride; /* of a and of out, in bytes */
+    int64_t count;
+    int32_t if_bad;
     int32_t rank, shape[INDEX_MAX_RANK]; /* for a report; ids with more axes count as one */
 };
 

@@ -51,6 +51,13 @@ static struct estimate sigmoid_of(double x) {
         value, isfinite(x) ? value * (FUNCTION_ERROR - 2 * ROUNDOFF * fmin(x, 0)) + 2 * FLT_MIN : 0};
 }
 
+static struct estimate clamped_gate(double gate, double up, double alpha, double limit) {
+    double g = lesser(gate, limit), factor = g * (float)(lesser(greater(up, -limit), limit) + 1);
+    struct estimate part = sigmoid_of((float)(alpha * g));
+    double value = part.value * factor;
+    return (struct estimate){value, isfinite(value) ? part.bound * fabs(factor) + nearly(value).bound : 0};
+}
+
 static struct estimate on_floats(const struct formula *formula, double a, double b, double c) {
     switch (formula->function) {
     case ELEMENT_ADD:
@@ -69,6 +76,8 @@ static struct estimate on_floats(const struct formula *formula, double a, double
         return gated(formula->act, a, b);
     case ELEMENT_CLAMP:
         return exactly(lesser(greater(a, b), c));
+    case ELEMENT_CLAMPED_GATE:
+        return clamped_gate(a, b, (float)formula->constants[WALK_A], c);
     case ELEMENT_DIV:
         return exactly(a / b);
     case ELEMENT_POW:

@@ -57,11 +57,8 @@ static bool index_range(const struct call *call, int operand, struct index_fault
     return true;
 }
 
-static struct id_range id_range_of(const struct tensor *weight, const struct tensor *ids) {
-    struct id_range range = {.stride = dtype_bytes(weight->dtype, weight->strides[0]),
-                             .count = weight->shape[0],
-                             .rank = 1,
-                             .shape = {(int32_t)tensor_elements(ids), 1, 1, 1}};
+struct id_range id_range_of(const struct tensor *ids, int64_t count) {
+    struct id_range range = {.count = count, .rank = 1, .shape = {(int32_t)tensor_elements(ids), 1, 1, 1}};
     if (ids->rank <= INDEX_MAX_RANK) {
         range.rank = ids->rank;
         for (int axis = 0; axis < ids->rank; axis++)
@@ -70,17 +67,15 @@ static struct id_range id_range_of(const struct tensor *weight, const struct ten
     return range;
 }
 
-static bool lower(const struct call *call, struct planner *planner, struct error *error) {
-    const struct tensor *weight = &call->operands[WEIGHT], *ids = &call->operands[IDS],
-                        *out = &call->operands[OUT];
-    if (tensor_elements(out) == 0)
-        return true;
+bool look_up_rows(const struct tensor *weight, const struct tensor *ids, const struct tensor *out,
+                  struct planner *planner, struct error *error) {
     struct tensor tensors[WALK_VIEWS] = {
         [WALK_A] = {weight->address, weight->dtype, 1, {weight->shape[1]}, .strides = {weight->strides[1]}},
         [WALK_C] = *ids,
         [WALK_OUT] = *out};
     tensors[WALK_C].shape[tensors[WALK_C].rank++] = 1;
-    const struct id_range range = id_range_of(weight, ids);
+    struct id_range range = id_range_of(ids, weight->shape[0]);
+    range.stride = dtype_bytes(weight->dtype, weight->strides[0]);
     if (dtype_in(weight->dtype, DTYPES_BLOCKED)) {
         tensors[WALK_A].is_weights = weight->is_weights;
         return unblock_lower(&tensors[WALK_A], &tensors[WALK_C], &range, out, planner, error);
@@ -90,6 +85,12 @@ static bool lower(const struct call *call, struct planner *planner, struct error
                                           .ids = range,
                                           .walk = walk_of(tensors, 1)};
     return planner->solve(planner, &elementwise_family, &problem, error);
+}
+
+static bool lower(const struct call *call, struct planner *planner, struct error *error) {
+    const struct tensor *weight = &call->operands[WEIGHT], *ids = &call->operands[IDS],
+                        *out = &call->operands[OUT];
+    return tensor_elements(out) == 0 || look_up_rows(weight, ids, out, planner, error);
 }
 
 static bool reference(const struct call *call, struct expected *outputs, struct error *error) {

@@ -16,6 +16,7 @@ kernels_sources += files(
   'convert_family.c', 'convert_lower.c', 'dequantize.c', 'estimate.c', 'gemm_quant.c', 'grouped_gemm.c', 'moe.c',
   'moe_reference.c', 'quant_gemm_family.c', 'quant_probe.c', 'quant_product.c', 'quant_product_lower.c',
   'quant_product_reference.c', 'quantize.c', 'routing_family.c')
+kernels_sources += files('expert_gemm.c', 'gather.c')
 kernels_sources += files('decode_family.c', 'decode_reference.c', 'decode_step.c')
 kernels_sources += files('gemm_multi.c', 'gemm_multi_family.c', 'gemm_multi_reference.c')
 

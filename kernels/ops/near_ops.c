@@ -43,6 +43,9 @@ static const struct {
     {"contiguous", "copy"},
     {"multinomial", "sample"},
     {"indexselect", "embedding"},
+    {"takealongdim", "gather"},
+    {"argsort", "top_k"},
+    {"sort", "top_k"},
     {"maskedfill", "where"},
     {"scaleddotproductattention", "attention"},
 };

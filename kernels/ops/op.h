@@ -102,6 +102,7 @@ extern const struct op mla_decode_op, mla_decode_fused_op, kv_append_op, delta_r
 extern const struct op gemm_quant_op, grouped_gemm_op, moe_op, quantize_op, dequantize_op;
 extern const struct op rms_norm_op, layer_norm_op, softmax_op, log_softmax_op, sum_op, mean_op;
 extern const struct op argmax_op, top_k_op, sample_op;
+extern const struct op expert_gemm_op, gather_op, scatter_op, clamped_swiglu_op;
 extern const struct op embedding_op, rope_op, gated_act_op, copy_op, fill_op, where_op, clamp_op;
 extern const struct op add_op, sub_op, mul_op, div_op, maximum_op, minimum_op, pow_op;
 extern const struct op relu_op, gelu_op, gelu_tanh_op, silu_op, sigmoid_op, tanh_op, exp_op, log_op;

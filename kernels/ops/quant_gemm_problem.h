@@ -1,4 +1,4 @@
-/* The problem behind gemm_quant, grouped_gemm and both products of moe: out = act(a * b^T + bias), of the
+/* The problem behind gemm_quant, grouped_gemm, expert_gemm and moe: out = act(a * b^T + bias), of the
  * dequantized values. Device code includes this file too, so it holds plain data only.
  *
  * Sums are f32, or i32 over 8-bit integers. A dequantized value must not be rounded to bf16: multiply the
@@ -34,8 +34,7 @@ struct quant_factor {
 };
 
 /* Consecutive rows of a and out that meet the same matrix of b. The daemon's own launch wrote it, so it can
- * be trusted. Spans lie in the order of their rows. A group's are all full but the last, and an empty group
- * has none. */
+ * be trusted. Spans lie in the order of their rows. A group may have several, and an empty one has none. */
 struct row_span {
     int32_t group;
     int32_t first_row, rows; /* 1 to SPAN_MAX_ROWS rows */
@@ -52,8 +51,8 @@ struct span_list {
 /* m, n and groups are at least 1; k may be 0. */
 struct quant_gemm_problem {
     int32_t m, n, k;
-    /* The rows of the call: m, or the tokens of moe. Up to GEMM_INVARIANT_ROWS of them, a row's bits must not
-     * depend on this, on m, on the spans or on the other rows. No group has more rows than this. */
+    /* The rows of the call: m, or its tokens. Up to GEMM_INVARIANT_ROWS of them, a row's bits must not
+     * depend on this, on m, on the spans or on the other rows. No span has more rows than this. */
     int32_t call_rows;
     int32_t act;
     /* b has 2n rows, and out[r, j] is silu(sum j) * (sum n + j). Only with spans, and with no bias or act. */

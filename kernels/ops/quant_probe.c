@@ -88,6 +88,15 @@ static bool set_moe(const struct quant_probe *probe, struct call *call, struct e
            set_scaled(call, "w_down", "w_down_", probe->b, stack(probe->groups, probe->k, probe->n), error);
 }
 
+static bool set_experts(const struct quant_probe *probe, struct call *call, struct error *error) {
+    struct tensor a = {.dtype = probe->a.values,
+                       .rank = 3,
+                       .shape = {probe->m, probe->shares_rows ? 1 : probe->top_k, probe->k}};
+    return call_init(call, "expert_gemm", error) && set_dense(call, "a", a, error) &&
+           set_scaled(call, "b", "b_", probe->b, stack(probe->groups, probe->n, probe->k), error) &&
+           set_dense(call, "ids", matrix(KILN_I32, probe->m, probe->top_k), error);
+}
+
 static bool set_conversion(const struct quant_probe *probe, struct call *call, struct error *error) {
     bool forward = probe->op == OP_QUANTIZE;
     return call_init(call, forward ? "quantize" : "dequantize", error) &&
@@ -100,6 +109,7 @@ bool quant_probe_call(const struct quant_probe *probe, struct call *call, struct
         return set_conversion(probe, call, error);
     struct tensor out;
     bool ok = probe->op == OP_GEMM_QUANT ? set_gemm_quant(probe, call, error)
+              : probe->op == OP_EXPERTS  ? set_experts(probe, call, error)
               : probe->op == OP_MOE      ? set_moe(probe, call, error)
                                          : set_grouped(probe, call, error);
     return ok && (!probe->out || call_set_text(call, "out_dtype", dtype_name(probe->out), error)) &&
@@ -114,7 +124,18 @@ static void set_index(const struct tensor *tensor, int64_t index, int64_t value)
     host_store(tensor, element_offset(tensor, index), (double)value);
 }
 
+/* Expert 1 gets none. */
+static void set_ids(uint64_t random_state, const struct call *call) {
+    const struct tensor *ids = operand_of(call, "ids");
+    for (int64_t i = 0; i < tensor_elements(ids); i++) {
+        int64_t id = random_between(&random_state, 0, operand_of(call, "b")->shape[0] - 1);
+        set_index(ids, i, id == 1 ? 0 : id);
+    }
+}
+
 void quant_probe_set_indices(int seed, const struct call *call) {
+    if (call->op == &expert_gemm_op)
+        set_ids((uint64_t)seed, call);
     if (call->op != &grouped_gemm_op)
         return;
     const struct tensor *offsets = operand_of(call, "offsets"), *sizes = operand_of(call, "sizes");

@@ -1,4 +1,4 @@
-/* What gemm_quant, grouped_gemm and moe share: a product a * b^T of scaled operands, where a is [..., K] and
+/* What the quantized products share: a product a * b^T of scaled operands, where a is [..., K] and
  * b is [N, K] or [G, N, K]. */
 #ifndef KILN_KERNELS_QUANT_PRODUCT_H
 #define KILN_KERNELS_QUANT_PRODUCT_H
@@ -38,6 +38,9 @@ struct tensor quant_claim_rows(const struct tensor *shape, kiln_dtype dtype, str
 /* Sets the problem's factors, n, k and groups, first copying an `a` that breaks the problem's rules. */
 bool quant_set_factors(struct quant_gemm_problem *problem, const struct scaled *a, const struct scaled *b,
                        struct planner *planner, struct error *error);
+
+/* The most rows of a span, once the problem has call_rows. */
+int32_t quant_span_rows(const struct quant_gemm_problem *problem);
 
 /* Sets spans and most_spans, once the problem has m, call_rows and groups. */
 void quant_claim_spans(struct quant_gemm_problem *problem, struct planner *planner);

@@ -144,11 +144,14 @@ bool quant_set_factors(struct quant_gemm_problem *problem, const struct scaled *
                       planner, error);
 }
 
+int32_t quant_span_rows(const struct quant_gemm_problem *problem) {
+    return (int32_t)clamp(problem->call_rows, 1, SPAN_MAX_ROWS);
+}
+
 void quant_claim_spans(struct quant_gemm_problem *problem, struct planner *planner) {
-    /* Each group that has a row starts a span, and only SPAN_MAX_ROWS more rows can start another. */
+    /* Each group that has a row starts a span, and only a full span can start another. */
     int64_t started = smaller(problem->groups, problem->m);
-    int64_t most = smaller(started + (problem->m - started) / SPAN_MAX_ROWS,
-                           started * divide_up(problem->call_rows, SPAN_MAX_ROWS));
+    int64_t most = started + (problem->m - started) / quant_span_rows(problem);
     problem->most_spans = (int32_t)most;
     problem->spans = plan_claim_scratch(planner->plan,
                                         sizeof(struct span_list) + (uint64_t)most * sizeof(struct row_span));

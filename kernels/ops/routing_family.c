@@ -10,7 +10,7 @@ enum {
     KEY_COUNT
 };
 
-static const char *const STEPS[] = {"bound", "choose", "sum", NULL};
+static const char *const STEPS[] = {"bound", "choose", "sum", "spread", NULL};
 
 static const struct family_key KEYS[KEY_COUNT] = {
     [KEY_STEP] = {"step", STEPS},
@@ -36,6 +36,22 @@ static const struct quant_probe PROBES[] = {
      .groups = 70,
      .top_k = 3},
     {OP_MOE, {.values = KILN_F16}, {.values = KILN_F16}, .m = 70, .n = 16, .k = 16, .groups = 3, .top_k = 2},
+    {OP_EXPERTS,
+     {.values = KILN_F32},
+     {.values = KILN_F16},
+     .m = 1,
+     .n = 8,
+     .k = 21,
+     .groups = 5,
+     .top_k = 3},
+    {OP_EXPERTS,
+     {.values = KILN_BF16},
+     {.values = KILN_BF16},
+     .m = 5,
+     .n = 8,
+     .k = 16,
+     .groups = 3,
+     .top_k = 4},
 };
 
 static bool make_probe(int index, struct call *call, struct error *error) {

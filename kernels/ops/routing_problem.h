@@ -3,6 +3,7 @@
 #ifndef KILN_KERNELS_ROUTING_PROBLEM_H
 #define KILN_KERNELS_ROUTING_PROBLEM_H
 
+#include "kernels/core/anywhere.h"
 #include "kernels/ops/quant_gemm_problem.h"
 
 enum {
@@ -14,8 +15,9 @@ enum {
 
 enum routing_step {
     ROUTING_BOUND,  /* offsets, sizes -> spans */
-    ROUTING_CHOOSE, /* logits -> spans, a_rows, choices */
+    ROUTING_CHOOSE, /* logits or ids -> spans, a_rows, choices */
     ROUTING_SUM,    /* choices, results -> out */
+    ROUTING_SPREAD, /* a, and choices or ids -> out */
 };
 
 /* One of a token's experts. */
@@ -29,8 +31,9 @@ struct routing_problem {
     int32_t step;
     int32_t rows; /* of a; or the tokens */
     int32_t groups;
-    int32_t n, k;   /* for every span, or the most that `sizes` may hold. ROUTING_SUM has n columns. */
-    uint64_t spans; /* a span_list, with room for every span that there can be */
+    int32_t n, k;      /* for every span, or the most that `sizes` may hold. ROUTING_SUM has n columns. */
+    uint64_t spans;    /* a span_list, with room for every span that there can be */
+    int32_t span_rows; /* where ROUTING_CHOOSE cuts an expert's rows; 0 is SPAN_MAX_ROWS */
 
     /* ROUTING_BOUND. Both are i32 or i64, and untrusted: see index_fault.h. Report the first bad entry,
      * offsets before sizes, and leave no spans. Here alone `rows` may be 0.
@@ -52,7 +55,22 @@ struct routing_problem {
     /* ROUTING_SUM. out[t] is the sum of weight * results[row] over t's choices, in their order, in f32. */
     struct quant_view results; /* f32 [rows * top_k, n], with col_stride 1 and rows aligned to 16 bytes */
     struct quant_view out;     /* [rows, n]: f16, bf16 or f32 */
+
+    /* Ids may stand for the logits. Each then counts as a token with a top_k of 1 and a weight of 1. They are
+     * untrusted: a bad one takes expert 0, with a weight of NaN. */
+    struct quant_view ids; /* [rows / slots, slots]: i32 or i64 */
+    int32_t slots;
+
+    /* ROUTING_SPREAD. Each id's row of a, times its weight, goes to its row of out, which has k columns.
+     * Without choices that is row i for the ith id, which also gets a span of its own. */
+    struct quant_view a; /* [rows / slots, slots, k]: f16, bf16 or f32 */
 };
+
+ANYWHERE struct expert_choice choice_by_id(int64_t id, int32_t experts) {
+    const int is_valid = id >= 0 && id < experts;
+    struct expert_choice choice = {is_valid ? (int32_t)id : 0, is_valid ? 1 : __builtin_nanf("")};
+    return choice;
+}
 
 #ifndef __cplusplus
 extern const struct family routing_family;

@@ -1,4 +1,4 @@
-"""The element-wise ops, embedding and rope through `kiln run`, against numpy."""
+"""The element-wise ops, the look-ups and rope through `kiln run`, against numpy."""
 
 import math
 
@@ -84,6 +84,32 @@ def test_embedding(run, random):
     assert_equal(run("embedding", "out_dtype=f32", weight=weight, ids=ids), np.float32(weight[ids]))
 
 
+@pytest.mark.parametrize("dim", [0, 1, -1])
+def test_gather_and_scatter(daemon, run, random, dim):
+    x = random(5, 6, 7)
+    ids = np.argsort(random(5, 6, 7), dim).take([0, 1, 2], dim)
+    taken = np.take_along_axis(x, ids, dim)
+    assert_equal(run("gather", f"dim={dim}", x=x, ids=ids), taken)
+    daemon.kiln("run", "scatter", f"dim={dim}", *saved(x=-taken, ids=ids, out=x))
+    np.put_along_axis(x, ids, -taken, dim)
+    assert_equal(np.load("out.npy"), x)
+
+
+def test_unchecked_ids(daemon, run):
+    ids = np.int32([2, 3, -1, 0])
+    assert_equal(run("gather", "checked=0", x=np.int64([5, 6, 7]), ids=ids), np.int64([7, -1, -1, 5]))
+    daemon.kiln(
+        "run", "scatter", "checked=0", *saved(x=np.float32([1, 2, 3, 4]), ids=ids, out=np.zeros(3, "f2"))
+    )
+    assert_equal(np.load("out.npy"), np.float16([4, 0, 1]))
+
+
+def test_clamped_swiglu(run, random):
+    gate, up = 6 * random(2, 5, 24)
+    g = np.float64(gate).clip(max=7)
+    assert_close(run("clamped_swiglu", gate=gate, up=up), g / (1 + np.exp(-1.702 * g)) * (up.clip(-7, 7) + 1))
+
+
 def turned(x, positions, frequencies, interleaved=False, scale=1):
     """Pairs as complex numbers, times e^(i angle)."""
     size, out = 2 * len(frequencies), x.astype(np.float64)
@@ -130,6 +156,15 @@ FLOATS, WHOLE, HEADS = np.ones((2, 3), np.float32), np.int32([[0, 1, 2]]), np.on
             "bad_index: embedding: ids[0, 2] is 2 but must be from 0 to 1",
         ),
         ("embedding", {"weight": HEADS, "ids": WHOLE}, "weight is [3, 2, 6] but must be [V, D]"),
+        ("gather dim=0", {"x": FLOATS, "ids": WHOLE}, "ids[0, 2] is 2 but must be from 0 to 1"),
+        (
+            "gather",
+            {"x": FLOATS, "ids": WHOLE.T},
+            "ids is [3, 1] but x is [2, 3], which is shorter along axis 0",
+        ),
+        ("gather dim=2", {"x": FLOATS, "ids": WHOLE}, "dim is 2, but ids is [1, 3] and has no such axis"),
+        ("gather", {"x": HEADS, "ids": WHOLE}, "their ranks differ"),
+        ("expert_gemm", {"a": HEADS, "b": HEADS, "ids": WHOLE}, "a is [3, 2, 6] but must be [1, 1 or 3, K]"),
         ("rope", {"x": HEADS, "positions": WHOLE}, "positions is [1, 3], which does not broadcast to [3]"),
         ("rope rotary_size=8", {"x": HEADS, "positions": WHOLE[0]}, "it must be even and at most D"),
         ("rope", {"x": HEADS, "positions": WHOLE[0], "frequencies": FLOATS[:, 0]}, "[2] but must be [3]"),

@@ -140,6 +140,15 @@ def test_grouped_gemm(run, uneven, a_storage, b_storage):
     )
 
 
+@pytest.mark.parametrize(("tokens", "rows"), [(1, 1), (1, 3), (9, 1), (9, 3)])
+def test_expert_gemm(run, random, tokens, rows):
+    a, b = random(tokens, rows, 40), random(4, 10, 40)
+    ids = np.random.default_rng(3).integers(0, 4, (tokens, 3))
+    exact = np.einsum("tuk,tunk->tun", np.float64(a), b[ids])
+    ids[-1, 1], exact[-1, 1] = 4, np.nan
+    np.testing.assert_allclose(run("expert_gemm", a=a, b=b, ids=ids), exact, atol=1e-5)
+
+
 def test_a_list_of_gemms(run, random):
     shapes = np.random.default_rng(2).integers(0, [5, 13, 41], (300, 3))
     offsets = np.append(0, shapes[:, 0].cumsum())

@@ -28,6 +28,10 @@ static struct tensor share_view(struct sample *sample, const char *name) {
     return view;
 }
 
+static enum role role_of(const struct operand_spec *spec) {
+    return !spec->is_output ? ROLE_INPUT : operand_needs_content(spec) ? ROLE_UPDATED : ROLE_OUTPUT;
+}
+
 static void add_word(struct sample *sample, char *name) {
     struct call *call = &sample->calls[0];
     char *value = strchr(name, '=');
@@ -36,9 +40,7 @@ static void add_word(struct sample *sample, char *name) {
     if (index < 0)
         set_param(call, name, value);
     else if (strchr(value, '['))
-        set_operand(
-            call, name,
-            place_described(sample, value, call->op->operands[index].is_output ? ROLE_OUTPUT : ROLE_INPUT));
+        set_operand(call, name, place_described(sample, value, role_of(&call->op->operands[index])));
     else
         set_operand(call, name, share_view(sample, value));
 }
@@ -52,10 +54,34 @@ static void draw_integers(const struct sample *sample, const char *name, int64_t
                    (double)(i ? random_between(&random, least, most) : most));
 }
 
+/* Ids that do not share their memory count down by twos, so that along an axis whose length is odd, and no
+ * shorter than theirs, none repeats. Unless the call checks them, every third is bad. */
+static void draw_distinct_ids(const struct sample *sample) {
+    static const double BAD[] = {-1, INT32_MIN, INT32_MAX};
+    const struct call *call = &sample->calls[0];
+    struct tensor ids = sample_operand(sample, "ids", sample->image);
+    const int axis = (int)(call->params[0].integer + ids.rank) % ids.rank;
+    const int64_t length =
+        sample_operand(sample, call->op == &gather_op ? "x" : "out", sample->image).shape[axis];
+    int64_t inner = 1;
+    for (int later = axis + 1; later < ids.rank; later++)
+        inner *= ids.shape[later];
+    for (int64_t i = 0; i < tensor_elements(&ids); i++) {
+        int64_t line = i / inner / ids.shape[axis] + i % inner, along = i / inner % ids.shape[axis];
+        double bad = i % 2 ? BAD[i / 6 % COUNT(BAD)] : (double)length;
+        host_store(&ids, element_offset(&ids, i),
+                   !call->params[1].integer && (line + along) % 3 == 1
+                       ? bad
+                       : (double)(length - 1 - (line + 2 * along) % length));
+    }
+}
+
 static void draw_indices(struct sample *sample) {
     const struct call *call = &sample->calls[0];
     if (call->op == &embedding_op)
         draw_integers(sample, "ids", 0, call->operands[0].shape[0] - 1);
+    else if (call->op == &gather_op || call->op == &scatter_op)
+        draw_distinct_ids(sample);
     else if (call->op == &rope_op)
         draw_integers(sample, "positions", -100000, 1000000);
     else if (call->op == &where_op)

@@ -1,4 +1,4 @@
-/* A call of an element-wise op, of embedding or of rope, in a few words. */
+/* A call of an element-wise op, of a look-up or of rope, in a few words. */
 #ifndef KILN_TESTS_GLUE_CASE_H
 #define KILN_TESTS_GLUE_CASE_H
 

@@ -1,4 +1,4 @@
-/* The element-wise ops, embedding and rope against their references: values, dtypes and layouts. */
+/* The element-wise ops, the look-ups and rope against their references: values, dtypes and layouts. */
 #include <float.h>
 #include <math.h>
 #include <string.h>
@@ -102,6 +102,12 @@ static void add_functions(struct rig *rig) {
                         ACTIVATIONS[i / FLOAT_DTYPES], dtype, dtype);
         add_edited(rig, sample, i % 2 ? store_specials : NULL);
     }
+    add_edited(rig,
+               glue_sample("all magnitudes", 0, "clamped_swiglu gate=f32[%d] up=f32[%d] out=up limit=0.5",
+                           count, count),
+               store_all_magnitudes);
+    add_edited(rig, glue_sample("special values", 0, "clamped_swiglu gate=f32[1024] up=f32[1024] out=gate"),
+               store_specials);
 }
 
 static void add_integers(struct rig *rig) {
@@ -152,6 +158,16 @@ static const char *const CASES[] = {
     "embedding weight=f32[9,13] ids=i64[] out=f16[13]",
     "embedding weight=f16[9,1] ids=i32[2,1,3,2,2]/0 out=f16[2,1,3,2,2,1]",
     "embedding weight=f16[0,8] ids=i32[0] out=f16[0,8]",
+    "clamped_swiglu gate=bf16[3,24] up=f16[24] out=f32[3,24] alpha=-3 limit=0.25",
+    "gather x=f32[5,61] ids=i32[5,4]/0 out=f32[5,4]",
+    "gather x=f16[7,3,5] ids=i64[9,2,5] out=f32[9,2,5] dim=0",
+    "gather x=i64[1,9,3] ids=i32[4,6,3] out=i32[4,6,3] dim=1 checked=0",
+    "gather x=i32[3,9] ids=i64[3,8] out=i64[3,8] checked=0",
+    "gather x=bf16[300,7] ids=i32[300,130] out=f16[300,130] checked=0",
+    "gather x=f32[2,0] ids=i32[2,0] out=f32[2,0]",
+    "scatter x=f32[300] ids=i64[300] out=f16[1001]",
+    "scatter x=bf16[] ids=i32[3,4] out=bf16[5,7]/0 checked=0",
+    "scatter x=i32[4,1] ids=i32[4,3] out=i64[5,3] dim=0",
     "rope x=bf16[1,32,64] positions=i32[1] out=x theta=500000",
     "rope x=bf16[70,9,64]/0 positions=i64[70] out=bf16[70,9,64] scale=1.2",
     "rope x=f16[5,43,48] positions=i32[5] frequencies=f32[24] out=x interleaved=1",
@@ -187,6 +203,25 @@ static void add_layouts(struct rig *rig) {
     }
 }
 
+/* One id for a whole row, which takes the kernels with wide accesses if the rows allow. */
+static void add_indexed_rows(struct rig *rig) {
+    for (int i = 0; i < 24; i++) {
+        const char *from = DTYPES[i % FLOAT_DTYPES], *to = DTYPES[i % 2 ? 0 : i % FLOAT_DTYPES];
+        const int columns = i % 4 < 3 ? 24 : 13, spacing = i % 8 < 6 ? DENSE : GAPPED, checked = i % 5 > 2;
+        struct sample *sample =
+            i < 12 ? glue_sample("indexed rows", i,
+                                 "gather x=%s[2,9,%d]/%d ids=i32[2,5,1] out=%s[2,5,%d] dim=1 checked=%d",
+                                 from, columns, spacing, to, columns, checked)
+                   : glue_sample("indexed rows", i,
+                                 "scatter x=%s[2,5,%d] ids=i64[2,5,1] out=%s[2,9,%d]/%d dim=1 checked=%d",
+                                 from, columns, to, columns, spacing, checked);
+        struct tensor *ids = &sample->calls[0].operands[1];
+        ids->shape[2] = columns;
+        ids->strides[2] = 0;
+        rig_add_case(rig, sample);
+    }
+}
+
 static void store_specials_to_turn(struct sample *sample) {
     store_cycle(sample, "x", (const double[]){NAN, 1, 2, INFINITY, 3, -INFINITY, 0.5}, 7, 1);
     store_cycle(sample, "positions", (const double[]){1, INT32_MAX, -0x1p40, 0x1p24 + 1}, 4, 1);
@@ -196,6 +231,7 @@ void check_glue_cases(struct rig *rig) {
     add_functions(rig);
     add_integers(rig);
     add_layouts(rig);
+    add_indexed_rows(rig);
     for (int i = 0; i < COUNT(CASES); i++)
         rig_add_case(rig, glue_sample("shapes", i, "%s", CASES[i]));
     add_edited(rig, glue_sample("special values", 0, "rope x=f32[4,2,32] positions=i64[4] out=x"),

@@ -21,6 +21,10 @@ static void spoil_an_id(struct sample *sample) {
             host_store(&out, i, host_value(&weight, i % columns));
 }
 
+static void pass_the_last_id(struct sample *sample) {
+    store_cycle(sample, "ids", (const double[]){5}, 1, 1);
+}
+
 static void add_bad_ids(struct rig *rig) {
     static const struct {
         const char *operands, *place;
@@ -37,6 +41,14 @@ static void add_bad_ids(struct rig *rig) {
         sample->detail = BAD[i].id;
         snprintf(sample->bad_index, sizeof sample->bad_index, "ids%s is %" PRId64 " but must be from 0 to 4",
                  BAD[i].place, BAD[i].id);
+        rig_add_case(rig, sample);
+    }
+    static const char *const SOLE_IDS[] = {"gather x=f32[1,5] ids=i32[1,1] out=f32[1,1]",
+                                           "scatter x=f32[] ids=i64[1,1] out=f16[2,5]"};
+    for (int i = 0; i < COUNT(SOLE_IDS); i++) {
+        struct sample *sample = glue_sample("a bad id", i, "%s", SOLE_IDS[i]);
+        sample->edit = pass_the_last_id;
+        snprintf(sample->bad_index, sizeof sample->bad_index, "ids[0, 0] is 5 but must be from 0 to 4");
         rig_add_case(rig, sample);
     }
     struct sample *sample =
@@ -157,6 +169,7 @@ static void check_moved_rows(struct rig *rig) {
         "gelu_tanh x=f16[64,264] out=f16[64,264]",
         "exp x=f32[64,37] out=f32[64,37]",
         "embedding weight=bf16[9,40] ids=i32[64] out=f16[64,40]",
+        "gather x=f32[64,9] ids=i32[64,4] out=f16[64,4]",
         "rope x=f16[64,9,48] positions=i32[64] out=f16[64,9,48] scale=0.9",
         "rope x=bf16[64,3,64] positions=i64[64] frequencies=f32[32] out=bf16[64,3,64] interleaved=1",
     };

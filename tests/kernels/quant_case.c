@@ -99,7 +99,8 @@ struct sample *quant_sample(const char *title, uint64_t seed, const struct quant
         if (!tensor_present(&view))
             continue;
         view.is_weights &= !spec->b_is_activation;
-        if (spec->wide_indices && is_one_of(operand->name, "offsets", "sizes"))
+        if (spec->wide_indices && view.dtype == KILN_I32 && !is_companion(operand->name) &&
+            !operand->is_output)
             view.dtype = KILN_I64;
         if (spec->full_bias && strcmp(operand->name, "bias") == 0)
             view = tensor_like(&call->operands[op_operand_index(call->op, "out")], view.dtype);

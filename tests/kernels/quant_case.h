@@ -15,6 +15,7 @@ enum quant_data {
     DATA_SKEWED,      /* all rows in one group, or all tokens on the same experts */
     DATA_TIED_LOGITS, /* few distinct values, with both zeros */
     DATA_WILD_LOGITS, /* NaN, infinities and huge values */
+    DATA_BAD_IDS,     /* some name no expert */
     DATA_EDGE_BLOCKS, /* to quantize: rows of zeros, NaN, infinities, one sign, and extreme sizes */
     DATA_HALFWAY,     /* to quantize: a power of two as the scale, and values on and beside every tie */
 };

@@ -132,7 +132,8 @@ static void add_special(struct rig *rig, const struct named_scheme *scheme, stru
                                          [DATA_WIDE_ZEROS] = "zeros past the codes' range",
                                          [DATA_CODES_IN_A] = "every code of a",
                                          [DATA_CODES_IN_B] = "every code of b",
-                                         [DATA_SKEWED] = "skewed groups"};
+                                         [DATA_SKEWED] = "skewed groups",
+                                         [DATA_BAD_IDS] = "given experts"};
     struct quant_case spec = case_of(scheme, shape);
     spec.data = data;
     spec.call.out = KILN_F32;
@@ -174,9 +175,23 @@ static void add_degenerate(struct rig *rig) {
             add_special(rig, &QUANT_SCHEMES[s], SHAPES[i], DATA_RANDOM);
 }
 
+/* expert_gemm takes no scales for a. */
+static void add_given_experts(struct rig *rig) {
+    static const struct shape SHAPES[] = {
+        {OP_EXPERTS, 1, 40, 256, 6, 4}, {OP_EXPERTS, 5, 24, 256, 4, 3},    {OP_EXPERTS, 70, 24, 256, 3, 2},
+        {OP_EXPERTS, 1, 8, 0, 3, 2},    {OP_EXPERTS, 200, 264, 512, 5, 2}, {OP_EXPERTS, 64, 136, 512, 3, 8}};
+    const int shapes = rig->options.quick ? 2 : rig_is_large(rig) ? COUNT(SHAPES) : 4;
+    for (int s = 0; s < (rig->options.quick ? FAST_SCHEMES : QUANT_SCHEME_COUNT); s++) {
+        const struct named_scheme *scheme = &QUANT_SCHEMES[s];
+        for (int i = 0; i < shapes && dtype_in(scheme->a.values, DTYPES_PLAIN) && !scheme->a.scale; i++)
+            add_special(rig, scheme, SHAPES[i], DATA_BAD_IDS);
+    }
+}
+
 void check_quant_cases(struct rig *rig) {
     add_schemes(rig);
     add_odd_layouts(rig);
     add_special_values(rig);
     add_degenerate(rig);
+    add_given_experts(rig);
 }

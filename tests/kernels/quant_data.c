@@ -119,6 +119,20 @@ static void edit_groups(const struct sample *sample, const struct call *call) {
     }
 }
 
+static void edit_ids(const struct sample *sample, const struct call *call) {
+    const struct tensor *ids = operand_of(call, "ids"), *b = operand_of(call, "b");
+    const double experts = (double)b->shape[0], far = ids->dtype == KILN_I64 ? 0x1p32 : INT32_MIN;
+    quant_probe_set_indices((int)sample->seed, call);
+    for (int64_t i = 0; i < count_of(ids); i++) {
+        if (sample->detail == DATA_SKEWED)
+            put_element(ids, i, experts - 1);
+        if (sample->detail == DATA_BAD_IDS && i % 3 == 1)
+            put_element(ids, i, i % 9 == 1 ? experts : i % 9 == 4 ? -1 : far);
+    }
+    if (b->shape[0] > IDLE_EXPERT + 1 && b->strides[0])
+        poison_matrix(b, IDLE_EXPERT);
+}
+
 static double wild_logit(int64_t token, bool marked, double logit) {
     switch (token % 7) {
     case 1:
@@ -243,11 +257,13 @@ void quant_edit(struct sample *sample) {
         edit_routing(sample, &call);
     } else {
         const struct tensor *a = operand_of(&call, "a"), *b = operand_of(&call, "b");
-        tame_factors(a, b, data);
+        tame_factors(call.op == &expert_gemm_op ? NULL : a, b, data);
         if (data == DATA_CODES_IN_A || data == DATA_CODES_IN_B)
             put_codes(data == DATA_CODES_IN_A ? a : b, data == DATA_CODES_IN_A ? b : a);
         if (call.op == &grouped_gemm_op)
             edit_groups(sample, &call);
+        if (call.op == &expert_gemm_op)
+            edit_ids(sample, &call);
     }
     if (data == DATA_NAN)
         put_nans(sample, &call);

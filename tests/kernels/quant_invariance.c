@@ -15,8 +15,8 @@ enum {
 };
 
 static const int ROW_COUNTS[] = {1, 9, 33, 2, 8, 16, 17, 32};
-static const char *const BY_ROW[] = {"a",       "a_scale", "a_zero",        "x",
-                                     "x_scale", "x_zero",  "router_logits", "out"};
+static const char *const BY_ROW[] = {"a",      "a_scale",       "a_zero", "x",  "x_scale",
+                                     "x_zero", "router_logits", "ids",    "out"};
 
 /* Narrows the sample's call to some of the rows of `full`. */
 static void take_rows(struct sample *sample, const struct call *full, const int *offsets, int first,
@@ -111,6 +111,8 @@ void check_quant_invariance(struct rig *rig) {
         for (int i = 0; i < COUNT(SMALL); i++)
             if (!rig->options.quick || i == s)
                 check_layer(rig, scheme, SMALL[i]);
+        if (dtype_in(scheme->a.values, DTYPES_PLAIN) && !scheme->a.scale)
+            check_layer(rig, scheme, (struct quant_probe){OP_EXPERTS, .n = 24, .k = 256, .top_k = 3});
         for (int i = 0; large && s < QUANT_COMMON_SCHEMES && i < COUNT(LARGE); i++)
             if (s < QUICK_SCHEMES + 2 || i == s % COUNT(LARGE))
                 check_layer(rig, scheme, LARGE[i]);

@@ -124,6 +124,8 @@ void check_quant_yields(struct rig *rig) {
     check_yields(rig, moe, schemes, for_table, products);
     moe = (struct quant_probe){OP_MOE, .m = units * 100, .n = 16, .k = 64, .groups = 9, .top_k = 2};
     check_yields(rig, moe, 1, 0, &routing_family);
+    moe.op = OP_EXPERTS;
+    check_yields(rig, moe, 1, 1, &routing_family);
     convert.op = OP_DEQUANTIZE;
     check_yields(rig, convert, 1, 1, &convert_family);
     convert.op = OP_QUANTIZE;

@@ -120,8 +120,37 @@ static void add_experts(struct rig *rig) {
     }
 }
 
+static void add_given_experts(struct rig *rig) {
+    static const struct {
+        int tokens, experts, ids, k;
+        enum quant_data data;
+    } ROUTINGS[] = {
+        {1, 9, 8, 21, DATA_BAD_IDS},  {7, 5, 3, 0, DATA_BAD_IDS},
+        {3, 4, 50, 0, DATA_SKEWED},   {70, MOE_MAX_EXPERTS, 4, 5, DATA_BAD_IDS},
+        {1, 3, 300, 0, DATA_SKEWED},  {32, 70, 4, 0, DATA_RANDOM},
+        {140, 3, 2, 0, DATA_SKEWED},  {2, 1, 1, 4100, DATA_RANDOM},
+        {1, 4, 2, 4100, DATA_RANDOM}, {1100, 128, 8, 0, DATA_BAD_IDS},
+    };
+    const int count = rig->options.quick ? 4 : COUNT(ROUTINGS);
+    for (int i = 0; i < (rig->options.quick ? 1 : 3) * count; i++) {
+        int row = i % count, turn = row + i / count;
+        struct quant_case spec = {{OP_EXPERTS, .a.values = GEMM_DTYPES[turn % 3], .m = ROUTINGS[row].tokens,
+                                   .k = ROUTINGS[row].k, .groups = ROUTINGS[row].experts,
+                                   .top_k = ROUTINGS[row].ids, .shares_rows = turn % 2},
+                                  .a_spacing = turn % 3 == 1 ? SWAPPED : DENSE,
+                                  .scale_spacing = turn % 3 == 2 ? REVERSED : PITCHED,
+                                  .out_spacing = turn % 4 == 3 ? GAPPED : DENSE,
+                                  .wide_indices = turn % 4 > 1,
+                                  .data = ROUTINGS[row].data};
+        struct sample *sample = routed_sample("given experts", (uint64_t)i, spec);
+        sample->run_twice = !rig->options.quick;
+        rig_add_case(rig, sample);
+    }
+}
+
 void check_routing_cases(struct rig *rig) {
     add_groups(rig);
     add_bad_indices(rig);
     add_experts(rig);
+    add_given_experts(rig);
 }

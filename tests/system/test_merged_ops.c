@@ -133,6 +133,65 @@ START_TEST(products_merge_with_the_bits_that_they_have_alone) {
 END_TEST
 
 enum {
+    EXPERTS = 6,
+    USED = 2
+};
+
+/* Area 0 holds the rows, 1 a number that is added to each row's ids, and 2 the result. */
+static void write_routed_layer(const struct script *script) {
+    kiln_tensor x = in_data(script, 0, KILN_ROWS, WIDTH), shift = in_data(script, 1, KILN_ROWS, 1);
+    kiln_tensor logits = temporary(script, KILN_ROWS, EXPERTS), weights = temporary(script, KILN_ROWS, USED),
+                ids = temporary(script, KILN_ROWS, USED), chosen = temporary(script, KILN_ROWS, USED);
+    kiln_tensor experts = kiln_dense(script->weights, 0, KILN_F32, 3, (const int64_t[]){EXPERTS, 1, WIDTH});
+    kiln_tensor a = kiln_dense(script->data, x.offset, KILN_F32, 3, (const int64_t[]){KILN_ROWS, 1, WIDTH});
+    kiln_tensor products = weights, out = in_data(script, 2, KILN_ROWS, USED);
+    products.rank = 3;
+    products.shape[2] = products.strides[2] = 1;
+    ids.dtype = shift.dtype = KILN_I32;
+    issue_linear(script, x, logits);
+    issue(script, "top_k", "k=2", {"x", &logits}, {"values", &weights}, {"indices", &ids});
+    issue(script, "add", "", {"a", &ids}, {"b", &shift}, {"out", &ids});
+    issue(script, "gather", "checked=0", {"x", &logits}, {"ids", &ids}, {"out", &chosen});
+    issue(script, "expert_gemm", "", {"a", &a}, {"b", &experts}, {"ids", &ids}, {"out", &products});
+    issue(script, "mul", "", {"a", &weights}, {"b", &chosen}, {"out", &out});
+}
+
+static struct script submit_routed_layer(int daemon, int64_t rows, int32_t shift) {
+    struct script script = script_open(connect_to(&daemons[daemon]), SHARED, SCRIPT_MAX_ROWS);
+    int32_t *shifts = (int32_t *)kiln_buffer_data(script.data) + AREA;
+    for (int i = 0; i < rows; i++)
+        shifts[i] = shift;
+    write_routed_layer(&script);
+    assert_ok(kiln_program_finish(script.program));
+    assert_ok(kiln_program_run(script.program, rows, NULL, &(kiln_job){0}));
+    return script;
+}
+
+static const float *routed_result(const struct script *script) {
+    assert_ok(kiln_finish(script->client));
+    return (const float *)kiln_buffer_data(script->data) + (ptrdiff_t)2 * AREA;
+}
+
+START_TEST(ids_in_temporaries_merge_and_bad_ones_spoil_only_their_rows) {
+    struct script lone = submit_routed_layer(PLAIN, 1, 0);
+    const float *alone = routed_result(&lone);
+    ck_assert(isfinite(alone[0]) && alone[0] != 0);
+    kiln_client *observer = connect_to(&daemons[_i]);
+    struct merging_counts before = merging_counts(observer);
+    struct script members[MERGING_QUORUM] = {submit_routed_layer(_i, 3, EXPERTS),
+                                             submit_routed_layer(_i, 1, 0),
+                                             submit_routed_layer(_i, 2, INT32_MIN)};
+    ck_assert_mem_eq(routed_result(&members[1]), alone, USED * sizeof *alone);
+    ck_assert(isnan(routed_result(&members[0])[0]) && isnan(routed_result(&members[2])[USED + 1]));
+    assert_passes_since(observer, before, 1, MERGING_QUORUM);
+    for (int i = 0; i < MERGING_QUORUM; i++)
+        kiln_disconnect(members[i].client);
+    kiln_disconnect(observer);
+    kiln_disconnect(lone.client);
+}
+END_TEST
+
+enum {
     SIDE = 64,
     QUEUED = 32
 };
@@ -277,6 +336,8 @@ TCase *merged_op_tests(void) {
     TCase *tests = tcase_create("merged_ops");
     tcase_add_loop_test(tests, a_result_does_not_depend_on_who_shares_the_batch, MERGING, MERGING_STAGED + 1);
     tcase_add_loop_test(tests, products_merge_with_the_bits_that_they_have_alone, MERGING,
+                        MERGING_STAGED + 1);
+    tcase_add_loop_test(tests, ids_in_temporaries_merge_and_bad_ones_spoil_only_their_rows, MERGING,
                         MERGING_STAGED + 1);
     tcase_add_test(tests, killing_one_client_does_not_harm_those_that_share_its_weights);
     tcase_add_test(tests, a_program_that_cannot_merge_says_why_and_still_runs);

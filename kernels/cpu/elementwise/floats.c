@@ -53,6 +53,11 @@ INLINE vec lesser(vec a, vec b) {
     return -greater(-a, -b);
 }
 
+INLINE vec clamped_gate(vec gate, vec up, float alpha, vec limit) {
+    const vec g = lesser(gate, limit);
+    return g * vec_sigmoid(alpha * g) * (lesser(greater(up, -limit), limit) + 1.0F);
+}
+
 static void sine_batch(bool is_sine, const float *angles, int64_t count, float *out) {
     for (int64_t i = 0; i < count; i += LANES) {
         float cosines[LANES], sines[LANES];
@@ -93,6 +98,8 @@ static void apply(const struct elementwise_problem *problem, const float *const 
         EACH(vec_activate(act, A) * B);
     case ELEMENT_CLAMP:
         EACH(lesser(greater(A, B), C));
+    case ELEMENT_CLAMPED_GATE:
+        EACH(clamped_gate(A, B, problem->reals[WALK_A], C));
     case ELEMENT_DIV:
         EACH(A / B);
     case ELEMENT_CUBE:
@@ -132,6 +139,7 @@ static int input_count(int function) {
     switch (function) {
     case ELEMENT_WHERE:
     case ELEMENT_CLAMP:
+    case ELEMENT_CLAMPED_GATE:
         return 3;
     case ELEMENT_ADD:
     case ELEMENT_MUL:

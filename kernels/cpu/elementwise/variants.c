@@ -1,4 +1,6 @@
 /* A tile is a range of the walk: of its elements, or for rope of its heads. A small launch is one tile. */
+#include <string.h>
+
 #include "kernels/core/arithmetic.h"
 #include "kernels/cpu/elementwise/elementwise.h"
 #include "kernels/cpu/launch.h"
@@ -51,17 +53,26 @@ struct elementwise_job {
     struct elementwise_problem problem;
 };
 
+static void write_ones(const struct walk_view *view, uint64_t address, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        memset(memory_at(address + (uint64_t)(i * view->strides[0])), UINT8_MAX, (size_t)view->size);
+}
+
 static bool look_up(const struct elementwise_job *job, struct cursor cursor, int64_t index, int64_t count) {
     const struct elementwise_problem *problem = &job->problem;
     const volatile int32_t *narrow = memory_at(cursor.addresses[WALK_C]);
     const volatile int64_t *wide = memory_at(cursor.addresses[WALK_C]);
     int64_t id = problem->walk.views[WALK_C].dtype == KILN_I32 ? *narrow : *wide;
-    if (id < 0 || id >= problem->ids.count) {
+    if (id >= 0 && id < problem->ids.count) {
+        cursor.addresses[WALK_A] += (uint64_t)(id * problem->ids.stride);
+        cursor.addresses[WALK_OUT] += (uint64_t)(id * problem->ids.out_stride);
+        job->stretch(problem, cursor.addresses, count);
+    } else if (problem->ids.if_bad == BAD_ID_GIVES_ONES) {
+        write_ones(&problem->walk.views[WALK_OUT], cursor.addresses[WALK_OUT], count);
+    } else if (problem->ids.if_bad == BAD_ID_IS_REPORTED) {
         cpu_report_bad_index(bad_id(&problem->ids, index / problem->walk.shape[0], id));
         return false;
     }
-    cursor.addresses[WALK_A] += (uint64_t)(id * problem->ids.stride);
-    job->stretch(problem, cursor.addresses, count);
     return true;
 }
 

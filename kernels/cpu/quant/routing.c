@@ -10,6 +10,7 @@
 
 enum {
     LEAST_TILE_TOKENS = 16,
+    LEAST_TILE_IDS = 4096,
     MOST_TOKEN_TILES = 1024,
     SUM_COLUMNS = 4096,
     TINY_ELEMENTS = 1 << 17,
@@ -27,21 +28,26 @@ struct routing_job {
 /* Returns the new count. */
 static int32_t add_spans(const struct routing_problem *p, int32_t count, struct row_span group) {
     struct row_span *spans = (struct row_span *)((struct span_list *)memory_at(p->spans) + 1);
-    for (int64_t row = 0; row < group.rows; row += SPAN_MAX_ROWS) {
+    const int64_t most = p->span_rows ? p->span_rows : SPAN_MAX_ROWS;
+    for (int64_t row = 0; row < group.rows; row += most) {
         spans[count] = group;
         spans[count].first_row += (int32_t)row;
-        spans[count++].rows = (int32_t)smaller(group.rows - row, SPAN_MAX_ROWS);
+        spans[count++].rows = (int32_t)smaller(group.rows - row, most);
     }
     return count;
+}
+
+static int64_t read_index(const struct quant_view *view, int64_t row, int64_t col) {
+    const int64_t at = row * view->row_stride + col * view->col_stride;
+    const volatile void *data = memory_at(view->address);
+    return view->dtype == KILN_I32 ? ((const volatile int32_t *)data)[at]
+                                   : ((const volatile int64_t *)data)[at];
 }
 
 /* Reads the tenant's entry at fault.position exactly once, and reports it unless it is in the fault's range.
  */
 static bool take_index(const struct quant_view *view, struct index_fault fault, int32_t *index) {
-    int64_t at = fault.position[0] * view->row_stride + fault.position[1] * view->col_stride;
-    const volatile void *data = memory_at(view->address);
-    fault.value =
-        view->dtype == KILN_I32 ? ((const volatile int32_t *)data)[at] : ((const volatile int64_t *)data)[at];
+    fault.value = read_index(view, fault.position[0], fault.position[1]);
     if (fault.value < fault.least || fault.value > fault.most) {
         cpu_report_bad_index(fault);
         return false;
@@ -102,15 +108,28 @@ static void choose_experts(const struct routing_problem *p, const float *logits,
         choices[i].weight = expf(choices[i].weight - largest) / total;
 }
 
+static struct expert_choice given_choice(const struct routing_problem *p, int64_t pair) {
+    return choice_by_id(read_index(&p->ids, pair / p->slots, pair % p->slots), p->groups);
+}
+
+static void choose_for_token(const struct routing_job *job, int64_t token) {
+    const struct routing_problem *p = &job->problem;
+    if (p->ids.dtype) {
+        *choices_of(p, token) = given_choice(p, token);
+        return;
+    }
+    float logits[MOE_MAX_EXPERTS];
+    struct strip from = {memory_at(p->logits.address), token * p->logits.row_stride, p->logits.col_stride,
+                         p->logits.dtype};
+    job->kernels->read(logits, &from, p->groups, 0);
+    choose_experts(p, logits, choices_of(p, token));
+}
+
 static void count_pairs(const struct routing_job *job, int64_t first, int64_t end, int32_t *counts) {
     const struct routing_problem *p = &job->problem;
     memset(counts, 0, (size_t)p->groups * sizeof *counts);
     for (int64_t token = first; token < end; token++) {
-        float logits[MOE_MAX_EXPERTS];
-        struct strip from = {memory_at(p->logits.address), token * p->logits.row_stride, p->logits.col_stride,
-                             p->logits.dtype};
-        job->kernels->read(logits, &from, p->groups, 0);
-        choose_experts(p, logits, choices_of(p, token));
+        choose_for_token(job, token);
         for (int32_t i = 0; i < p->top_k; i++)
             counts[choices_of(p, token)[i].row]++;
     }
@@ -179,6 +198,30 @@ static void sum_tile(const struct cpu_launch *launch, int64_t tile, void *worksp
         .rows = 1, .cols = cols, .sums = sums, .alpha = 1, .out = plain_block(&p->out, 0, token, col)});
 }
 
+static void spread_tile(const struct cpu_launch *launch, int64_t pair, void *workspace) {
+    const struct routing_job *job = (const struct routing_job *)launch;
+    const struct routing_problem *p = &job->problem;
+    struct expert_choice choice = p->choices ? *choices_of(p, pair) : given_choice(p, pair);
+    if (!p->choices) {
+        add_spans(p, (int32_t)pair, (struct row_span){choice.row, (int32_t)pair, .rows = 1});
+        choice.row = (int32_t)pair;
+        if (pair == 0)
+            ((struct span_list *)memory_at(p->spans))->count = p->rows;
+    }
+    const int64_t start = pair / p->slots * p->a.group_stride + pair % p->slots * p->a.row_stride;
+    for (int64_t col = 0; col < p->k; col += SUM_COLUMNS) {
+        const int64_t cols = smaller(p->k - col, SUM_COLUMNS);
+        struct strip from = {memory_at(p->a.address), start + col * p->a.col_stride, p->a.col_stride,
+                             p->a.dtype};
+        job->kernels->read(workspace, &from, cols, 0);
+        job->kernels->gemm->finish(&(struct epilogue){.rows = 1,
+                                                      .cols = cols,
+                                                      .sums = workspace,
+                                                      .alpha = choice.weight,
+                                                      .out = plain_block(&p->out, 0, choice.row, col)});
+    }
+}
+
 bool plan_routing(const struct variant *variant, struct device *device, const void *problem, const int *knobs,
                   struct plan *plan, struct error *error) {
     (void)device;
@@ -192,7 +235,8 @@ bool plan_routing(const struct variant *variant, struct device *device, const vo
     if (p->step == ROUTING_BOUND) {
         job->base = (struct cpu_launch){.tiles = 1, .run_tile = bound_offsets, .is_tiny = true};
     } else if (p->step == ROUTING_CHOOSE) {
-        job->tile_tokens = larger(LEAST_TILE_TOKENS, divide_up(p->rows, MOST_TOKEN_TILES));
+        job->tile_tokens =
+            larger(p->ids.dtype ? LEAST_TILE_IDS : LEAST_TILE_TOKENS, divide_up(p->rows, MOST_TOKEN_TILES));
         job->token_tiles = divide_up(p->rows, job->tile_tokens);
         job->counts =
             memory_at(plan_claim_scratch(plan, (uint64_t)(job->token_tiles * p->groups) * sizeof(int32_t)));
@@ -200,6 +244,11 @@ bool plan_routing(const struct variant *variant, struct device *device, const vo
                                         .run_tile = choose_tile,
                                         .stage_end = choose_stage_end,
                                         .is_tiny = job->token_tiles <= 2};
+    } else if (p->step == ROUTING_SPREAD) {
+        job->base = (struct cpu_launch){.tiles = p->rows,
+                                        .run_tile = spread_tile,
+                                        .grain = TINY_ELEMENTS / 4 / (p->k + RUN),
+                                        .is_tiny = p->k + RUN < TINY_ELEMENTS / p->rows};
     } else {
         const int64_t token_elements = (int64_t)p->n * p->top_k;
         job->base = (struct cpu_launch){.tiles = p->rows * divide_up(p->n, SUM_COLUMNS),

@@ -100,8 +100,10 @@ struct MovedPiece {
 
     DEVICE void finish(const gate &gate, const elementwise_problem &problem) const {
         if (is_valid(problem))
-            tile::store(to, bits);
-        else
+            tile::store(to + id * problem.ids.out_stride, bits);
+        else if (problem.ids.if_bad == BAD_ID_GIVES_ONES)
+            tile::store(to, all_ones());
+        else if (problem.ids.if_bad == BAD_ID_IS_REPORTED)
             report_bad_index(gate, bad_id(&problem.ids, row, id));
     }
 };

@@ -31,6 +31,10 @@ DEVICE int64_t load_id(const elementwise_problem &problem, uint64_t address) {
     return id.value(size);
 }
 
+DEVICE tile::Vector all_ones() {
+    return {{~0U, ~0U, ~0U, ~0U}};
+}
+
 DEVICE bool is_valid_id(const elementwise_problem &problem, int64_t id) {
     return uint64_t(id) < uint64_t(problem.ids.count);
 }

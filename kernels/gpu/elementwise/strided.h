@@ -86,7 +86,8 @@ template <bool HAS_I64> struct Arrival {
     }
 };
 
-DEVICE float other_function(int function, float a, float b, float c) {
+DEVICE float other_function(const elementwise_problem &problem, float a, float b, float c) {
+    const int function = problem.function;
     switch (function) {
     case ELEMENT_MAXIMUM:
         return greater(a, b);
@@ -96,6 +97,9 @@ DEVICE float other_function(int function, float a, float b, float c) {
         return tile::as<uint32_t>(c) ? a : b;
     case ELEMENT_CLAMP:
         return lesser(greater(a, b), c);
+    case ELEMENT_CLAMPED_GATE:
+        a = lesser(a, c);
+        return a * sigmoid(problem.reals[WALK_A] * a) * (lesser(greater(b, -c), c) + 1);
     case ELEMENT_POW:
         return power(a, b);
     case ELEMENT_CUBE:
@@ -140,7 +144,7 @@ DEVICE void finish(const elementwise_problem &problem, const StridedPlace &place
         inputs[WALK_C].widen(problem, place, WALK_C, c);
 #pragma unroll 1
         for (int turn = 0; turn < STRIDED_PIECE; turn++) {
-            shift_in(a, other_function(problem.function, a[0], b[0], c[0]));
+            shift_in(a, other_function(problem, a[0], b[0], c[0]));
             shift_in(b, 0.0F);
             shift_in(c, 0.0F);
         }
@@ -217,7 +221,10 @@ template <bool ON_INTEGERS> DEVICE void walk_pieces(const gate &gate, const elem
             Arrival<ON_INTEGERS> inputs[WALK_OUT];
             if (is_valid) {
                 place.addresses[WALK_A] += id * problem.ids.stride;
+                place.addresses[WALK_OUT] += id * problem.ids.out_stride;
                 inputs[WALK_A].load(problem.walk, place, WALK_A);
+            } else {
+                inputs[WALK_A].low = inputs[WALK_A].high = all_ones();
             }
             if (!looks_up) {
                 inputs[WALK_B].load(problem.walk, place, WALK_B);
@@ -225,9 +232,9 @@ template <bool ON_INTEGERS> DEVICE void walk_pieces(const gate &gate, const elem
             }
             if ((step == 0 && !start.may_go_on(gate, words)) || index >= args.pieces)
                 return;
-            if (is_valid)
+            if (is_valid || problem.ids.if_bad == BAD_ID_GIVES_ONES)
                 finish(problem, place, inputs);
-            else
+            else if (problem.ids.if_bad == BAD_ID_IS_REPORTED)
                 report_bad_index(gate, bad_id(&problem.ids, place.row, id));
         }
     });

@@ -30,7 +30,7 @@ static const char *aligned_kernel(const struct elementwise_problem *problem) {
         return NULL;
     int function = problem->function;
     if (function == ELEMENT_COPY || function == ELEMENT_LOOK_UP)
-        return problem->ids.stride % VECTOR_BYTES ? NULL : "elementwise_move";
+        return (problem->ids.stride | problem->ids.out_stride) % VECTOR_BYTES ? NULL : "elementwise_move";
     bool has_two = function == ELEMENT_ADD || function == ELEMENT_MUL || function == ELEMENT_GATE;
     if (!dtype_in(out->dtype, DTYPES_HALF) ||
         !(has_two ? is_in_vectors(walk, WALK_B) : function == ELEMENT_ACTIVATE))
@@ -44,7 +44,7 @@ static uint32_t packed_views(const struct elementwise_problem *problem) {
         int bytes = STRIDED_PIECE * problem->walk.views[view].size;
         if (dtype_in(problem->walk.views[view].dtype, DTYPES_PLAIN) &&
             walk_is_aligned(&problem->walk, view, bytes) &&
-            (view != WALK_A || problem->ids.stride % bytes == 0))
+            (view == WALK_OUT ? problem->ids.out_stride : problem->ids.stride) % bytes == 0)
             packed |= 1U << view;
     }
     return packed;

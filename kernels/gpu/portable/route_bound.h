@@ -2,13 +2,14 @@
 #pragma once
 
 #include "kernels/gpu/portable/gate.h"
+#include "kernels/gpu/portable/route_indices.h"
 #include "kernels/gpu/portable/spans.h"
 
 class Bounder {
   public:
     DEVICE void run(const gate &gate, const routing_problem &problem) {
         using namespace tile;
-        SpanWriter spans(problem.spans, scan);
+        SpanWriter spans(problem, scan);
         index_fault size_fault = {};
         bool has_bad_size = false, ok = true;
         int64_t last = 0;
@@ -16,7 +17,7 @@ class Bounder {
 #pragma unroll 1
         for (int entry = thread(); ok && entry - thread() <= problem.groups; entry += PORTABLE_THREADS) {
             const bool exists = entry <= problem.groups;
-            const int64_t end = exists ? read(problem.offsets, entry, 0) : problem.rows;
+            const int64_t end = exists ? read_index(problem.offsets, entry, 0) : problem.rows;
             store_shared(ends + thread(), end);
             barrier();
             const int64_t begin = thread() ? load_shared<int64_t>(ends + thread() - 1) : last;
@@ -46,16 +47,10 @@ class Bounder {
     }
 
   private:
-    static DEVICE int64_t read(const quant_view &view, int row, int col) {
-        const int64_t index = row * view.row_stride + col * view.col_stride;
-        return view.dtype == KILN_I64 ? tile::load<int64_t>(view.address + index * sizeof(int64_t))
-                                      : tile::load<int32_t>(view.address + index * sizeof(int32_t));
-    }
-
     // `size` comes in as the most that is allowed.
     static DEVICE void bound_size(const quant_view &sizes, int group, int axis, int &size,
                                   index_fault &fault) {
-        const int64_t given = read(sizes, group, axis);
+        const int64_t given = read_index(sizes, group, axis);
         if (given < 0 || given > size)
             fault = {INDEX_SIZES, 2, {group, axis}, given, 0, size};
         else

@@ -2,14 +2,26 @@
 // the order does not depend on timing.
 #pragma once
 
+#include "kernels/gpu/portable/route_indices.h"
 #include "kernels/gpu/portable/route_pick.h"
 #include "kernels/gpu/portable/spans.h"
 
 // Lives in shared memory.
 class Chooser {
   public:
+    static DEVICE bool picks(const routing_args &args) {
+        return args.stage == ROUTE_ALL || args.stage == ROUTE_PICK ||
+               (args.stage == ROUTE_COUNT && args.problem.ids.dtype);
+    }
+
     // Writes no device memory.
     DEVICE void pick(const routing_problem &problem, int first, int tokens) {
+        if (problem.ids.dtype) {
+            if (tile::thread() < tokens)
+                tile::store_shared(picked + tile::thread(),
+                                   tile::as<tile::HalfVector>(given_choice(problem, first + tile::thread())));
+            return;
+        }
         pick_experts<PORTABLE_THREADS / tile::WAVE>(
             problem, first, tokens,
             [&](int pair, tile::HalfVector choice) { tile::store_shared(picked + pair, choice); });
@@ -19,8 +31,10 @@ class Chooser {
     DEVICE void finish(const routing_args &args, int all_tokens, int index) {
         const int stage = args.stage, per_tile = tile_tokens(stage), first = index * per_tile;
         const int tokens = tile::min(all_tokens - first, per_tile);
+        if (stage != ROUTE_ALL && picks(args))
+            save_picks(args.problem, first, tokens);
         if (stage == ROUTE_PICK)
-            return save_picks(args.problem, first, tokens);
+            return;
         if (stage != ROUTE_SCAN)
             mark(args, first, tokens);
         if (stage == ROUTE_COUNT)
@@ -41,6 +55,7 @@ class Chooser {
     static constexpr int MASK_WORDS = ROUTE_CHUNK_TOKENS / 32;
     static_assert(MASK_WORDS == 4, "a mask is a vector");
     static_assert(ROUTE_PICK_TOKENS <= ROUTE_FEW_TOKENS, "their picks fit");
+    static_assert(int{ROUTE_CHUNK_TOKENS} <= int{PORTABLE_THREADS}, "each id of a chunk has a thread");
 
     static DEVICE uint64_t choice_address(const routing_problem &problem, int first_token, int pair) {
         return problem.choices + (first_token * problem.top_k + pair) * sizeof(expert_choice);
@@ -60,9 +75,8 @@ class Chooser {
     // With its expert in the place of its row.
     DEVICE expert_choice choice_of(const routing_args &args, int first, int pair) const {
         using namespace tile;
-        return as<expert_choice>(args.stage == ROUTE_ALL
-                                     ? load_shared<HalfVector>(picked + pair)
-                                     : load<HalfVector>(choice_address(args.problem, first, pair)));
+        return as<expert_choice>(picks(args) ? load_shared<HalfVector>(picked + pair)
+                                             : load<HalfVector>(choice_address(args.problem, first, pair)));
     }
 
     DEVICE void mark(const routing_args &args, int first, int tokens) {
@@ -115,7 +129,7 @@ class Chooser {
 
     DEVICE void find_starts(const routing_args &args, int chunks) {
         const routing_problem &problem = args.problem;
-        SpanWriter spans(problem.spans, scan);
+        SpanWriter spans(problem, scan);
 #pragma unroll 1
         for (int expert = tile::thread(); expert - tile::thread() < problem.groups;
              expert += PORTABLE_THREADS) {

@@ -26,12 +26,16 @@ DEVICE void choose(const gate &gate, const routing_args &args) {
                         [&](int64_t index) {
                             const int first = int(index) * per_tile;
                             auto pick = [&] {
-                                if (args.stage == ROUTE_ALL || args.stage == ROUTE_PICK)
+                                if (Chooser::picks(args))
                                     chooser.pick(args.problem, first, tile::min(tokens - first, per_tile));
                             };
                             if (runs_after(gate, pick))
                                 chooser.finish(args, tokens, int(index));
                         });
+}
+
+DEVICE gemm_matrix matrix_of(const quant_view &view) {
+    return {view.address, view.row_stride, view.col_stride, {}, view.dtype, 0};
 }
 
 // Rows of the results end on whole quads. Behind a stop the choices are garbage, so their rows are bounded.
@@ -77,11 +81,48 @@ DEVICE void sum(const gate &gate, const routing_args &args) {
             Quad sums;
             if (runs_after(gate, [&] { sums = has_quad ? weighted_sum(problem, token, col) : Quad{}; }) &&
                 has_quad)
-                store_quad({out.address, out.row_stride, out.col_stride, {}, out.dtype, 0}, out.address,
-                           token, col, problem.n - col, sums);
+                store_quad(matrix_of(out), out.address, token, col, problem.n - col, sums);
+        });
+}
+
+DEVICE void write_own_span(const routing_problem &problem, uint32_t pair, uint32_t expert) {
+    store(problem.spans + sizeof(span_list) + pair * sizeof(row_span), Vector{{expert, pair, 1}});
+    if (pair == 0)
+        store<int32_t>(problem.spans + offsetof(span_list, count), problem.rows);
+}
+
+DEVICE void spread(const gate &gate, const routing_args &args) {
+    SHARED uint32_t spare;
+    const routing_problem &problem = args.problem;
+    const int quads_across = quads_to_spread(problem.k);
+    const int64_t quads = int64_t{problem.rows} * quads_across;
+    for_each_early_tile(
+        gate, args.workers, divide_up<int64_t>(quads, PORTABLE_THREADS), &spare, [&](int64_t tile_index) {
+            const int64_t own = tile_index * PORTABLE_THREADS + thread();
+            int64_t index = tile::min(own, quads - 1);
+            const int col = peel(index, quads_across) * 4, pair = int(index),
+                      slot = peel(index, problem.slots);
+            const gemm_matrix a = matrix_of(problem.a);
+            expert_choice choice;
+            Quad values;
+            auto read = [&] {
+                choice = problem.choices
+                             ? as<expert_choice>(load<HalfVector>(problem.choices + pair * sizeof choice))
+                             : given_choice(problem, pair);
+                values = load_quad(a, a.address + index * problem.a.group_stride * element_size(a), slot, col,
+                                   problem.k - col);
+            };
+            if (!runs_after(gate, read) || own >= quads)
+                return;
+            transform<4>(values.values, [&](float value) { return value * choice.weight; });
+            store_quad(matrix_of(problem.out), problem.out.address, problem.choices ? choice.row : pair, col,
+                       problem.k - col, values);
+            if (!problem.choices && col == 0)
+                write_own_span(problem, pair, choice.row);
         });
 }
 
 KERNEL(route_bound, PORTABLE_THREADS, 1, routing_args, bound)
 KERNEL(route_choose, PORTABLE_THREADS, 2, routing_args, choose)
 KERNEL(route_sum, PORTABLE_THREADS, 2, routing_args, sum)
+KERNEL(route_spread, PORTABLE_THREADS, 2, routing_args, spread)

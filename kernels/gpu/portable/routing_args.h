@@ -11,7 +11,8 @@ enum {
     ROUTE_CHUNK_TOKENS = 128 /* that one block sorts */
 };
 
-/* The launches of ROUTING_CHOOSE: ALL; or PICK and SORT; or PICK, COUNT, SCAN and PLACE. */
+/* The launches of ROUTING_CHOOSE: ALL; or PICK and SORT; or PICK, COUNT, SCAN and PLACE. Ids need no
+ * PICK, since COUNT reads them. */
 enum route_stage {
     ROUTE_ALL,
     ROUTE_PICK,  /* leaves each choice's expert where its row will be */
@@ -29,5 +30,10 @@ struct routing_args {
      * belong to earlier chunks. */
     uint64_t counts;
 };
+
+/* Even a row of no columns has a thread, which writes its span. */
+ANYWHERE int32_t quads_to_spread(int32_t k) {
+    return k ? (k + 3) / 4 : 1;
+}
 
 #endif

@@ -32,9 +32,10 @@ static bool add_stage(struct steps *steps, enum route_stage stage, int64_t tiles
 }
 
 static bool add_choice(struct steps *steps, const struct routing_problem *problem) {
-    if (problem->rows <= ROUTE_FEW_TOKENS)
+    const bool has_ids = problem->ids.dtype != KILN_DTYPE_NONE;
+    if (problem->rows <= (has_ids ? ROUTE_CHUNK_TOKENS : ROUTE_FEW_TOKENS))
         return add_stage(steps, ROUTE_ALL, 1);
-    if (!add_stage(steps, ROUTE_PICK, divide_up(problem->rows, ROUTE_PICK_TOKENS)))
+    if (!has_ids && !add_stage(steps, ROUTE_PICK, divide_up(problem->rows, ROUTE_PICK_TOKENS)))
         return false;
     int64_t chunks = divide_up(problem->rows, ROUTE_CHUNK_TOKENS);
     if (chunks == 1)
@@ -54,7 +55,8 @@ static bool plan_step(const struct variant *variant, struct device *device, cons
         return add_choice(&steps, problem);
     if (problem->step == ROUTING_BOUND)
         return add(&steps, 1);
-    return add(&steps, divide_up(problem->rows * divide_up(problem->n, 4), PORTABLE_THREADS));
+    int64_t quads = problem->step == ROUTING_SUM ? divide_up(problem->n, 4) : quads_to_spread(problem->k);
+    return add(&steps, divide_up(problem->rows * quads, PORTABLE_THREADS));
 }
 
 #define ROUTING(name_, step, summary_)                                                                       \
@@ -67,5 +69,6 @@ const struct variant PORTABLE_ROUTING_VARIANTS[] = {
     ROUTING("route_bound", ROUTING_BOUND, "checks the offsets of groups and lists their rows"),
     ROUTING("route_choose", ROUTING_CHOOSE, "picks each token's experts and sorts the pairs"),
     ROUTING("route_sum", ROUTING_SUM, "adds up the experts' weighted results"),
+    ROUTING("route_spread", ROUTING_SPREAD, "gives each pair of a token and an expert its row"),
     {0},
 };

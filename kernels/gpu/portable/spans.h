@@ -49,18 +49,19 @@ class BlockScan {
 
 class SpanWriter {
   public:
-    DEVICE SpanWriter(uint64_t list, BlockScan &scan) : list(list), scan(scan) {
+    DEVICE SpanWriter(const routing_problem &problem, BlockScan &scan)
+        : list(problem.spans), most(problem.span_rows ? problem.span_rows : int{SPAN_MAX_ROWS}), scan(scan) {
     }
 
     // For every thread together, each with the next group, which may have no rows. Returns its first row.
     DEVICE int add(uint32_t group, uint32_t rows, uint32_t n, uint32_t k) {
-        const int spans = int(tile::divide_up<uint32_t>(rows, SPAN_MAX_ROWS));
+        const int spans = int(tile::divide_up<uint32_t>(rows, most));
         const auto [first_span, first_row] = scan.add(total, {spans, int(rows)});
         uint64_t address = list + sizeof(span_list) + first_span * sizeof(row_span);
 #pragma unroll 1
-        for (uint32_t done = 0; done < rows; done += SPAN_MAX_ROWS, address += sizeof(row_span)) {
-            tile::store(address, tile::Vector{{group, first_row + done,
-                                               tile::min<uint32_t>(rows - done, SPAN_MAX_ROWS), n}});
+        for (uint32_t done = 0; done < rows; done += most, address += sizeof(row_span)) {
+            tile::store(address,
+                        tile::Vector{{group, first_row + done, tile::min<uint32_t>(rows - done, most), n}});
             tile::store(address + offsetof(row_span, k), tile::Vector{{k}});
         }
         return first_row;
@@ -73,6 +74,7 @@ class SpanWriter {
 
   private:
     uint64_t list;
+    uint32_t most; // rows in a span
     BlockScan &scan;
     Counts total = {}; // of spans, and of rows
 };
