@@ -12,6 +12,7 @@ extern const struct variant PORTABLE_LARGE_GEMM_VARIANTS[];
 extern const struct variant PORTABLE_MULTI_VARIANTS[];
 extern const struct variant HOPPER_GEMM_VARIANTS[];
 extern const struct variant HOPPER_GATED_VARIANTS[];
+extern const struct variant HOPPER_MULTI_VARIANTS[];
 
 /* Every variant's first launch parameter: into how many parts K is cut when the request leaves that open. */
 #define GEMM_SPLITS_KNOB                                                                                     \

@@ -1,7 +1,7 @@
 kernels_sources += files(
   'backend.c', 'code.c', 'cuda.c', 'gemm_steps.c', 'graph.c', 'hip.c', 'launch.c', 'queue.c', 'symbols.c', 'variants.c',
   'amd/arch.c', 'amd/elf.c', 'amd/object.c',
-  'hopper/gated_variants.c', 'hopper/gemm_variants.c', 'hopper/grid.c', 'hopper/operands.c', 'portable/gemm_variants.c',
+  'hopper/gated_variants.c', 'hopper/gemm_variants.c', 'hopper/grid.c', 'hopper/multi_variants.c', 'hopper/operands.c', 'portable/gemm_variants.c',
   'portable/multi_variants.c', 'portable/shuttle_plan.c')
 
 kernels_sources += files('attention/steps.c', 'hopper/attention_operands.c', 'hopper/attention_variants.c', 'portable/attention_variants.c')
@@ -35,6 +35,7 @@ endforeach
 hopper_objects = {
   'hopper_attention': 'hopper/attention.cu',
   'hopper_gemm_gated': 'hopper/gemm_gated.cu',
+  'hopper_gemm_multi': 'hopper/gemm_multi.cu',
   'hopper_gemm_skinny': 'hopper/gemm_skinny.cu',
   'hopper_gemm_wide': 'hopper/gemm_wide.cu',
   'hopper_quant_arranged': 'hopper/quant_arranged.cu',

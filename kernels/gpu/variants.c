@@ -25,9 +25,13 @@ static const struct variant *const PORTABLE_LISTS[] = {PORTABLE_GEMM_VARIANTS,
                                                        ROWS_VARIANTS,
                                                        PORTABLE_CONVERT_VARIANTS,
                                                        NULL};
-static const struct variant *const HOPPER_LISTS[] = {HOPPER_GEMM_VARIANTS,   HOPPER_ATTENTION_VARIANTS,
-                                                     HOPPER_STREAM_VARIANTS, HOPPER_WIDE_QUANT_VARIANTS,
-                                                     HOPPER_GATED_VARIANTS,  NULL};
+static const struct variant *const HOPPER_LISTS[] = {HOPPER_GEMM_VARIANTS,
+                                                     HOPPER_ATTENTION_VARIANTS,
+                                                     HOPPER_STREAM_VARIANTS,
+                                                     HOPPER_WIDE_QUANT_VARIANTS,
+                                                     HOPPER_GATED_VARIANTS,
+                                                     HOPPER_MULTI_VARIANTS,
+                                                     NULL};
 static const struct variant *const AMD_LISTS[] = {PORTABLE_LARGE_GEMM_VARIANTS, NULL};
 
 const char *const SHARED_KERNELS[] = {

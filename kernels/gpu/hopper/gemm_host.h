@@ -46,7 +46,17 @@ bool hopper_can_map(const struct gemm_matrix *matrix, int32_t rows, int32_t cols
 bool hopper_map_operands(const struct hopper_kernel *kernel, struct gpu *gpu, const int *knobs,
                          struct hopper_gemm_args *args, struct error *error);
 
-/* The same two for a gated_gemm problem of one matrix, whose n is a multiple of HOPPER_PAIRED_LINES. */
+/* How a wide kernel would store the problem's result. */
+enum hopper_store_path hopper_store_path(const struct gemm_problem *problem);
+
+/* For a result that is updated in place. A box is stored whole, so a moved tile would add to what its
+ * neighbour has already updated. */
+static inline void hopper_keep_tiles_apart(struct hopper_gemm_args *args) {
+    args->p.last_start = args->q.last_start = INT32_MAX;
+}
+
+/* hopper_can_map and hopper_map_operands for a gated_gemm problem of one matrix, whose n is a multiple of
+ * HOPPER_PAIRED_LINES. */
 bool hopper_can_map_gated(const struct gemm_problem *problem);
 bool hopper_map_gated(const struct hopper_kernel *kernel, struct gpu *gpu, const int *knobs,
                       struct hopper_gemm_args *args, struct error *error);

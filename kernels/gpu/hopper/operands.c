@@ -72,7 +72,7 @@ static bool has_aligned_rows(const struct gemm_problem *problem, const struct ge
     return gemm_has_aligned_lines(matrix, problem->m, problem->n, ALONG_COLS);
 }
 
-static enum hopper_store_path choose_store_path(const struct gemm_problem *problem) {
+enum hopper_store_path hopper_store_path(const struct gemm_problem *problem) {
     if (problem->n % 2 || problem->bias.row_stride ||
         (problem->c.dtype && !has_aligned_rows(problem, &problem->c)))
         return STORE_ANY_VIEW;
@@ -104,12 +104,11 @@ bool hopper_map_operands(const struct hopper_kernel *kernel, struct gpu *gpu, co
     args->out_is_f16 = problem->out.dtype == KILN_F16;
     args->only_stores =
         problem->alpha == 1 && !problem->c.dtype && !problem->bias.dtype && problem->act == ACT_NONE;
-    args->store_path = kernel->is_skinny ? STORE_ANY_VIEW : choose_store_path(problem);
+    args->store_path = kernel->is_skinny ? STORE_ANY_VIEW : hopper_store_path(problem);
     if (args->store_path != STORE_BY_MAP)
         return true;
-    /* A box is stored whole, so a moved tile would add to what its neighbour has already updated. */
     if (problem->c.dtype && problem->c.address == problem->out.address)
-        args->p.last_start = args->q.last_start = INT32_MAX;
+        hopper_keep_tiles_apart(args);
     return map_matrix(gpu, problem, &problem->out, problem->m, problem->n, ALONG_COLS, HOPPER_WARP_P,
                       &args->out_map, &args->out_batch_axes, error);
 }

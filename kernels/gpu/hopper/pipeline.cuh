@@ -9,7 +9,8 @@
 // Each consumer thread has a Finisher. For each tile it gets prepare(tile), and then finish(tile, sums)
 // unless another block has its warp's total.
 // Before that, the Product's add(tile, sums, ring, group, release) uses up the tile's stages.
-template <int GROUPS, int Q, class Finisher, bool MAY_HAVE_SPANS = false, bool Q_IS_PAIRED = false>
+template <int GROUPS, int Q, class Finisher, bool MAY_HAVE_SPANS = false, bool Q_IS_PAIRED = false,
+          class Fetcher = NoFetcher>
 class Pipeline {
   public:
     static DEVICE void run(const gate &gate, const hopper_gemm_args &args) {
@@ -36,7 +37,7 @@ class Pipeline {
             if constexpr (GROUPS > 1)
                 ptx::shrink_registers<PRODUCER_REGISTERS>();
             if (warp == CONSUMER_WARPS && ptx::elect_one())
-                Producer<P, true, 0>(args).run(gate, tiles, ring, !Finisher::A_ON_P);
+                Producer<P, true, 0, false, Fetcher>(args).run(gate, tiles, ring, !Finisher::A_ON_P);
             else if (warp == CONSUMER_WARPS + 1 && ptx::elect_one())
                 Producer<Q, false, P * HOPPER_LINE_BYTES, Q_IS_PAIRED>(args).run(gate, tiles, ring,
                                                                                  Finisher::A_ON_P);
@@ -45,8 +46,9 @@ class Pipeline {
 
   private:
     static constexpr int P = GROUPS * HOPPER_GROUP_P, CONSUMER_WARPS = P / HOPPER_WARP_P, PRODUCERS = 2;
-    static constexpr int CONSUMER_REGISTERS = 232,
-                         PRODUCER_REGISTERS = 40; // three groups start with 168 each
+    // Three groups start with 168 each.
+    static constexpr int PRODUCER_REGISTERS = 40 + Fetcher::REGISTERS,
+                         CONSUMER_REGISTERS = (3 * 168 - PRODUCER_REGISTERS) / 2;
     using Sums = float[Q / 2];
     using Stages = Ring<(P + Q) * HOPPER_LINE_BYTES>;
     using Tiles = Schedule<P, Q, MAY_HAVE_SPANS>;

@@ -5,8 +5,17 @@
 #include "kernels/gpu/hopper/ring.cuh"
 #include "kernels/gpu/hopper/schedule.cuh"
 
-// The map of a PAIRED operand counts groups of HOPPER_PAIRED_LINES along its last axis.
-template <int LINES, bool ON_P, int STAGE_OFFSET, bool PAIRED = false> class Producer {
+struct NoFetcher {
+    static constexpr int REGISTERS = 0;
+
+    static DEVICE void after_step(const hopper_gemm_args &, const Tile &, int) {
+    }
+};
+
+// The map of a PAIRED operand counts groups of HOPPER_PAIRED_LINES along its last axis. A Fetcher asks for
+// what the epilogue will read, at the pace of the ring.
+template <int LINES, bool ON_P, int STAGE_OFFSET, bool PAIRED = false, class Fetcher = NoFetcher>
+class Producer {
   public:
     DEVICE explicit Producer(const hopper_gemm_args &args)
         : args(args), operand(ON_P ? args.p : args.q), map(ON_P ? args.p_map : args.q_map),
@@ -86,6 +95,7 @@ template <int LINES, bool ON_P, int STAGE_OFFSET, bool PAIRED = false> class Pro
                 else
                     ptx::load_box(to, map, from, ring.full(), policy);
             }
+            Fetcher::after_step(args, at, k / HOPPER_STEP_K - at.first_step);
         }
     }
 

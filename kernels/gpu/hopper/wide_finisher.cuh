@@ -56,6 +56,12 @@ template <int Q> class WideFinisher {
                 add_row_bias(at, sums);
             activate<Q / 2>(sums, problem.act);
         }
+        store(at, sums);
+    }
+
+  protected:
+    // Not for STORE_ANY_VIEW.
+    DEVICE void store(const Tile &at, const float (&sums)[Q / 2]) {
         if (args.store_path == STORE_F32_PAIRS)
             store_pairs(at, sums);
         else if (args.out_is_f16)
@@ -64,7 +70,6 @@ template <int Q> class WideFinisher {
             store_boxes<KILN_BF16>(at, sums);
     }
 
-  protected:
     DEVICE unsigned char *staging() const {
         return shared_memory + args.staging_offset + tile::wave() * HOPPER_WARP_STAGING_BYTES;
     }
