@@ -76,6 +76,7 @@ struct hopper_gemm_args {
     uint8_t only_stores; /* no alpha, c, bias or activation */
     uint8_t store_path;  /* of a wide kernel */
     uint8_t out_batch_axes, out_is_f16;
+    int32_t paired_groups_apart; /* from a span's matrix to the next, along the last axis of a paired map */
     struct hopper_schedule schedule;
     struct gemm_problem problem;
     struct tensor_map p_map, q_map, out_map;

@@ -55,8 +55,8 @@ static inline void hopper_keep_tiles_apart(struct hopper_gemm_args *args) {
     args->p.last_start = args->q.last_start = INT32_MAX;
 }
 
-/* hopper_can_map and hopper_map_operands for a gated_gemm problem of one matrix, whose n is a multiple of
- * HOPPER_PAIRED_LINES. */
+/* hopper_can_map and hopper_map_operands for a gated_gemm problem whose n is a multiple of
+ * HOPPER_PAIRED_LINES. Only b may have a batch axis. */
 bool hopper_can_map_gated(const struct gemm_problem *problem);
 bool hopper_map_gated(const struct hopper_kernel *kernel, struct gpu *gpu, const int *knobs,
                       struct hopper_gemm_args *args, struct error *error);

@@ -113,10 +113,17 @@ bool hopper_map_operands(const struct hopper_kernel *kernel, struct gpu *gpu, co
                       &args->out_map, &args->out_batch_axes, error);
 }
 
+/* From one matrix of b to the next, in groups of lines. */
+static int64_t groups_apart(const struct gemm_problem *problem) {
+    return problem->b.batch_strides[0] / (SWIZZLE_LINES * problem->b.col_stride);
+}
+
 bool hopper_can_map_gated(const struct gemm_problem *problem) {
     return hopper_can_map(&problem->a, problem->m, problem->k, ALONG_COLS) &&
            hopper_can_map(&problem->b, problem->k, problem->n, ALONG_ROWS) &&
            problem->b.col_stride < STRIDE_LIMIT / problem->n &&
+           problem->b.batch_strides[0] % (SWIZZLE_LINES * problem->b.col_stride) == 0 &&
+           groups_apart(problem) < (INT32_MAX - problem->n) / problem->batch &&
            hopper_can_map(&problem->out, problem->m, problem->n / 2, ALONG_COLS);
 }
 
@@ -126,7 +133,8 @@ static bool map_halves(struct gpu *gpu, const struct gemm_problem *problem, int 
     uint64_t width = problem->n / 2, pitch = problem->b.col_stride * ELEMENT_BYTES;
     struct tensor_map_spec spec = {
         .address = problem->b.address,
-        .sizes = {problem->k, SWIZZLE_LINES, 2, width / SWIZZLE_LINES},
+        .sizes = {problem->k, SWIZZLE_LINES, 2,
+                  (problem->batch - 1) * groups_apart(problem) + width / SWIZZLE_LINES},
         .byte_strides = {pitch, width * pitch, SWIZZLE_LINES * pitch},
         .box_rows = SWIZZLE_LINES,
         .box_layers = 2,
@@ -151,6 +159,7 @@ bool hopper_map_gated(const struct hopper_kernel *kernel, struct gpu *gpu, const
     args->is_f16 = problem->b.dtype == KILN_F16;
     args->out_is_f16 = problem->out.dtype == KILN_F16;
     args->store_path = STORE_BY_MAP;
+    args->paired_groups_apart = (int32_t)groups_apart(problem);
     return gpu_enter(gpu, error) && map_side(gpu, problem, &a, &args->p, &args->p_map, error) &&
            map_halves(gpu, problem, kernel->tile_cols / sharers, &args->q_map, error) &&
            map_matrix(gpu, problem, &problem->out, problem->m, problem->n / 2, ALONG_COLS, HOPPER_WARP_P,

@@ -89,7 +89,10 @@ class Producer {
                                             ? at.at(operand.batch_axes, line + part, k + first_box_line)
                                             : at.at(operand.batch_axes, k, line + first_box_line);
                 if constexpr (PAIRED)
-                    from = {k, 0, {0, (line + first_box_line) / HOPPER_PAIRED_LINES}};
+                    from = {k,
+                            0,
+                            {0, at.batch * args.paired_groups_apart +
+                                    (line + first_box_line) / HOPPER_PAIRED_LINES}};
                 if (SHARED_BY_PEERS)
                     ptx::multicast_box(to, map, from, ring.full(), sharers, policy);
                 else

@@ -112,7 +112,7 @@ struct hopper_arrange_args {
     int64_t row_stride;
     struct divisor chunks;
     uint32_t count, last_row;
-    int32_t k, bits; /* of b's codes */
+    int32_t k, bits; /* of b's codes; 0 keeps the order */
 };
 
 #endif

@@ -2,11 +2,13 @@
 
 #include <stdlib.h>
 
+#include "kernels/gpu/code.h"
 #include "protocol/dtype.h"
 
 enum {
     LINE_UNIT_BITS = 128,
     MAX_PARTIALS = 64 << 20,
+    MAX_COPIED_ELEMENTS = 128 << 20, /* the copy cannot yield */
     SCALE_DTYPES = DTYPES_PLAIN | DTYPE_BIT(KILN_E8M0),
     ZERO_DTYPES = DTYPES_PLAIN | DTYPES_INT8 | DTYPE_BIT(KILN_I32),
 };
@@ -91,6 +93,35 @@ struct gemm_problem hopper_as_gemm(const struct quant_gemm_problem *problem) {
                                  .a = as_matrix(&problem->a.values),
                                  .bias = as_matrix(&problem->bias),
                                  .out = as_matrix(&problem->out)};
+}
+
+bool hopper_can_copy_a(const struct quant_gemm_problem *problem, struct error *why) {
+    return larger(problem->m, GEMM_INVARIANT_ROWS) * round_up(problem->k, HOPPER_STEP_K) <=
+               MAX_COPIED_ELEMENTS ||
+           fail(why, KILN_BAD_VARIANT, "it copies a, which has over %d elements", MAX_COPIED_ELEMENTS);
+}
+
+bool hopper_add_copy_of_a(struct gpu *gpu, const struct quant_gemm_problem *problem, int bits, int64_t rows,
+                          struct gemm_matrix *copy, struct plan *plan, struct error *error) {
+    int64_t pitch = round_up(problem->k, HOPPER_STEP_K), chunks = pitch / STREAM_FINE_K;
+    *copy = (struct gemm_matrix){.address = plan_claim_scratch(plan, rows * pitch * sizeof(uint16_t)),
+                                 .row_stride = pitch,
+                                 .col_stride = 1,
+                                 .dtype = problem->a.values.dtype};
+    struct hopper_arrange_args args = {.from = problem->a.values.address,
+                                       .to = copy->address,
+                                       .a_rows = problem->a_rows,
+                                       .row_stride = problem->a.values.row_stride,
+                                       .chunks = divisor_of(chunks),
+                                       .count = (uint32_t)(problem->m * chunks),
+                                       .last_row = problem->call_rows - 1,
+                                       .k = problem->k,
+                                       .bits = bits};
+    struct gpu_geometry geometry = {
+        .blocks = (uint32_t)divide_up(args.count, ARRANGE_THREADS), .threads = ARRANGE_THREADS, .cluster = 1};
+    int resident;
+    return code_find(gpu, "hopper_quant_arranged", "hopper_arrange", &geometry, &resident, error) &&
+           gpu_add_launch(plan, &geometry, &args, sizeof args, error);
 }
 
 bool hopper_plan_quant(const struct variant *variant, struct device *device,

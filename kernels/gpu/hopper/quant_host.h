@@ -26,6 +26,12 @@ static inline bool has_blocks_of(const struct quant_factor *factor, int32_t k, i
 /* The sizes, `a` and the epilogue of a problem. */
 struct gemm_problem hopper_as_gemm(const struct quant_gemm_problem *problem);
 
+/* Adds a launch that gathers a 16-bit a, whose k is a multiple of 8, into `rows` rows of scratch: in the
+ * order in which codes of `bits` bits reach a wgmma, or with 0 in its own. */
+bool hopper_can_copy_a(const struct quant_gemm_problem *problem, struct error *why);
+bool hopper_add_copy_of_a(struct gpu *gpu, const struct quant_gemm_problem *problem, int bits, int64_t rows,
+                          struct gemm_matrix *copy, struct plan *plan, struct error *error);
+
 typedef bool hopper_quant_step(const struct variant *variant, struct gpu *gpu,
                                const struct quant_gemm_problem *problem, const struct gemm_problem *product,
                                const int *knobs, struct plan *plan, struct error *error);

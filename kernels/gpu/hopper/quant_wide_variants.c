@@ -32,8 +32,7 @@ static bool spans_fit(const struct hopper_kernel *kernel, const struct quant_gem
     if (kernel->tile_rows != SPAN_MAX_ROWS || knobs[KNOB_CLUSTER_M] > 1 || knobs[KNOB_CLUSTER_K] > 1)
         return fail(why, KILN_BAD_VARIANT, "groups need tiles of %d rows, and clusters only along N",
                     SPAN_MAX_ROWS);
-    if (problem->a_rows || problem->swiglu)
-        return fail(why, KILN_BAD_VARIANT, "it does not take the first product of moe");
+
     if (problem->most_spans * divide_up(problem->n, kernel->tile_cols) > MAX_SPAN_TILES)
         return fail(why, KILN_BAD_VARIANT, "the output has over %d tiles", MAX_SPAN_TILES);
     return true;
@@ -51,12 +50,10 @@ static bool pipeline_fits(const struct variant *variant, const struct quant_gemm
     return hopper_grid_fits(variant->detail, &product, knobs, why);
 }
 
-static bool fill_gemm_args(const struct variant *variant, struct gpu *gpu,
-                           const struct quant_gemm_problem *problem, const int *knobs,
-                           struct hopper_gemm_args *args, struct gpu_geometry *geometry,
-                           struct error *error) {
-    if (!hopper_map_operands(variant->detail, gpu, knobs, args, error) ||
-        !hopper_size_grid(variant, gpu, knobs, problem->spans ? problem->most_spans : 0, args, geometry,
+static bool size_grid(const struct variant *variant, struct gpu *gpu,
+                      const struct quant_gemm_problem *problem, const int *knobs,
+                      struct hopper_gemm_args *args, struct gpu_geometry *geometry, struct error *error) {
+    if (!hopper_size_grid(variant, gpu, knobs, problem->spans ? problem->most_spans : 0, args, geometry,
                           error))
         return false;
     args->schedule.spans = problem->spans;
@@ -69,14 +66,30 @@ static bool has_scales(const struct quant_factor *factor) {
     return factor->scale.dtype || factor->zero.dtype;
 }
 
-static bool fits_grouped(const struct variant *variant, const void *any_problem, const int *knobs,
-                         struct error *why) {
-    const struct quant_gemm_problem *problem = any_problem;
+static bool halves_fit(const struct variant *variant, const struct quant_gemm_problem *problem,
+                       const int *knobs, struct error *why) {
     if (!dtype_in(problem->a.values.dtype, DTYPES_HALF) ||
         problem->a.values.dtype != problem->b.values.dtype || has_scales(&problem->a) ||
         has_scales(&problem->b))
         return fail(why, KILN_BAD_VARIANT, "it takes a and b in one 16-bit dtype, with no scales or zeros");
-    return pipeline_fits(variant, problem, knobs, why);
+    if (problem->a_rows && problem->k % SWIZZLE_LINES)
+        return fail(why, KILN_BAD_VARIANT, "it gathers rows only when K is a multiple of %d", SWIZZLE_LINES);
+    return (!problem->a_rows || hopper_can_copy_a(problem, why)) &&
+           pipeline_fits(variant, problem, knobs, why);
+}
+
+static bool fits_grouped(const struct variant *variant, const void *any_problem, const int *knobs,
+                         struct error *why) {
+    const struct quant_gemm_problem *problem = any_problem;
+    return problem->swiglu ? fail(why, KILN_BAD_VARIANT, "it does not take the first product of moe")
+                           : halves_fit(variant, problem, knobs, why);
+}
+
+/* The copy engine cannot gather rows. */
+static bool gather_a(struct gpu *gpu, const struct quant_gemm_problem *problem, struct hopper_gemm_args *args,
+                     struct plan *plan, struct error *error) {
+    return !problem->a_rows ||
+           hopper_add_copy_of_a(gpu, problem, 0, problem->m, &args->problem.a, plan, error);
 }
 
 static bool add_grouped(const struct variant *variant, struct gpu *gpu,
@@ -84,13 +97,51 @@ static bool add_grouped(const struct variant *variant, struct gpu *gpu,
                         const int *knobs, struct plan *plan, struct error *error) {
     struct hopper_gemm_args args = {.problem = as_halves(problem, *product)};
     struct gpu_geometry geometry;
-    return fill_gemm_args(variant, gpu, problem, knobs, &args, &geometry, error) &&
+    return gather_a(gpu, problem, &args, plan, error) &&
+           hopper_map_operands(variant->detail, gpu, knobs, &args, error) &&
+           size_grid(variant, gpu, problem, knobs, &args, &geometry, error) &&
            gpu_add_launch(plan, &geometry, &args, sizeof args, error);
 }
 
 static bool plan_grouped(const struct variant *variant, struct device *device, const void *problem,
                          const int *knobs, struct plan *plan, struct error *error) {
     return hopper_plan_quant(variant, device, problem, knobs, add_grouped, plan, error);
+}
+
+/* As a gated_gemm problem, whose n counts the gate's columns and up's. */
+static struct gemm_problem as_gated(const struct quant_gemm_problem *problem, struct gemm_problem product) {
+    product = as_halves(problem, product);
+    product.n *= 2;
+    product.act = ACT_SILU;
+    return product;
+}
+
+static bool fits_experts(const struct variant *variant, const void *any_problem, const int *knobs,
+                         struct error *why) {
+    const struct quant_gemm_problem *problem = any_problem;
+    if (!problem->swiglu || problem->n % SWIZZLE_LINES || problem->n > INT32_MAX / 2)
+        return fail(why, KILN_BAD_VARIANT, "it takes only the first product of moe, with I a multiple of %d",
+                    SWIZZLE_LINES);
+    if (!halves_fit(variant, problem, knobs, why))
+        return false;
+    struct gemm_problem product = as_gated(problem, hopper_as_gemm(problem));
+    return hopper_can_map_gated(&product) ||
+           fail(why, KILN_BAD_VARIANT, "it needs experts that lie a multiple of %d rows apart",
+                SWIZZLE_LINES);
+}
+
+static bool plan_experts(const struct variant *variant, struct device *device, const void *any_problem,
+                         const int *knobs, struct plan *plan, struct error *error) {
+    const struct quant_gemm_problem *problem = any_problem;
+    struct gpu *gpu = gpu_of(device);
+    struct hopper_gemm_args args = {.problem = as_gated(problem, hopper_as_gemm(problem))};
+    struct gpu_geometry geometry;
+    if (!gather_a(gpu, problem, &args, plan, error) ||
+        !hopper_map_gated(variant->detail, gpu, knobs, &args, error) ||
+        !size_grid(variant, gpu, problem, knobs, &args, &geometry, error))
+        return false;
+    args.problem.n = problem->n; /* the epilogue counts its own columns */
+    return gpu_add_launch(plan, &geometry, &args, sizeof args, error);
 }
 
 static bool parts_share_scales(const struct quant_gemm_problem *problem) {
@@ -104,6 +155,8 @@ static bool fits_fp8(const struct variant *variant, const void *any_problem, con
     if (!dtype_in(a->values.dtype, OCP_FP8) || !dtype_in(b->values.dtype, OCP_FP8) || a->zero.dtype ||
         b->zero.dtype || problem->k % 2)
         return fail(why, KILN_BAD_VARIANT, "it takes a and b in e4m3 or e5m2, with no zeros and an even K");
+    if (problem->a_rows || problem->swiglu)
+        return fail(why, KILN_BAD_VARIANT, "it neither gathers rows nor takes the first product of moe");
     if (!has_blocks_of(a, problem->k, FP8_STEP_K) || !has_blocks_of(b, problem->k, FP8_STEP_K) ||
         (b->block_k < problem->k && !parts_share_scales(problem)))
         return fail(why, KILN_BAD_VARIANT,
@@ -125,7 +178,8 @@ static bool add_fp8(const struct variant *variant, struct gpu *gpu, const struct
     args.scales_at_end =
         !args.a_is_e5m2 && !args.b_is_e5m2 && smaller(problem->a.block_k, problem->b.block_k) >= problem->k;
     struct gpu_geometry geometry;
-    if (!fill_gemm_args(variant, gpu, problem, knobs, &args.gemm, &geometry, error))
+    if (!hopper_map_operands(variant->detail, gpu, knobs, &args.gemm, error) ||
+        !size_grid(variant, gpu, problem, knobs, &args.gemm, &geometry, error))
         return false;
     if (!parts_share_scales(problem)) {
         args.column_scale = args.b.scale;
@@ -141,17 +195,20 @@ static bool plan_fp8(const struct variant *variant, struct device *device, const
     return hopper_plan_quant(variant, device, problem, knobs, add_fp8, plan, error);
 }
 
-#define WIDE(kind, summary_, rows, cols)                                                                     \
+#define WIDE(kind, summary_, source, rows, cols)                                                             \
     {                                                                                                        \
         .name = "hopper_" #kind "_" #rows "x" #cols, .family = &quant_gemm_family, .summary = (summary_),    \
-        .knobs = HOPPER_KNOBS,                                                                               \
-        .detail = &(const struct hopper_kernel){"hopper_quant_wide", rows, cols, false},                     \
+        .knobs = HOPPER_KNOBS, .detail = &(const struct hopper_kernel){source, rows, cols, false},           \
         .fits = fits_##kind, .plan = plan_##kind                                                             \
     }
-#define FP8(rows, cols) WIDE(fp8, "wgmma on fp8, scaled in f32 for each 128 of K", rows, cols)
-#define GROUPED(rows, cols) WIDE(grouped, "wgmma on groups of 16-bit rows", rows, cols)
+#define FP8(rows, cols)                                                                                      \
+    WIDE(fp8, "wgmma on fp8, scaled in f32 for each 128 of K", "hopper_quant_wide", rows, cols)
+#define GROUPED(rows, cols) WIDE(grouped, "wgmma on groups of 16-bit rows", "hopper_quant_wide", rows, cols)
+#define EXPERTS(rows, cols)                                                                                  \
+    WIDE(experts, "wgmma on groups of 16-bit rows, with SwiGLU in the epilogue", "hopper_gemm_gated", rows,  \
+         cols)
 
 const struct variant HOPPER_WIDE_QUANT_VARIANTS[] = {
-    FP8(128, 256), FP8(128, 128),     FP8(128, 64),      FP8(64, 128),
-    FP8(64, 64),   GROUPED(128, 256), GROUPED(128, 128), {0},
+    FP8(128, 256),     FP8(128, 128),     FP8(128, 64),      FP8(64, 128), FP8(64, 64),
+    GROUPED(128, 256), GROUPED(128, 128), EXPERTS(128, 256), {0},
 };

@@ -24,6 +24,12 @@ template <int BITS> DEVICE constexpr int word_met(int lane, int i) {
     return i / (16 / BITS) * (64 / BITS) + lane * (16 / BITS) + i % (16 / BITS);
 }
 
+DEVICE void store_in_order(const tile::Vector (&chunk)[4], uint64_t to) {
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        tile::store(to + i * sizeof(tile::Vector), chunk[i]);
+}
+
 template <class Format> DEVICE void store_arranged(const tile::Vector (&chunk)[4], uint64_t to) {
     tile::Vector arranged[4];
 #pragma unroll
@@ -37,9 +43,7 @@ template <class Format> DEVICE void store_arranged(const tile::Vector (&chunk)[4
         for (int i = 0; i < 4; i++)
             arranged[i].words[lane] = Format::arrange(values).words[i];
     }
-#pragma unroll
-    for (int i = 0; i < 4; i++)
-        tile::store(to + i * sizeof(tile::Vector), arranged[i]);
+    store_in_order(arranged, to);
 }
 
 // A thread for each chunk. The copy is too short to be worth yielding.
@@ -66,6 +70,8 @@ DEVICE void arrange(const gate &gate, const hopper_arrange_args &args) {
         store_arranged<FourApart>(chunk, to);
     else if (args.bits == 8)
         store_arranged<Int8<KILN_F16>>(chunk, to);
-    else
+    else if (args.bits == 16)
         store_arranged<Halves<KILN_F16>>(chunk, to);
+    else
+        store_in_order(chunk, to);
 }

@@ -11,7 +11,7 @@ enum {
 enum {
     MAX_UNITS = 1 << 30,
     MAX_STREAM_SPLITS = 16,
-    MAX_ARRANGED_ELEMENTS = 64 << 20,
+
     CODE_DTYPES = DTYPES_PACKED | DTYPES_INT8 | DTYPE_BIT(KILN_E4M3),
 };
 
@@ -119,8 +119,8 @@ static bool fits(const struct variant *variant, const void *any_problem, const i
     if (arranges_a(variant) && slot_k(problem) == STREAM_FINE_K)
         return fail(why, KILN_BAD_VARIANT, "it needs blocks in multiples of %d along K, and no e2m1",
                     STREAM_COARSE_K);
-    if (arranges_a(variant) && larger(problem->m, GEMM_INVARIANT_ROWS) * problem->k > MAX_ARRANGED_ELEMENTS)
-        return fail(why, KILN_BAD_VARIANT, "it copies a, which has over %d elements", MAX_ARRANGED_ELEMENTS);
+    if (arranges_a(variant) && !hopper_can_copy_a(problem, why))
+        return false;
     if (__builtin_popcount(knobs[KNOB_DEPTH]) != 1)
         return fail(why, KILN_BAD_VARIANT, "depth must be a power of 2, not %d", knobs[KNOB_DEPTH]);
     if (lay_out_shared(variant, problem, knobs).stages == 0)
@@ -154,28 +154,17 @@ static bool add_arrangement(const struct variant *variant, struct gpu *gpu,
                             const struct quant_gemm_problem *problem, struct hopper_stream_args *product,
                             struct plan *plan, struct error *error) {
     /* The last box may reach into spare rows, which spoil only sums that are never stored. */
-    int64_t layers = divide_up(problem->k, HOPPER_STEP_K), rows = (int64_t)problem->m + tile_rows(variant);
-    int64_t chunks = layers * HOPPER_STEP_K / STREAM_FINE_K, pitch = layers * HOPPER_LINE_BYTES;
-    struct hopper_arrange_args args = {.from = problem->a.values.address,
-                                       .to = plan_claim_scratch(plan, rows * pitch),
-                                       .a_rows = problem->a_rows,
-                                       .row_stride = problem->a.values.row_stride,
-                                       .chunks = divisor_of(chunks),
-                                       .count = (uint32_t)(problem->m * chunks),
-                                       .last_row = problem->call_rows - 1,
-                                       .k = problem->k,
-                                       .bits = dtype_bits(problem->b.values.dtype)};
-    struct tensor_map_spec spec = {.address = args.to,
-                                   .sizes = {HOPPER_STEP_K, rows, layers, 1},
+    int64_t rows = (int64_t)problem->m + tile_rows(variant);
+    struct gemm_matrix copy;
+    if (!hopper_add_copy_of_a(gpu, problem, dtype_bits(problem->b.values.dtype), rows, &copy, plan, error))
+        return false;
+    uint64_t pitch = copy.row_stride * sizeof(uint16_t);
+    struct tensor_map_spec spec = {.address = copy.address,
+                                   .sizes = {HOPPER_STEP_K, rows, pitch / HOPPER_LINE_BYTES, 1},
                                    .byte_strides = {pitch, HOPPER_LINE_BYTES, pitch},
                                    .box_rows = tile_rows(variant),
                                    .box_layers = product->layout.a_pitch / HOPPER_LINE_BYTES};
-    struct gpu_geometry geometry = {
-        .blocks = (uint32_t)divide_up(args.count, ARRANGE_THREADS), .threads = ARRANGE_THREADS, .cluster = 1};
-    int resident;
-    return code_find(gpu, "hopper_quant_arranged", "hopper_arrange", &geometry, &resident, error) &&
-           gpu_check(gpu, gpu->driver->encode_tensor_map(&product->a_map, &spec), "describing a", error) &&
-           gpu_add_launch(plan, &geometry, &args, sizeof args, error);
+    return gpu_check(gpu, gpu->driver->encode_tensor_map(&product->a_map, &spec), "describing a", error);
 }
 
 /* Everything but the number of workers. */

@@ -36,8 +36,7 @@ template <int Q> class WideFinisher {
     }
 
     DEVICE void finish(const Tile &at, float (&sums)[Q / 2]) {
-        const int rows = at.is_in_span ? at.end_row - at.p - __shfl_sync(~0u, tile::wave(), 0) * HOPPER_WARP_P
-                                       : HOPPER_WARP_P;
+        const int rows = rows_left(at);
         if (rows <= 0)
             return;
         // A box would reach into the next span's rows.
@@ -60,6 +59,12 @@ template <int Q> class WideFinisher {
     }
 
   protected:
+    // In its span, from this warp's first on. Without spans the map's edge takes their place.
+    static DEVICE int rows_left(const Tile &at) {
+        return at.is_in_span ? at.end_row - at.p - __shfl_sync(~0u, tile::wave(), 0) * HOPPER_WARP_P
+                             : HOPPER_WARP_P;
+    }
+
     // Not for STORE_ANY_VIEW.
     DEVICE void store(const Tile &at, const float (&sums)[Q / 2]) {
         if (args.store_path == STORE_F32_PAIRS)
