@@ -17,8 +17,8 @@ cpu_isa_sources += files(
   'quant/encode.c', 'quant/expand.c', 'quant/experts.c', 'quant/integer.c', 'quant/isa.c', 'quant/row.c',
   'quant/split.c')
 
-kernels_sources += files('quant/unblock.c')
-cpu_isa_sources += files('quant/block_expand.c')
+kernels_sources += files('quant/fixed.c', 'quant/unblock.c')
+cpu_isa_sources += files('quant/block_expand.c', 'quant/block_fix.c', 'quant/block_multiply.c')
 
 kernels_sources += files('rows/variants.c')
 cpu_isa_sources += files('rows/line.c', 'rows/moments.c', 'rows/pick.c')

@@ -78,7 +78,8 @@ struct quant_gemm_problem {
      * axis of one element. They are f32 only if b's are, and never one 16-bit dtype when b has the other. */
     struct quant_factor a;
     /* [groups, n, k], with any strides. Or its values are of a block dtype, and then it has no scale or zero,
-     * col_stride is 1, k and the other strides are whole blocks, and a is unscaled f16 or bf16. */
+     * col_stride is 1, k and the other strides are whole blocks, and a is unscaled f16 or bf16.
+     * Or f32, for a variant that rounds it to bf16; others must decline that, and then get a rounded copy. */
     struct quant_factor b;
     struct quant_view bias; /* [m, n]: f16, bf16 or f32. Never with spans. */
     /* [m, n]: f16, bf16 or f32. Or i32, the exact sum modulo 2^32, when a and b are i8 with no scale, zero,

@@ -126,6 +126,14 @@ static void widen_constant_blocks(struct quant_factor *factor, int64_t rows, int
         factor->block_k = (int32_t)larger(k, 1);
 }
 
+/* Against blocks, a kernel may round f32 rows itself, which saves a launch. */
+static bool keeps_f32(struct quant_gemm_problem *problem, const struct tensor *values,
+                      struct planner *planner) {
+    return values->dtype == KILN_F32 && dtype_in(problem->b.values.dtype, DTYPES_BLOCKED) &&
+           quant_view_of_rows(values, &problem->a.values) && adopt_rows(values, &problem->a.values) &&
+           planner_has_kernel(planner, &quant_gemm_family, problem);
+}
+
 bool quant_set_factors(struct quant_gemm_problem *problem, const struct scaled *a, const struct scaled *b,
                        struct planner *planner, struct error *error) {
     int64_t b_rows = size_from_end(b->values, 2);
@@ -140,7 +148,8 @@ bool quant_set_factors(struct quant_gemm_problem *problem, const struct scaled *
         return false;
     widen_constant_blocks(&problem->a, leading_rows(a->values), problem->k);
     widen_constant_blocks(&problem->b, b_rows, problem->k);
-    return set_values(&problem->a.values, a->values, quant_precision(a->values->dtype, b->values->dtype),
+    return keeps_f32(problem, a->values, planner) ||
+           set_values(&problem->a.values, a->values, quant_precision(a->values->dtype, b->values->dtype),
                       planner, error);
 }
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "protocol/dtype.h"
 #include "tests/bench/cpu_quant_load.h"
 
 enum {
@@ -16,7 +17,8 @@ static const char USAGE[] =
 
 static const struct shape {
     int m, n, k;
-} SHAPES[] = {{1, 8192, 8192}, {4, 8192, 8192}, {16, 8192, 8192}, {512, 4096, 4096}};
+} SHAPES[] = {{1, 8192, 8192},   {4, 8192, 8192}, {16, 8192, 8192},
+              {512, 4096, 4096}, {1, 49152, 576}, {4, 49152, 576}};
 
 static const struct format {
     const char *name;
@@ -30,6 +32,13 @@ static const struct format {
     {"w8a16", {.values = KILN_BF16}, {KILN_I8, KILN_F32, 0, 1, 0}, 0},
     {"int8-rowcol", {KILN_I8, KILN_F32, 0, 1, 0}, {KILN_I8, KILN_F32, 0, 1, 0}, 0},
     {"fp8-block", {KILN_E4M3, KILN_F32, 0, 1, 128}, {KILN_E4M3, KILN_F32, 0, 128, 128}, 0},
+    {"gguf-q8_0", {.values = KILN_F32}, {.values = KILN_Q8_0}, 0},
+    {"gguf-q4_0", {.values = KILN_F32}, {.values = KILN_Q4_0}, 0},
+    {"gguf-q5_0", {.values = KILN_F32}, {.values = KILN_Q5_0}, 0},
+    {"gguf-q4_k", {.values = KILN_F32}, {.values = KILN_Q4_K}, 0},
+    {"gguf-q5_k", {.values = KILN_F32}, {.values = KILN_Q5_K}, 0},
+    {"gguf-q6_k", {.values = KILN_F32}, {.values = KILN_Q6_K}, 0},
+    {"gguf-mxfp4", {.values = KILN_F32}, {.values = KILN_MXFP4}, 0},
 };
 
 struct options {
@@ -84,6 +93,12 @@ static void compare(struct quant_load *load, struct quant_load *dense, const str
     putchar('\n');
 }
 
+static bool suits(const struct format *format, const struct shape *shape) {
+    return shape->k %
+               (format->b.block_columns ? format->b.block_columns : dtype_block_elements(format->b.values)) ==
+           0;
+}
+
 /* Returns how many cells ran. */
 static int measure_shape(struct engine *engine, const struct shape *shape, const struct options *options) {
     const struct scheme bf16 = {.values = KILN_BF16};
@@ -95,7 +110,7 @@ static int measure_shape(struct engine *engine, const struct shape *shape, const
          format++) {
         char name[64];
         snprintf(name, sizeof name, "%s %dx%dx%d", format->name, shape->m, shape->n, shape->k);
-        if (!strstr(name, options->only))
+        if (!strstr(name, options->only) || !suits(format, shape))
             continue;
         if (measured++ == 0)
             quant_load_create(&dense, engine, &plain);

@@ -23,7 +23,7 @@ static uint64_t take(struct quant_load *load, uint64_t size) {
 }
 
 static uint64_t bytes_of(const struct tensor *tensor) {
-    return (uint64_t)(tensor_elements(tensor) * dtype_bits(tensor->dtype) / 8);
+    return (uint64_t)dtype_bytes(tensor->dtype, tensor_elements(tensor));
 }
 
 static struct tensor *operand(struct call *call, const char *name) {
@@ -34,7 +34,7 @@ static struct call make_call(const struct quant_probe *product) {
     struct call call, dense;
     struct error error;
     require(quant_probe_call(product, &call, &error), &error);
-    if (product->b.scale)
+    if (!dtype_in(product->b.values, DTYPES_PLAIN))
         return call;
     require(call_init(&dense, "linear", &error) &&
                 call_set_text(&dense, "out_dtype", dtype_name(product->out), &error) &&

@@ -24,7 +24,7 @@ struct quant_load {
     struct plan plans[BENCH_MAX_COPIES];
 };
 
-/* A product without scales runs as the dense op, `linear`. */
+/* A product of plain floats runs as the dense op, `linear`. */
 void quant_load_create(struct quant_load *load, struct engine *engine, const struct quant_probe *product);
 void quant_load_destroy(struct quant_load *load);
 

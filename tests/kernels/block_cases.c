@@ -29,7 +29,7 @@ bool rig_takes_blocks(const struct rig *rig) {
     return false;
 }
 
-/* K, and moe's N, are rounded up to whole blocks. A quick run takes one in three, and only a GPU the last. */
+/* K, and moe's N, are rounded up to whole blocks. A quick run takes one in three. */
 static const struct quant_probe SHAPES[] = {
     {OP_GEMM_QUANT, .m = 1, .n = 37, .k = 576},
     {OP_GEMM_QUANT, .m = 7, .n = 24, .k = 288},
@@ -40,6 +40,8 @@ static const struct quant_probe SHAPES[] = {
     {OP_GEMM_QUANT, .m = 3, .n = 1, .k = 32, .batch = {2, 3}},
     {OP_GROUPED, .m = 140, .n = 9, .k = 32, .groups = 2},
     {OP_GEMM_QUANT, .m = 3, .n = 8, .k = 0},
+    {OP_EXPERTS, .m = 1, .n = 20, .k = 256, .groups = 4, .top_k = 2},
+    {OP_EXPERTS, .m = 5, .n = 9, .k = 96, .groups = 4, .top_k = 2},
     {OP_GEMM_QUANT, .m = 5, .n = 3, .k = 8480},
 };
 

@@ -1,3 +1,4 @@
+#include "kernels/cpu/quant/block_fixed.h"
 #include "kernels/cpu/quant/integer.h"
 
 const struct quant_kernels ISA_SYMBOL(quant_kernels) = {
@@ -10,6 +11,11 @@ const struct quant_kernels ISA_SYMBOL(quant_kernels) = {
     .split = ISA_SYMBOL(quant_split),
     .take_zeros = ISA_SYMBOL(quant_take_zeros),
     .multiply_split = ISA_SYMBOL(quant_multiply_split),
+#endif
+#ifdef HAS_SHORT_PRODUCTS
+    .fix_row = ISA_SYMBOL(quant_fix_row),
+    .multiply_fixed = ISA_SYMBOL(quant_multiply_fixed),
+    .packs_blocks = PART_VECTORS == 1,
 #endif
     .gate = ISA_SYMBOL(quant_gate),
     .add_weighted = ISA_SYMBOL(quant_add_weighted),

@@ -6,6 +6,7 @@
 #include <stddef.h>
 
 #include "kernels/cpu/gemm/kernels.h"
+#include "protocol/blocks.h"
 #include "protocol/dtype.h"
 
 enum {
@@ -17,6 +18,9 @@ enum {
     ROW_ZERO_DTYPES = DTYPES_PACKED | DTYPE_BIT(KILN_U8), /* for which multiply_row reads zeros */
     MAX_SPLIT_SIZE = 64 << 10,
     QUAD_BLOCKS = SPLIT_CHUNK / 32 + ROW_PADDING,
+    FIXED_PANEL = 4,      /* rows of a that the fixed-point method takes together */
+    FIXED_RUN_SIZE = 640, /* its room for BLOCK_LARGE elements of one */
+    FIXED_STEP = 8192,    /* the most of k that it takes at once */
 };
 
 /* Element i is element offset + i * stride of `data`, as in element.h. */
@@ -53,6 +57,16 @@ struct quad_blocks {
     int32_t zeros[QUAD][QUAD_BLOCKS];
 };
 
+/* sums[rows, cols] += a[rows, depth] * b[depth, cols], where each column of b is contiguous blocks. `sums`
+ * and `fixed` have room for whole panels of rows, and the rows of `sums` are padded to whole lines. */
+struct block_product {
+    int64_t rows, cols, depth;
+    float *sums;
+    int64_t sums_stride;
+    void *fixed;
+    struct block b;
+};
+
 struct quant_kernels {
     const struct gemm_kernels *gemm;
 
@@ -74,6 +88,12 @@ struct quant_kernels {
     /* Reads only the values of b. False, with nothing added, when the row of a could not be split. */
     bool (*multiply_split)(float sums[QUAD], const void *a, const struct coded_row b[QUAD],
                            const struct quad_blocks *blocks);
+
+    /* The fixed-point method of block_fixed.h, or NULL. The first takes a contiguous row of a, and rounds f32
+     * to bf16; it is false, and leaves anything, if that is not finite. */
+    bool (*fix_row)(const struct block_product *product, int64_t row, const struct block *a);
+    void (*multiply_fixed)(const struct block_product *product);
+    bool packs_blocks; /* with many rows, the dense micro-kernel is faster than that */
 
     /* gates = silu(gates) * ups */
     void (*gate)(float *gates, const float *ups, int64_t count);

@@ -1,4 +1,4 @@
-/* Two ways to sum a block of a quantized product. Each adds in an order that the block's size does not
+/* Three ways to sum a block of a quantized product. Each adds in an order that the block's size does not
  * change.
  */
 #ifndef KILN_KERNELS_CPU_QUANT_PIECE_H
@@ -29,6 +29,9 @@ int64_t piece_stream_step(const struct piece *piece, int64_t cached_floats);
 
 /* At most DOT_CHUNK of k. Dequantizes both operands into the panels of the dense kernel. */
 void piece_pack(const struct piece *piece);
+
+/* At most FIXED_STEP of k, against blocks. `sums` has room for whole panels of rows. */
+void piece_fixed(const struct piece *piece);
 
 /* Which row of a is the piece's row `row`. */
 static inline int64_t piece_a_row(const struct piece *piece, int64_t row) {

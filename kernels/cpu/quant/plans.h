@@ -8,6 +8,8 @@ enum {
     QUANT_MAX_BLOCK_COLS = 2048
 };
 
+bool quant_product_fits(const struct variant *variant, const void *problem, const int *knobs,
+                        struct error *why);
 /* Its knobs, mc and nc, limit a block's rows and columns where they are not 0. Neither changes the bits. */
 bool plan_quant_product(const struct variant *variant, struct device *device, const void *problem,
                         const int *knobs, struct plan *plan, struct error *error);

@@ -23,6 +23,8 @@ enum {
 _Static_assert(GEMM_INVARIANT_ROWS *(SPLIT_CHUNK * sizeof(float) + MAX_SPLIT_SIZE) <
                        CPU_WORKSPACE_SIZE * 3 / 4 &&
                    sizeof(float) * 2 * PACKED_MAX_SIDE * (2 * DOT_CHUNK + PACKED_STEP) <
+                       CPU_WORKSPACE_SIZE * 3 / 4 &&
+                   (PACKED_MAX_SIDE + FIXED_PANEL) * (FIXED_STEP / BLOCK_LARGE) * FIXED_RUN_SIZE <
                        CPU_WORKSPACE_SIZE * 3 / 4,
                "a tile must fit in its workspace");
 
@@ -41,6 +43,12 @@ static bool is_streamed(const struct quant_gemm_problem *p, int64_t span_rows) {
     return p->call_rows <= GEMM_INVARIANT_ROWS || (p->spans && span_rows <= STREAMED_SPAN_ROWS);
 }
 
+static bool is_fixed(const struct quant_kernels *kernels, const struct quant_gemm_problem *p,
+                     int64_t span_rows) {
+    return kernels->fix_row && dtype_in(p->b.values.dtype, DTYPES_BLOCKED) &&
+           (!kernels->packs_blocks || is_streamed(p, span_rows));
+}
+
 /* Has no rows when there is nothing to do. */
 static struct row_span find_span(const struct product_job *job, int64_t index) {
     const struct quant_gemm_problem *p = &job->problem;
@@ -54,18 +62,26 @@ static struct row_span find_span(const struct product_job *job, int64_t index) {
                              .rows = (int32_t)clamp(m - first, 0, job->block_rows)};
 }
 
+/* Three rows may run as a panel of four. */
+static int64_t count_sums(const struct piece *piece) {
+    return (piece->rows + (piece->rows % FIXED_PANEL == FIXED_PANEL - 1)) * piece->sums_stride;
+}
+
 static void clear_sums(const struct piece *piece) {
-    memset(piece->sums, 0, (size_t)(piece->rows * piece->sums_stride) * sizeof(float));
+    memset(piece->sums, 0, (size_t)count_sums(piece) * sizeof(float));
 }
 
 /* Leaves the sums from piece.k up to `end`. */
 static void sum_range(const struct product_job *job, struct piece piece, int64_t end) {
     const bool streams = is_streamed(&job->problem, piece.rows);
-    const int64_t step = streams ? piece_stream_step(&piece, job->cached_floats) : DOT_CHUNK;
+    const bool fixes = is_fixed(job->kernels, &job->problem, piece.rows);
+    const int64_t step = fixes     ? FIXED_STEP
+                         : streams ? piece_stream_step(&piece, job->cached_floats)
+                                   : DOT_CHUNK;
     clear_sums(&piece);
     for (; piece.k < end && piece.cols > 0; piece.k += step) {
         piece.depth = smaller(end - piece.k, step);
-        (streams ? piece_stream : piece_pack)(&piece);
+        (fixes ? piece_fixed : streams ? piece_stream : piece_pack)(&piece);
     }
 }
 
@@ -93,7 +109,7 @@ static void write_floats(const struct product_job *job, const struct piece *piec
     if (p->swiglu) {
         struct piece ups = *piece;
         ups.first_col += p->n;
-        ups.sums = carve_floats(&ups.workspace, ups.rows * ups.sums_stride);
+        ups.sums = carve_floats(&ups.workspace, count_sums(&ups));
         sum_range(job, ups, end);
         job->kernels->gate(piece->sums, ups.sums, ups.rows * ups.sums_stride);
     }
@@ -130,7 +146,7 @@ static void run_tile(const struct cpu_launch *launch, int64_t tile, void *worksp
                           /* An odd number of lines keeps the rows of sums in different cache sets. */
                           .sums_stride = (divide_up(cols, line) | 1) * line,
                           .workspace = workspace};
-    piece.sums = carve_floats(&piece.workspace, piece.rows * piece.sums_stride);
+    piece.sums = carve_floats(&piece.workspace, count_sums(&piece));
     if (p->out.dtype == KILN_I32)
         write_integers(job, piece, cols, k);
     else
@@ -176,6 +192,15 @@ static void choose_block(struct product_job *job, int threads, int64_t most_rows
             }
         }
     }
+}
+
+bool quant_product_fits(const struct variant *variant, const void *problem, const int *knobs,
+                        struct error *why) {
+    (void)knobs;
+    const struct quant_gemm_problem *p = problem;
+    return p->a.values.dtype != KILN_F32 || !dtype_in(p->b.values.dtype, DTYPES_BLOCKED) ||
+           is_fixed(variant->detail, p, INT64_MAX) ||
+           fail(why, KILN_BAD_VARIANT, "it does not round these rows to bf16");
 }
 
 bool plan_quant_product(const struct variant *variant, struct device *device, const void *problem,

@@ -13,7 +13,7 @@
          .summary = title ": streams the weights for few rows, and packs them for many",                     \
          .knobs = {{"mc", 0, 0, PACKED_MAX_SIDE}, {"nc", 0, 0, QUANT_MAX_BLOCK_COLS}},                       \
          .detail = &quant_kernels_##isa,                                                                     \
-         .fits = variant_fits_all,                                                                           \
+         .fits = quant_product_fits,                                                                         \
          .plan = plan_quant_product},                                                                        \
             {.name = "routing_" #isa,                                                                        \
              .family = &routing_family,                                                                      \

@@ -84,6 +84,41 @@ INLINE quad vec_sums(vec a, vec b, vec c, vec d) {
     return _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1);
 }
 
+/* Products of 16-bit integers. */
+#define HAS_SHORT_PRODUCTS
+
+/* Each lane gets the sum of the two signed products that lie in it. */
+INLINE vec_mask vec_dot_shorts(vec_shorts a, vec_shorts b) {
+    return (vec_mask)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+}
+
+INLINE vec_mask vec_nearest_ints(vec value) {
+    return (vec_mask)_mm256_cvtps_epi32(value);
+}
+
+/* The lanes of both, in order. They must fit in 16 bits. */
+INLINE vec_shorts vec_join_shorts(vec_mask low, vec_mask high) {
+    return (vec_shorts)_mm256_permute4x64_epi64(_mm256_packs_epi32((__m256i)low, (__m256i)high),
+                                                _MM_SHUFFLE(3, 1, 2, 0));
+}
+
+/* Moves the even elements of two vectors to the first, and the odd ones to the second. */
+INLINE void vec_deal_shorts(vec_shorts both[2]) {
+    const vec_mask low = (vec_mask)both[0], high = (vec_mask)both[1];
+    both[0] = vec_join_shorts((vec_mask)((vec_bits)low << 16) >> 16, (vec_mask)((vec_bits)high << 16) >> 16);
+    both[1] = vec_join_shorts(low >> 16, high >> 16);
+}
+
+/* The first half of the lanes from `low`, and the second from `high`. */
+INLINE vec vec_join_halves(vec low, vec high) {
+    return _mm256_blend_ps(low, high, 0xf0);
+}
+
+/* Eight floats, and zeros in any further lanes. */
+INLINE vec vec_load_eight(const float *from) {
+    return _mm256_loadu_ps(from);
+}
+
 /* Products of bytes. AVX-512 goes without: its table look-up widens 4-bit codes as cheaply. */
 #define HAS_BYTE_PRODUCTS
 

@@ -96,6 +96,30 @@ INLINE quad vec_sums(vec a, vec b, vec c, vec d) {
     return _mm512_castps512_ps128(add_neighbours(twos, twos));
 }
 
+/* As in avx2.h. */
+#define HAS_SHORT_PRODUCTS
+
+INLINE vec_mask vec_dot_shorts(vec_shorts a, vec_shorts b) {
+    return (vec_mask)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+}
+
+INLINE vec_mask vec_nearest_ints(vec value) {
+    return (vec_mask)_mm512_cvtps_epi32(value);
+}
+
+INLINE vec_shorts vec_join_shorts(vec_mask low, vec_mask high) {
+    return (vec_shorts)_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7),
+                                                _mm512_packs_epi32((__m512i)low, (__m512i)high));
+}
+
+INLINE vec vec_join_halves(vec low, vec high) {
+    return _mm512_mask_blend_ps(0xff00, low, high);
+}
+
+INLINE vec vec_load_eight(const float *from) {
+    return _mm512_zextps256_ps512(_mm256_loadu_ps(from));
+}
+
 /* One instruction looks up LANES 4-bit codes, which are cheapest to load in an order of their own. */
 #define HAS_NIBBLE_TABLE
 
