@@ -101,8 +101,10 @@ bool backlog_complete(struct backlog *backlog, const struct claim *claim) {
     return advance(backlog);
 }
 
-bool backlog_wants_help(const struct backlog *backlog) {
-    return backlog->begun && !backlog->head->launch->is_tiny && ready_tiles(backlog) > 0;
+enum help backlog_wanted_help(const struct backlog *backlog) {
+    if (!backlog->begun || ready_tiles(backlog) <= 0)
+        return HELP_NONE;
+    return !backlog->head->launch->is_tiny ? HELP_ANY : backlog->running ? HELP_AWAKE : HELP_NONE;
 }
 
 void backlog_request_yield(struct backlog *backlog) {

@@ -43,8 +43,14 @@ bool backlog_claim(struct backlog *backlog, struct claim *claim);
 /* True when that ended a stage or a launch, or stopped one. */
 bool backlog_complete(struct backlog *backlog, const struct claim *claim);
 
-/* Whether tiles that are worth waking a worker could start now. */
-bool backlog_wants_help(const struct backlog *backlog);
+enum help {
+    HELP_NONE,
+    HELP_AWAKE, /* the tiles are not worth waking a worker */
+    HELP_ANY
+};
+
+/* Which workers to call to the tiles that could start now. */
+enum help backlog_wanted_help(const struct backlog *backlog);
 
 void backlog_request_yield(struct backlog *backlog);
 

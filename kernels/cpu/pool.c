@@ -47,9 +47,10 @@ void pool_unlock(struct pool *pool) {
     atomic_store_explicit(&pool->locked, false, memory_order_release);
 }
 
+/* Those that are spinning, and `count` that sleep. */
 static void call_workers(struct pool *pool, int count) {
     atomic_fetch_add(&pool->calls, 1);
-    if (atomic_load(&pool->sleepers) > 0)
+    if (count > 0 && atomic_load(&pool->sleepers) > 0)
         syscall(SYS_futex, &pool->calls, FUTEX_WAKE_PRIVATE, count, NULL, NULL, 0);
 }
 
@@ -69,10 +70,10 @@ static void wait_for_call(struct pool *pool, unsigned seen) {
 }
 
 void pool_hand_over(struct pool *pool, const struct pool_member *member) {
-    bool wants_help = backlog_wants_help(&member->backlog);
+    enum help help = backlog_wanted_help(&member->backlog);
     pool_unlock(pool);
-    if (wants_help)
-        call_workers(pool, WAKE_FAN_OUT);
+    if (help != HELP_NONE)
+        call_workers(pool, help == HELP_ANY ? WAKE_FAN_OUT : 0);
 }
 
 static _Thread_local struct index_fault found_by_this_thread;

@@ -14,6 +14,7 @@ enum {
     WAVE_FLOATS = 1 << 20,        /* of partial sums: a larger output has blocks enough for every thread */
     TILE_WORK_PER_LANE = 1 << 23, /* times the floats in a line: about 3 ms */
     TINY_WORK = 1 << 21,          /* about what it takes to wake a worker */
+    SHARE_WORK = 1 << 18,         /* and to hand a tile to one that is awake */
     CLAIM_WORK = 1 << 19,         /* makes the cost of claiming negligible */
     TILE_OVERHEAD = 1 << 13,
     OUTPUT_WORK = 32,      /* to finish one element */
@@ -194,8 +195,11 @@ void gemm_job_divide(struct gemm_job *job, bool streaming, const struct cpu_devi
 
     struct shape_rules rules = shape_rules(job, streaming, cpu, tuning);
     double slabs = (double)(job->splits * job->slabs_per_split);
-    job->base.is_tiny = tile_work(job, &rules, p->m, p->n) * (double)p->batch * slabs < TINY_WORK;
-    int threads = job->base.is_tiny ? 1 : cpu->base.info.units;
+    double work = tile_work(job, &rules, p->m, p->n) * (double)p->batch * slabs;
+    job->base.is_tiny = work < TINY_WORK;
+    int threads = cpu->base.info.units;
+    if (job->base.is_tiny)
+        threads = (int)clamp((int64_t)work / SHARE_WORK, 1, threads);
     choose_wave(job, streaming, threads);
     choose_block(job, &rules, threads);
     job->a_size = job->block_rows * job->step_length;
@@ -207,5 +211,6 @@ void gemm_job_divide(struct gemm_job *job, bool streaming, const struct cpu_devi
 
     int64_t rounds = job->groups.batch * job->groups.m * job->groups.n * job->splits * job->waves_per_split;
     job->base.tiles = rounds * gemm_job_stages(job).adding;
-    job->base.grain = (int32_t)(CLAIM_WORK / tile_work(job, &rules, job->block_rows, job->block_cols));
+    job->base.grain = (int32_t)(fmin(CLAIM_WORK, work / threads) /
+                                tile_work(job, &rules, job->block_rows, job->block_cols));
 }

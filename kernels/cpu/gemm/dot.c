@@ -7,6 +7,7 @@
  */
 enum {
     PAGE_BYTES = 4096,
+    FOUR = 4,              /* rows that share a pass over w, even where a panel holds three */
     NEAR_AHEAD_BYTES = 512 /* enough to carry such a stream into its next page */
 };
 
@@ -34,7 +35,7 @@ INLINE void add_line(kiln_dtype dtype, int rows, vec sums[DOT_ROWS][DOT_COLS], c
             vec weights = vec_load_dealt(dtype, b[j] + offset, half);
             UNROLL
             for (int i = 0; i < rows; i++)
-                sums[i][j] = vec_fma(factors[i], weights, sums[i][j]);
+                sums[i][j] = vec_accumulate(factors[i], weights, sums[i][j]);
         }
         /* Keeps the compiler from holding b's loads for the second half, which would spill the sums. */
         __asm__ volatile("" ::: "memory");
@@ -83,9 +84,45 @@ INLINE void multiply_panel(kiln_dtype dtype, int64_t rows, const struct chunk *c
             multiply_chunk(dtype, count, *chunk);
 }
 
+/* A panel of three rows and the first of the next, against two of the columns. */
+INLINE void multiply_four(kiln_dtype dtype, struct chunk c, int64_t a_panel, int64_t col) {
+    const int64_t size = float_size(dtype), whole = c.depth / LINE * LINE * size;
+    const char *const b[2] = {c.b[col], c.b[col + 1]};
+    vec sums[FOUR][2] = {{{0}}};
+    for (int64_t offset = 0; offset < whole; offset += LINE * size, c.a += (int64_t)DOT_ROWS * LINE) {
+        prefetch_to_l2((uintptr_t)b[0] + (uintptr_t)offset + c.ahead);
+        prefetch_to_l2((uintptr_t)b[1] + (uintptr_t)offset + c.ahead);
+        UNROLL
+        for (int64_t half = 0; half < 2; half++) {
+            const vec left = vec_load_dealt(dtype, b[0] + offset, (int)half),
+                      right = vec_load_dealt(dtype, b[1] + offset, (int)half);
+            UNROLL
+            for (int64_t i = 0; i < FOUR; i++) {
+                const vec factor =
+                    vec_load(KILN_F32, c.a + (i < DOT_ROWS ? i * LINE : a_panel) + half * LANES);
+                sums[i][0] = vec_accumulate(factor, left, sums[i][0]);
+                sums[i][1] = vec_accumulate(factor, right, sums[i][1]);
+            }
+            __asm__ volatile("" ::: "memory"); /* as in add_line */
+        }
+    }
+    UNROLL
+    for (int j = 0; j < 2; j++) {
+        const quad added = vec_sums(sums[0][j], sums[1][j], sums[2][j], sums[3][j]);
+        UNROLL
+        for (int i = 0; i < FOUR; i++)
+            c.sums[i * c.sums_stride + (col + j) * c.gap] += added[i];
+    }
+}
+
 /* The panels share the work of prefetching the next chunk. */
 static void multiply_all_panels(const struct product *p, struct chunk chunk) {
     int64_t a_panel = DOT_ROWS * round_up(p->depth, LINE);
+    if (DOT_ROWS == FOUR - 1 && p->rows == FOUR) {
+        for (int64_t col = 0; col < DOT_COLS; col += 2)
+            WITH_DTYPE(p->b.dtype, multiply_four, chunk, a_panel, col);
+        return;
+    }
     for (int64_t row = 0; row < p->rows; row += DOT_ROWS) {
         WITH_DTYPE(p->b.dtype, multiply_panel, p->rows - row, &chunk);
         chunk.a += a_panel;
@@ -115,7 +152,8 @@ static int64_t bytes_to_next_chunk(const struct product *p, int64_t col, int64_t
 
 void ISA_SYMBOL(gemm_dot)(const struct product *p) {
     const int64_t size = float_size(p->b.dtype), whole = p->depth / LINE * LINE;
-    const bool spread = p->rows <= DOT_ROWS && p->b.col_stride > 0 && p->b.col_stride < PAGE_BYTES;
+    const bool spread =
+        p->rows <= larger(DOT_ROWS, FOUR) && p->b.col_stride > 0 && p->b.col_stride < PAGE_BYTES;
     const int64_t groups = divide_up(p->cols, DOT_COLS), step = spread ? 1 : DOT_COLS;
     if (!p->accumulate)
         memset(p->sums, 0, (size_t)(p->rows * p->sums_stride) * sizeof(float));

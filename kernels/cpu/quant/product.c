@@ -11,6 +11,7 @@
 enum {
     TILE_WORK_PER_LANE = 1 << 24, /* times the floats in a line: about 6 ms */
     TINY_WORK = 1 << 21,          /* about what it takes to wake a worker */
+    SHARE_WORK = 3 << 16,         /* and to hand a tile to one that is awake */
     CLAIM_WORK = 1 << 19,
     A_WORK = 32,       /* to prepare one element of a */
     STREAM_B_WORK = 2, /* and of b */
@@ -216,17 +217,20 @@ bool plan_quant_product(const struct variant *variant, struct device *device, co
     job->base.run_tile = run_tile;
 
     const int64_t spans = count_spans(p, p->m), span_rows = divide_up(p->m, spans);
-    job->base.is_tiny = tile_work(p, span_rows, p->n) * (double)spans < TINY_WORK;
+    const double work = tile_work(p, span_rows, p->n) * (double)spans;
+    job->base.is_tiny = work < TINY_WORK;
+    const int units = device->info.units,
+              threads = job->base.is_tiny ? (int)clamp((int64_t)work / SHARE_WORK, 1, units) : units;
     /* A packed step of b takes at most half of L2. */
     int64_t most_cols = is_streamed(p, SPAN_MAX_ROWS)
                             ? QUANT_MAX_BLOCK_COLS
                             : clamp(job->cached_floats / PACKED_STEP, RUN, PACKED_MAX_SIDE);
-    choose_block(job, job->base.is_tiny ? 1 : device->info.units, knobs[0] ? knobs[0] : PACKED_MAX_SIDE,
+    choose_block(job, threads, knobs[0] ? knobs[0] : PACKED_MAX_SIDE,
                  knobs[1] ? smaller(knobs[1], most_cols) : most_cols);
     job->col_blocks = divide_up(p->n, job->block_cols);
     job->base.tiles =
         larger(p->spans ? p->most_spans : divide_up(p->m, job->block_rows), 1) * job->col_blocks;
-    job->base.grain =
-        (int32_t)(CLAIM_WORK / tile_work(p, smaller(span_rows, job->block_rows), job->block_cols));
+    job->base.grain = (int32_t)(fmin(CLAIM_WORK, work / threads) /
+                                tile_work(p, smaller(span_rows, job->block_rows), job->block_cols));
     return true;
 }
