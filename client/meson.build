@@ -38,4 +38,5 @@ libkiln_dep = declare_dependency(
   include_directories: libkiln_include)
 
 subdir('cli')
+subdir('ggml')
 subdir('examples')

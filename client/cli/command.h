@@ -17,6 +17,7 @@ struct patterns {
 /* The parsed command line. An option that was not given is zero. */
 struct arguments {
     const char *socket_dir;
+    const char *tenant, *service_class;
     const char *dtype;
     const char *variant;
     const char *arch, *device, *report;
@@ -46,6 +47,8 @@ enum option_flag {
     OPTION_ONLY = 1 << 21,
     OPTION_FORMAT = 1 << 22,
     OPTION_REORDER = 1 << 23,
+    OPTION_CLASS = 1 << 24,
+    OPTION_TENANT = 1 << 25,
 };
 
 struct command {
@@ -58,6 +61,9 @@ struct command {
 };
 
 extern const struct command run_command, ops_command, status_command, bench_command, kernels_command,
-    selftest_command, quantize_command, import_command;
+    selftest_command, quantize_command, import_command, exec_command;
+
+/* The folder of this executable, in PATH_MAX bytes. */
+bool own_folder(char *folder, struct error *error);
 
 #endif

@@ -7,16 +7,23 @@
 
 #include "client/cli/command.h"
 
-/* Returns only on failure. */
-static bool become_inspector(const char *job, const char *first, const char *second, struct error *error) {
-    /* Installed, then in a build tree. */
-    static const char *const PLACES[] = {"kiln-inspect", "../../kernels/inspect/kiln-inspect"};
-    char folder[PATH_MAX] = {0}, path[PATH_MAX + 64];
-    char *slash = readlink("/proc/self/exe", folder, sizeof folder - 1) > 0 ? strrchr(folder, '/') : NULL;
+bool own_folder(char *folder, struct error *error) {
+    memset(folder, 0, PATH_MAX);
+    char *slash = readlink("/proc/self/exe", folder, PATH_MAX - 1) > 0 ? strrchr(folder, '/') : NULL;
     if (!slash)
         return fail(error, KILN_SYSTEM_ERROR, "cannot find this executable: /proc/self/exe: %s",
                     strerror(errno));
     *slash = '\0';
+    return true;
+}
+
+/* Returns only on failure. */
+static bool become_inspector(const char *job, const char *first, const char *second, struct error *error) {
+    /* Installed, then in a build tree. */
+    static const char *const PLACES[] = {"kiln-inspect", "../../kernels/inspect/kiln-inspect"};
+    char folder[PATH_MAX], path[PATH_MAX + 64];
+    if (!own_folder(folder, error))
+        return false;
     for (size_t i = 0; i < sizeof PLACES / sizeof *PLACES; i++) {
         snprintf(path, sizeof path, "%s/%s", folder, PLACES[i]);
         execl(path, "kiln-inspect", job, first, second, NULL);

@@ -12,9 +12,9 @@ enum {
     MAX_SECONDS = 3600
 };
 
-static const struct command *const COMMANDS[] = {&run_command,     &ops_command,      &quantize_command,
-                                                 &import_command,  &status_command,   &bench_command,
-                                                 &kernels_command, &selftest_command, NULL};
+static const struct command *const COMMANDS[] = {
+    &run_command,    &ops_command,   &quantize_command, &import_command,   &exec_command,
+    &status_command, &bench_command, &kernels_command,  &selftest_command, NULL};
 
 static const struct option OPTIONS[] = {
     {"help", no_argument, NULL, OPTION_HELP},
@@ -33,6 +33,8 @@ static const struct option OPTIONS[] = {
     {"only", required_argument, NULL, OPTION_ONLY},
     {"format", required_argument, NULL, OPTION_FORMAT},
     {"reorder", no_argument, NULL, OPTION_REORDER},
+    {"class", required_argument, NULL, OPTION_CLASS},
+    {"tenant", required_argument, NULL, OPTION_TENANT},
     {0},
 };
 
@@ -72,6 +74,12 @@ static bool take_value(int flag, const char *value, struct arguments *arguments,
     switch (flag) {
     case OPTION_SOCKET:
         arguments->socket_dir = value;
+        return true;
+    case OPTION_CLASS:
+        arguments->service_class = value;
+        return true;
+    case OPTION_TENANT:
+        arguments->tenant = value;
         return true;
     case OPTION_DTYPE:
         arguments->dtype = value;

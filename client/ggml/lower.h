@@ -2,22 +2,23 @@
  *
  * An op has one function, which either records its ops or returns false. ggml's question whether an op is
  * supported is answered by a trial of that same function, on a node that may have no memory yet, so the two
- * cannot disagree. A function must therefore decline by the node's types, shapes, strides and parameters alone,
- * and must decline whatever the daemon would refuse. It is called only when the node and its sources have
- * elements, and layouts that kiln can express. */
+ * cannot disagree. A function must therefore decline by the node's types, shapes, strides and parameters
+ * alone, and must decline whatever the daemon would refuse. It is called only when the node and its sources
+ * have elements, and layouts that kiln can express. */
 #ifndef KILN_GGML_LOWER_H
 #define KILN_GGML_LOWER_H
 
 #include "client/ggml/view.h"
 
+struct cells;
 struct lowering;
 
 struct rule {
     const char *name; /* as ggml_op_desc gives it: "MUL_MAT", and "SILU" or "SWIGLU" for UNARY and GLU */
     bool (*lower)(struct lowering *lowering, const struct gg_tensor *node); /* NULL if it only makes a view */
 
-    /* May be NULL. The 16-bit dtype that the node would round an f32 source to anyway, or else KILN_F32. If all
-     * its readers agree, the source is made in that dtype. `own` is what the node's result is made in. */
+    /* May be NULL. The 16-bit dtype that the node would round an f32 source to anyway, or else KILN_F32. If
+     * all its readers agree, the source is made in that dtype. `own` is what the node's result is made in. */
     kiln_dtype (*rounds)(const struct gg_tensor *node, int source, kiln_dtype own);
 
     bool any_dtype; /* it can write an f32 result as f16 or bf16 */
@@ -29,7 +30,8 @@ const struct rule *rule_of(const struct gg_tensor *node);
 /* Views. Those of tensors have rank 4, as [ne[3], ne[2], ne[1], ne[0]], and strides that need not be ggml's.
  * Their `buffer` means something only to the functions here. */
 
-/* A tensor's present value: to read, or to write a part of. It has the tensor's dtype, unless `rounds` agreed. */
+/* A tensor's present value: to read, or to write a part of. It has the tensor's dtype, unless `rounds`
+ * agreed. */
 kiln_tensor lower_view(struct lowering *lowering, const struct gg_tensor *tensor);
 
 /* Where to write all of a node's result. It is dense and overlaps no source, even for an op in place. */
@@ -51,8 +53,8 @@ kiln_tensor lower_dense(struct lowering *lowering, kiln_tensor view);
 
 enum {
     OPERAND_WRITTEN = 1,
-    /* The op holds for any size of the first axis, if all such operands have it. Where that size is the graph's
-     * count of tokens, it becomes KILN_ROWS, and other processes' tokens can join the op. */
+    /* The op holds for any size of the first axis, if all such operands have it. Where that size is the
+     * graph's count of tokens, it becomes KILN_ROWS, and other processes' tokens can join the op. */
     OPERAND_BY_ROWS = 2,
 };
 
@@ -79,8 +81,8 @@ struct operand {
 bool lower_emit(struct lowering *lowering, const char *op, const struct operand *operands,
                 const kiln_param *params);
 
-/* For an op that takes any axes before its last: element-wise ops, norms, softmax, linear. The operands by rows
- * have one rank, and may broadcast. Their axes of size 1 are dropped so that the tokens come first. */
+/* For an op that takes any axes before its last: element-wise ops, norms, softmax, linear. The operands by
+ * rows have one rank, and may broadcast. Their axes of size 1 are dropped so that the tokens come first. */
 bool lower_map(struct lowering *lowering, const char *op, const struct operand *operands,
                const kiln_param *params);
 
@@ -103,7 +105,8 @@ const struct gg_tensor *lower_sole_reader(struct lowering *lowering, const struc
 /* Whether the tensor already has the value that it keeps to the end of the graph. */
 bool lower_is_settled(struct lowering *lowering, const struct gg_tensor *tensor);
 
-/* The caller has done the work of this later node, into its lower_output or lower_place if anything reads it. */
+/* The caller has done the work of this later node, into its lower_output or lower_place if anything reads it.
+ */
 void lower_absorb(struct lowering *lowering, const struct gg_tensor *node);
 
 /* The dtype that the node's result is to be made in. */
@@ -122,13 +125,23 @@ void lower_retract(struct lowering *lowering, const struct gg_tensor *node);
 
 /* What the host knows. In a trial, nothing. */
 
+bool lower_is_weights(struct lowering *lowering, const struct gg_tensor *tensor);
+
 /* The first byte of small weights, which cannot change under a program. Otherwise NULL. */
 const void *lower_peek_weights(struct lowering *lowering, const struct gg_tensor *tensor);
 
 /* The first byte of an input that the host can read before each run. Otherwise NULL. */
 const void *lower_peek_input(struct lowering *lowering, const struct gg_tensor *tensor);
 
-/* Whether a vector of i32 is an input that holds 0, 1, 2 and so on. The graph is lowered again when that changes. */
+/* Whether a vector of i32 is an input that holds 0, 1, 2 and so on. The graph is lowered again when that
+ * changes. */
 bool lower_counts_up(struct lowering *lowering, const struct gg_tensor *vector);
+
+/* Not in a trial. The start of the cells' run modulo CELLS_PAGE, or CELLS_NO_RUN; the graph is lowered again
+ * when that changes. `lists` gets what cells_describe writes before each run. */
+int64_t lower_cells(struct lowering *lowering, const struct cells *cells, kiln_tensor *lists);
+
+/* Not in a trial. Up to 4 numbers that may differ between processes whose programs merge. */
+kiln_tensor lower_private_list(struct lowering *lowering, int64_t count, const int32_t *numbers);
 
 #endif

@@ -19,6 +19,10 @@ lower_function lower_swiglu, lower_geglu, lower_geglu_erf, lower_reglu;
 bool lower_glu_factors(struct lowering *lowering, const struct gg_tensor *node, kiln_tensor *gate,
                        kiln_tensor *up);
 
+/* The sole reader of the node, if that is an op of this kind, such as lower_add, of the node and a vector. */
+const struct gg_tensor *lower_vector_reader(struct lowering *lowering, const struct gg_tensor *node,
+                                            lower_function *kind);
+
 /* lower_moves.c */
 lower_function lower_cpy, lower_get_rows, lower_set_rows;
 rounds_function set_rows_rounds;

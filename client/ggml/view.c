@@ -2,23 +2,12 @@
 
 #include <string.h>
 
-struct format {
-    enum gg_type type;
-    int64_t elements, bytes; /* of a block */
-};
-
-static const struct format FORMATS[] = {
-    [KILN_F32] = {GG_F32, 1, 4},       [KILN_F16] = {GG_F16, 1, 2},       [KILN_BF16] = {GG_BF16, 1, 2},
-    [KILN_I32] = {GG_I32, 1, 4},       [KILN_I64] = {GG_I64, 1, 8},       [KILN_Q8_0] = {GG_Q8_0, 32, 34},
-    [KILN_Q4_0] = {GG_Q4_0, 32, 18},   [KILN_Q5_0] = {GG_Q5_0, 32, 22},   [KILN_Q4_K] = {GG_Q4_K, 256, 144},
-    [KILN_Q5_K] = {GG_Q5_K, 256, 176}, [KILN_Q6_K] = {GG_Q6_K, 256, 210}, [KILN_MXFP4] = {GG_MXFP4, 32, 17},
-};
-
 kiln_dtype node_dtype(const struct gg_tensor *node) {
-    for (size_t dtype = 0; dtype < sizeof FORMATS / sizeof *FORMATS; dtype++)
-        if (FORMATS[dtype].elements && FORMATS[dtype].type == node->type)
-            return (kiln_dtype)dtype;
-    return KILN_DTYPE_NONE;
+    static const kiln_dtype DTYPES[] = {
+        [GG_F32] = KILN_F32,   [GG_F16] = KILN_F16,   [GG_BF16] = KILN_BF16, [GG_I32] = KILN_I32,
+        [GG_I64] = KILN_I64,   [GG_Q8_0] = KILN_Q8_0, [GG_Q4_0] = KILN_Q4_0, [GG_Q5_0] = KILN_Q5_0,
+        [GG_Q4_K] = KILN_Q4_K, [GG_Q5_K] = KILN_Q5_K, [GG_Q6_K] = KILN_Q6_K, [GG_MXFP4] = KILN_MXFP4};
+    return (size_t)node->type < sizeof DTYPES / sizeof *DTYPES ? DTYPES[node->type] : KILN_DTYPE_NONE;
 }
 
 int64_t node_elements(const struct gg_tensor *node) {
@@ -37,23 +26,21 @@ float node_real(const struct gg_tensor *node, int param) {
 
 bool node_layout(const struct gg_tensor *node, kiln_tensor *view) {
     *view = (kiln_tensor){.dtype = node_dtype(node), .rank = GG_AXES};
-    const struct format *format = &FORMATS[view->dtype];
-    if (!format->elements)
+    if (!view->dtype)
         return false;
-    bool whole = node->view_offs % (size_t)format->bytes == 0 && node->ne[0] % format->elements == 0;
+    int64_t elements = dtype_block_elements(view->dtype), bytes = dtype_block_bytes(view->dtype);
+    bool whole = node->view_offs % (size_t)bytes == 0 && node->ne[0] % elements == 0;
     for (int axis = 0; axis < GG_AXES; axis++) {
         int64_t stride = (int64_t)node->nb[axis];
         view->shape[GG_AXES - 1 - axis] = node->ne[axis];
-        view->strides[GG_AXES - 1 - axis] = stride / format->bytes * (axis ? format->elements : 1);
-        whole &= node->ne[axis] == 1 || stride % format->bytes == 0;
+        view->strides[GG_AXES - 1 - axis] = stride / bytes * (axis ? elements : 1);
+        whole &= node->ne[axis] == 1 || stride % bytes == 0;
     }
-    return whole && (format->elements == 1 || view->strides[GG_AXES - 1] == 1);
+    return whole && (elements == 1 || view->strides[GG_AXES - 1] == 1);
 }
 
 int64_t bytes_of(kiln_dtype dtype, int64_t count) {
-    if (dtype_in(dtype, DTYPES_BLOCKED))
-        return count / FORMATS[dtype].elements * FORMATS[dtype].bytes;
-    return count * dtype_size(dtype);
+    return dtype_bytes(dtype, count);
 }
 
 int64_t view_elements(const kiln_tensor *view) {

@@ -1,5 +1,5 @@
-/* ggml's types and shapes in kiln's terms, and arithmetic on views. A kiln view lists axes outermost first, so
- * ggml's ne[0] is its last. */
+/* ggml's types and shapes in kiln's terms, and arithmetic on views. A kiln view lists axes outermost first,
+ * so ggml's ne[0] is its last. */
 #ifndef KILN_GGML_VIEW_H
 #define KILN_GGML_VIEW_H
 

@@ -91,7 +91,7 @@ static void put_merging(struct writer *writer, const struct resources *resources
 static void put_stats(struct writer *writer, struct daemon *daemon) {
     const struct stats *stats = &daemon->resources.stats;
     const struct store *store = &daemon->resources.store;
-    put_map(writer, NULL, 18);
+    put_map(writer, NULL, 19);
     put_uint(writer, "connections", daemon->connection_count);
     put_uint(writer, "jobs_completed", stats->jobs_completed);
     put_uint(writer, "jobs_failed", stats->jobs_failed);
@@ -109,6 +109,7 @@ static void put_stats(struct writer *writer, struct daemon *daemon) {
     put_uint(writer, "weights_saved_bytes", weights.saved);
     put_uint(writer, "scratch_bytes", store->bytes[BUFFER_SCRATCH]);
     put_uint(writer, "reserved_bytes", allocator_reserved(store->allocator));
+    put_uint(writer, "device_memory_limit", allocator_limit(store->allocator));
     put_merging(writer, &daemon->resources);
     put_map(writer, "variants", store->device->variant_count);
     for (size_t i = 0; i < store->device->variant_count; i++)

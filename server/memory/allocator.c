@@ -239,3 +239,7 @@ uint64_t allocator_reserved(struct allocator *allocator) {
     pthread_mutex_unlock(&allocator->lock);
     return reserved;
 }
+
+uint64_t allocator_limit(const struct allocator *allocator) {
+    return allocator->limit;
+}

@@ -36,6 +36,7 @@ bool allocator_is_busy(struct allocator *allocator);
 bool allocator_trim(struct allocator *allocator);
 
 uint64_t allocator_reserved(struct allocator *allocator);
+uint64_t allocator_limit(const struct allocator *allocator);
 
 /* The limit, less what is in use. */
 uint64_t allocator_room(struct allocator *allocator);

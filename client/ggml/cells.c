@@ -1,0 +1,62 @@
+#include "client/ggml/cells.h"
+
+#include <string.h>
+
+#include "protocol/half.h"
+
+enum {
+    LEAST_DECODE_TABLE = 256
+};
+
+static const char *element_at(const struct cells *cells, int64_t token, int64_t column) {
+    return cells->mask + token * cells->pitch + column * cells->element_size;
+}
+
+static float mask_at(const struct cells *cells, int64_t token, int64_t column) {
+    const void *element = element_at(cells, token, column);
+    return cells->element_size == 2 ? f16_to_f32(*(const uint16_t *)element) : *(const float *)element;
+}
+
+/* Elements are all the same if they equal their neighbours, which memcmp finds fastest. */
+static bool all_are(const struct cells *cells, int64_t token, int64_t first, int64_t end, float value) {
+    return first == end || (mask_at(cells, token, first) == value &&
+                            memcmp(element_at(cells, token, first), element_at(cells, token, first + 1),
+                                   (size_t)((end - first - 1) * cells->element_size)) == 0);
+}
+
+int64_t cells_find_run(const struct cells *cells) {
+    const float hidden = -__builtin_inff();
+    if (cells->rows[0][0] < cells->first_row ||
+        cells->rows[0][0] > cells->first_row + cells->width - cells->tokens)
+        return CELLS_NO_RUN;
+    int64_t own = cells->rows[0][0] - cells->first_row, first = 0;
+    while (first < own && mask_at(cells, 0, first) != 0)
+        first++;
+    for (int64_t token = 0; token < cells->tokens; token++, own++)
+        if (cells->rows[0][token] != cells->first_row + own ||
+            cells->rows[1][token] != cells->first_row + own || !all_are(cells, token, 0, first, hidden) ||
+            !all_are(cells, token, first, own + 1, 0) ||
+            !all_are(cells, token, own + 1, cells->width, hidden))
+            return CELLS_NO_RUN;
+    int64_t start = cells->first_row + first, shift = start % CELLS_PAGE;
+    int64_t end_of_pages = cells->row_count - (cells->row_count - shift) % CELLS_PAGE;
+    return cells->first_row + own <= end_of_pages ? start : CELLS_NO_RUN;
+}
+
+int64_t cells_table_width(const struct cells *cells) {
+    int64_t width = cells->tokens == 1 ? LEAST_DECODE_TABLE : 1;
+    while (width * CELLS_PAGE < cells->width)
+        width *= 2;
+    return width;
+}
+
+void cells_describe(const struct cells *cells, int64_t start, int32_t *lists) {
+    int64_t keys = cells->rows[0][cells->tokens - 1] + 1 - start;
+    lists[CELLS_Q_OFFSETS] = 0;
+    lists[CELLS_Q_OFFSETS + 1] = (int32_t)cells->tokens;
+    lists[CELLS_KV_LENS] = (int32_t)keys;
+    for (int64_t token = 0; token < cells->tokens; token++)
+        lists[CELLS_SLOTS + token] = (int32_t)(cells->rows[0][token] - start % CELLS_PAGE);
+    for (int64_t page = 0; page * CELLS_PAGE < keys; page++)
+        lists[CELLS_SLOTS + cells->tokens + page] = (int32_t)(start / CELLS_PAGE + page);
+}
