@@ -7,6 +7,7 @@ subdir('core')
 subdir('ops')
 subdir('program')
 subdir('table')
+subdir('measure')
 subdir('cpu')
 subdir('gpu')
 

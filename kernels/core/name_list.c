@@ -39,3 +39,13 @@ int name_index(const char *const *names, const char *name) {
             return i;
     return -1;
 }
+
+bool words_include(const char *words, const char *name) {
+    for (const char *word = words; word && *word; word += strspn(word, " ")) {
+        size_t length = strcspn(word, " ");
+        if (length == strlen(name) && memcmp(word, name, length) == 0)
+            return true;
+        word += length;
+    }
+    return false;
+}

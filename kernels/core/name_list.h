@@ -2,6 +2,7 @@
 #ifndef KILN_KERNELS_NAME_LIST_H
 #define KILN_KERNELS_NAME_LIST_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 /* Zero it first. A list that outgrows it ends in "...". */
@@ -20,5 +21,8 @@ const char *name_list_text(const struct name_list *list);
 
 /* The index of `name` in `names`, which ends with NULL, in any letter case; or -1. */
 int name_index(const char *const *names, const char *name);
+
+/* Whether `name` is among `words`, which have spaces between them and may be NULL. */
+bool words_include(const char *words, const char *name);
 
 #endif

@@ -107,6 +107,7 @@ static void describe(struct cpu_device *cpu, int widest, int threads) {
     device->info = (struct device_info){.spec = "cpu",
                                         .units = threads,
                                         .memory_size = host_memory_size(),
+                                        .cache_size = (uint64_t)host_cache_size(3),
                                         .reads_host_memory = true,
                                         .poll_does_work = true};
     host_name(device->info.name, sizeof device->info.name);

@@ -83,7 +83,9 @@ uint64_t host_memory_size(void) {
 int64_t host_cache_size(int level) {
     long size = 0;
 #ifdef _SC_LEVEL1_DCACHE_SIZE
-    size = sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
+    size = sysconf(level == 1   ? _SC_LEVEL1_DCACHE_SIZE
+                   : level == 2 ? _SC_LEVEL2_CACHE_SIZE
+                                : _SC_LEVEL3_CACHE_SIZE);
 #endif
     return larger(size, level == 1 ? GUESSED_L1_SIZE : GUESSED_L2_SIZE);
 }

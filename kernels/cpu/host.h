@@ -28,7 +28,8 @@ int host_threads(void);
 /* Physical memory, or less under a cgroup limit. */
 uint64_t host_memory_size(void);
 
-/* Bytes of one core's data cache at level 1 or 2; a modest guess when the system does not say. */
+/* Bytes of one core's data cache at level 1 or 2, or of the shared one at 3; a modest guess when the system
+ * does not say. */
 int64_t host_cache_size(int level);
 
 #endif

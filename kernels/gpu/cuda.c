@@ -70,6 +70,7 @@ static bool open_device(int index, struct device_info *info, struct gpu_facts *f
     if (code || (code = cuda.cuDevicePrimaryCtxRetain(&cuda.context, cuda.device)))
         return fail(error, KILN_NO_DEVICE, "cannot open %s: %s", info->name, describe(code));
     info->memory_size = memory_size;
+    info->cache_size = (uint64_t)attribute(CUDA_ABI_L2_BYTES);
     info->units = cuda.multiprocessors;
     snprintf(info->tables[0], sizeof info->tables[0], "%s", info->arch);
     snprintf(info->tables[1], sizeof info->tables[1], "portable");

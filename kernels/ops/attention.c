@@ -119,28 +119,34 @@ static double keys_seen(const struct attention *a) {
 }
 
 /* A paged cache may be far larger than what one call reads of it. */
-static double cache_bytes(const struct attention *a, const struct tensor *cache) {
-    double reach =
-        (double)a->batch * (double)(a->window ? smaller(a->keys, a->window + a->queries) : a->keys);
+static double cache_bytes(const struct tensor *cache, double reach) {
     double slots = (double)cache->shape[0] * (double)cache->shape[1];
     return slots > reach ? stored_bytes(cache) * reach / slots : stored_bytes(cache);
 }
 
-struct op_cost attention_cost(const struct call *call) {
-    struct attention a = attention_read(call);
+struct op_cost attention_cost_of(const struct attention *attention, double scores, double keys_read) {
+    const struct attention a = *attention;
+    const struct call *call = a.call;
     double rows = (double)a.queries * (double)a.heads * (tensor_present(a.q_offsets) ? 1 : (double)a.batch);
     double width = (double)(a.qk_size + a.v_size), latent = (double)a.latent_size;
     /* A score costs something even with no columns, or job_flops would not bound a call. */
     double per_score =
         fmax((double)a.rope_size + (attention_is_latent(&a) ? 2 * latent : width), ATTENTION_SIZE_GRAIN);
-    struct op_cost cost = {.flops = 2 * rows * keys_seen(&a) * per_score};
+    struct op_cost cost = {.flops = 2 * (double)a.heads * scores * per_score};
     cost.flops += 2 * rows * width * latent;
     if (tensor_present(a.w_dkv))
         cost.flops += 2 * (double)tensor_elements(a.k.values) * latent;
     for (const struct tensor *each = call->operands; each < call->operands + call->op->operand_count;
          each++) {
         bool is_cache = each == a.k.values || each == a.v.values || each == a.k_rope;
-        cost.bytes += is_cache ? cache_bytes(&a, each) : stored_bytes(each);
+        cost.bytes += is_cache ? cache_bytes(each, keys_read) : stored_bytes(each);
     }
     return cost;
+}
+
+struct op_cost attention_cost(const struct call *call) {
+    struct attention a = attention_read(call);
+    double tokens = (double)a.queries * (tensor_present(a.q_offsets) ? 1 : (double)a.batch);
+    int64_t reach = a.window ? smaller(a.keys, a.window + a.queries) : a.keys;
+    return attention_cost_of(&a, tokens * keys_seen(&a), (double)a.batch * (double)reach);
 }

@@ -48,6 +48,9 @@ static inline const struct operand_spec *attention_spec(const struct attention *
 /* The part of the shape rule that judges dtypes and scales, once the ranks are right. */
 bool attention_check_dtypes(const struct attention *attention, struct error *error);
 
+/* The cost with so many scores for each head, and so many keys read, over all sequences. */
+struct op_cost attention_cost_of(const struct attention *attention, double scores, double keys_read);
+
 /* The functions of such an op. A latent one has mla_lower instead. */
 bool attention_infer(const struct call *call, struct tensor *outputs, struct error *error);
 struct op_cost attention_cost(const struct call *call);

@@ -1,5 +1,6 @@
 /* The operands and parameters of the attention ops. */
 #include "kernels/ops/attention.h"
+#include "kernels/ops/specimen.h"
 
 #include <float.h>
 
@@ -53,6 +54,7 @@
     .param_count = sizeof(param_list) / sizeof *(param_list), \
     .detail = &(const struct attention_sources){{keys, keys "_"}, {values, values "_"}}, \
     .main_family = &attention_family, \
+    .specimen = &ATTENTION_SPECIMEN, \
     .infer = attention_infer, \
     .cost = attention_cost, \
     .reference = attention_reference

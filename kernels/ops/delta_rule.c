@@ -5,6 +5,7 @@
 #include "kernels/ops/attention_view.h"
 #include "kernels/ops/delta_problem.h"
 #include "kernels/ops/family.h"
+#include "kernels/ops/specimen.h"
 
 static const struct operand_spec OPERANDS[DELTA_OPERANDS] = {
     [DELTA_Q] = {"q", "[B, S, H, Dk]", .summary = "queries: f16, bf16 or f32"},
@@ -118,6 +119,7 @@ const struct op delta_rule_op = {
     .operand_count = DELTA_OPERANDS,
     .params = PARAMS,
     .param_count = PARAM_COUNT,
+    .specimen = &DELTA_SPECIMEN,
     .infer = infer,
     .cost = cost,
     .lower = lower,

@@ -1,5 +1,6 @@
 #include "kernels/ops/convert.h"
 #include "kernels/ops/reference.h"
+#include "kernels/ops/specimen.h"
 #include "kernels/ops/unblock_problem.h"
 
 enum {
@@ -83,6 +84,7 @@ const struct op dequantize_op = {
     .operand_count = OPERAND_COUNT,
     .params = PARAMS,
     .param_count = PARAM_COUNT,
+    .specimen = &CONVERT_SPECIMEN,
     .infer = infer,
     .cost = cost,
     .lower = lower,

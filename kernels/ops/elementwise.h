@@ -31,7 +31,8 @@ struct elementwise_op {
     }
 
 /* Defines NAME_op. The arguments after its shape rule are its elementwise_op. */
-#define ELEMENTWISE_OP(op_name, op_summary, op_operands, op_params, op_infer, ...)                           \
+#define ELEMENTWISE_OP(...) ELEMENTWISE_OP_WITH(NULL, __VA_ARGS__)
+#define ELEMENTWISE_OP_WITH(op_specimen, op_name, op_summary, op_operands, op_params, op_infer, ...)         \
     const struct op op_name##_op = {.name = #op_name,                                                        \
                                     .summary = op_summary,                                                   \
                                     .operands = op_operands,                                                 \
@@ -39,6 +40,7 @@ struct elementwise_op {
                                     .params = op_params,                                                     \
                                     .param_count = sizeof(op_params) / sizeof *(op_params),                  \
                                     .detail = &(const struct elementwise_op){.function = __VA_ARGS__},       \
+                                    .specimen = op_specimen,                                                 \
                                     .infer = op_infer,                                                       \
                                     .cost = elementwise_cost,                                                \
                                     .by_rows = elementwise_by_rows,                                          \

@@ -3,6 +3,7 @@
 
 #include "kernels/ops/elementwise.h"
 #include "kernels/ops/product.h"
+#include "kernels/ops/specimen.h"
 
 #define FLOATS "f16, bf16 or f32"
 #define ANY_REAL PARAM_REAL, .least = -INFINITY, .most = INFINITY
@@ -35,6 +36,9 @@ static const struct operand_spec UNARY_OPERANDS[] = {{"x", "[...]", .summary = F
 
 #define UNARY_OP(name, summary, function, act)                                                               \
     ELEMENTWISE_OP(name, summary, UNARY_OPERANDS, DTYPE_PARAMS, infer_floats, function, act)
+#define POSITIVE_OP(name, summary, function)                                                                 \
+    ELEMENTWISE_OP_WITH(&POSITIVE_SPECIMEN, name, summary, UNARY_OPERANDS, DTYPE_PARAMS, infer_floats,       \
+                        function)
 
 UNARY_OP(relu, "max(x, 0)", ELEMENT_ACTIVATE, ACT_RELU);
 UNARY_OP(gelu, "x * (1 + erf(x / sqrt(2))) / 2", ELEMENT_ACTIVATE, ACT_GELU);
@@ -43,12 +47,12 @@ UNARY_OP(silu, "x * sigmoid(x)", ELEMENT_ACTIVATE, ACT_SILU);
 UNARY_OP(sigmoid, "1 / (1 + exp(-x))", ELEMENT_SIGMOID, ACT_NONE);
 UNARY_OP(tanh, "the hyperbolic tangent", ELEMENT_TANH, ACT_NONE);
 UNARY_OP(exp, "e to the power x", ELEMENT_EXP, ACT_NONE);
-UNARY_OP(log, "the natural logarithm", ELEMENT_LOG, ACT_NONE);
+POSITIVE_OP(log, "the natural logarithm", ELEMENT_LOG);
 UNARY_OP(neg, "-x", ELEMENT_NEG, ACT_NONE);
 UNARY_OP(abs, "the absolute value", ELEMENT_ABS, ACT_NONE);
-UNARY_OP(sqrt, "the square root", ELEMENT_SQRT, ACT_NONE);
-UNARY_OP(rsqrt, "1 / sqrt(x)", ELEMENT_RSQRT, ACT_NONE);
-UNARY_OP(reciprocal, "1 / x", ELEMENT_RECIPROCAL, ACT_NONE);
+POSITIVE_OP(sqrt, "the square root", ELEMENT_SQRT);
+POSITIVE_OP(rsqrt, "1 / sqrt(x)", ELEMENT_RSQRT);
+POSITIVE_OP(reciprocal, "1 / x", ELEMENT_RECIPROCAL);
 UNARY_OP(sin, "the sine, of radians", ELEMENT_SIN, ACT_NONE);
 UNARY_OP(cos, "the cosine, of radians", ELEMENT_COS, ACT_NONE);
 
@@ -99,12 +103,14 @@ static void complete_binary(const struct call *call, struct formula *formula) {
 BINARY_OP(add, "a + alpha * b", NUMBER_OPERANDS, SUM_PARAMS, ELEMENT_ADD);
 BINARY_OP(sub, "a - alpha * b", NUMBER_OPERANDS, SUM_PARAMS, ELEMENT_ADD);
 BINARY_OP(mul, "a * b", NUMBER_OPERANDS, BINARY_PARAMS, ELEMENT_MUL);
-BINARY_OP(div, "a / b", FLOAT_OPERANDS, BINARY_PARAMS, ELEMENT_DIV);
+ELEMENTWISE_OP_WITH(&POSITIVE_SPECIMEN, div, "a / b", FLOAT_OPERANDS, BINARY_PARAMS, infer_binary,
+                    ELEMENT_DIV, .complete = complete_binary);
 BINARY_OP(maximum, "the greater of a and b; NaN if either is", NUMBER_OPERANDS, BINARY_PARAMS,
           ELEMENT_MAXIMUM);
 BINARY_OP(minimum, "the lesser of a and b; NaN if either is", NUMBER_OPERANDS, BINARY_PARAMS,
           ELEMENT_MINIMUM);
-BINARY_OP(pow, "a to the power b", FLOAT_OPERANDS, BINARY_PARAMS, ELEMENT_POW);
+ELEMENTWISE_OP_WITH(&POSITIVE_SPECIMEN, pow, "a to the power b", FLOAT_OPERANDS, BINARY_PARAMS, infer_binary,
+                    ELEMENT_POW, .complete = complete_binary);
 
 /* The others. */
 
@@ -167,8 +173,8 @@ static void complete_where(const struct call *call, struct formula *formula) {
     formula->tensors[WALK_C] = call->operands[0];
 }
 
-ELEMENTWISE_OP(where, "a where condition is not 0, and b elsewhere", WHERE_OPERANDS, DTYPE_PARAMS,
-               infer_where, ELEMENT_WHERE, .complete = complete_where);
+ELEMENTWISE_OP_WITH(&WHERE_SPECIMEN, where, "a where condition is not 0, and b elsewhere", WHERE_OPERANDS,
+                    DTYPE_PARAMS, infer_where, ELEMENT_WHERE, .complete = complete_where);
 
 static const struct operand_spec FILL_OPERANDS[] = {{"out", "[...]", "f16, bf16, f32, i8, u8, i32 or i64",
                                                      .is_output = true, .in_place = true, .replaced = true}};

@@ -2,6 +2,7 @@
 
 #include "kernels/ops/elementwise.h"
 #include "kernels/ops/reference.h"
+#include "kernels/ops/specimen.h"
 #include "kernels/ops/unblock_problem.h"
 
 enum {
@@ -116,6 +117,7 @@ const struct op embedding_op = {
     .operand_count = OPERAND_COUNT,
     .params = PARAMS,
     .param_count = sizeof PARAMS / sizeof *PARAMS,
+    .specimen = &EMBEDDING_SPECIMEN,
     .infer = infer,
     .cost = cost,
     .by_rows = by_rows,

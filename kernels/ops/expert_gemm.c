@@ -4,6 +4,7 @@
 #include "kernels/ops/elementwise.h"
 #include "kernels/ops/quant_product.h"
 #include "kernels/ops/reference.h"
+#include "kernels/ops/specimen.h"
 
 enum {
     A,
@@ -171,6 +172,7 @@ const struct op expert_gemm_op = {
     .param_count = PARAM_COUNT,
     .is_product = true,
     .main_family = &quant_gemm_family,
+    .specimen = &EXPERT_GEMM_SPECIMEN,
     .infer = infer,
     .cost = cost,
     .by_rows = by_rows,

@@ -5,6 +5,7 @@
 #include "kernels/ops/family.h"
 #include "kernels/ops/product.h"
 #include "kernels/ops/reference.h"
+#include "kernels/ops/specimen.h"
 #include "protocol/dtype.h"
 
 enum {
@@ -155,6 +156,7 @@ const struct op gated_linear_op = {
     .is_product = true,
     .detail = &(const struct product_reader){product_of},
     .main_family = &gemm_family,
+    .specimen = &GATED_LINEAR_SPECIMEN,
     .infer = infer,
     .cost = cost,
     .by_rows = product_by_rows,

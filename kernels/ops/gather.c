@@ -4,6 +4,7 @@
 
 #include "kernels/ops/elementwise.h"
 #include "kernels/ops/rows.h"
+#include "kernels/ops/specimen.h"
 
 enum {
     X,
@@ -206,9 +207,22 @@ static bool reference(const struct call *call, struct expected *outputs, struct 
     .param_count = sizeof specs##_PARAMS / sizeof(struct param_spec), .cost = cost, .by_rows = by_rows,      \
     .index_range = index_range, .lower = lower, .reference = reference
 
+/* No two ids of a line are equal while the table is long enough. */
+static void arrange(const struct call *call, uint32_t given) {
+    const struct tensor *ids = &call->operands[IDS];
+    int64_t step = 1, length = ids->shape[axis_of(call)];
+    for (int axis = axis_of(call) + 1; axis < ids->rank; axis++)
+        step *= ids->shape[axis];
+    for (int64_t i = 0; !(given >> IDS & 1) && i < tensor_elements(ids); i++)
+        index_set(ids, i, index_jumbled(i / step + i % step + i / step / length, table_length(call)));
+}
+
+static const struct specimen SPECIMEN = {.arrange = arrange};
+
 const struct op gather_op = {
     .name = "gather",
     .summary = "out[i, j] = x[i, ids[i, j]], and likewise along any axis",
+    .specimen = &SPECIMEN,
     .infer = infer_gather,
     INDEXING_OP(GATHER),
 };
@@ -216,6 +230,7 @@ const struct op gather_op = {
 const struct op scatter_op = {
     .name = "scatter",
     .summary = "out[i, ids[i, j]] = x[i, j], and likewise along any axis",
+    .specimen = &SPECIMEN,
     .infer = infer_scatter,
     INDEXING_OP(SCATTER),
 };

@@ -1,5 +1,6 @@
 #include "kernels/ops/product.h"
 
+#include "kernels/ops/specimen.h"
 #include "protocol/dtype.h"
 
 enum {
@@ -86,6 +87,7 @@ const struct op gemm_op = {
     .param_count = PARAM_COUNT,
     .is_product = true,
     .detail = &(const struct product_reader){product_of},
+    .specimen = &GEMM_SPECIMEN,
     .infer = infer,
     .cost = product_cost,
     .by_rows = product_by_rows,

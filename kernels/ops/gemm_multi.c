@@ -6,6 +6,7 @@
 #include "kernels/ops/family.h"
 #include "kernels/ops/product.h"
 #include "kernels/ops/scaled.h"
+#include "kernels/ops/specimen.h"
 
 #define TERM(name, target, summary)                                                                          \
     { name, "broadcasts to " target, summary, .optional = true }
@@ -184,6 +185,7 @@ const struct op gemm_multi_op = {
     .param_count = PARAM_COUNT,
     .is_product = true,
     .detail = &(const struct product_reader){product_of},
+    .specimen = &GEMM_MULTI_SPECIMEN,
     .infer = infer,
     .cost = cost,
     .by_rows = by_rows,

@@ -1,6 +1,7 @@
 #include "kernels/ops/convert.h"
 #include "kernels/ops/quant_product.h"
 #include "kernels/ops/reference.h"
+#include "kernels/ops/specimen.h"
 
 enum {
     A,
@@ -128,6 +129,7 @@ const struct op gemm_quant_op = {
     .param_count = PARAM_COUNT,
     .is_product = true,
     .main_family = &quant_gemm_family,
+    .specimen = &GEMM_QUANT_SPECIMEN,
     .infer = infer,
     .cost = cost,
     .by_rows = by_rows,

@@ -2,6 +2,7 @@
 
 #include "kernels/ops/quant_product.h"
 #include "kernels/ops/reference.h"
+#include "kernels/ops/specimen.h"
 
 enum {
     A,
@@ -182,6 +183,7 @@ const struct op grouped_gemm_op = {
     .param_count = PARAM_COUNT,
     .is_product = true,
     .main_family = &quant_gemm_family,
+    .specimen = &GROUPED_SPECIMEN,
     .infer = infer,
     .cost = cost,
     .lower = lower,

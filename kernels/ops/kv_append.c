@@ -5,6 +5,7 @@
 #include "kernels/ops/attention_view.h"
 #include "kernels/ops/family.h"
 #include "kernels/ops/reference.h"
+#include "kernels/ops/specimen.h"
 
 /* Each of v's follows k's. */
 enum {
@@ -170,6 +171,7 @@ const struct op kv_append_op = {
     .operand_count = OPERAND_COUNT,
     .params = PARAMS,
     .param_count = sizeof PARAMS / sizeof *PARAMS,
+    .specimen = &APPEND_SPECIMEN,
     .infer = infer,
     .cost = cost,
     .lower = lower,

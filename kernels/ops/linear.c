@@ -1,4 +1,5 @@
 #include "kernels/ops/product.h"
+#include "kernels/ops/specimen.h"
 
 enum {
     X,
@@ -60,6 +61,7 @@ const struct op linear_op = {
     .param_count = PARAM_COUNT,
     .is_product = true,
     .detail = &(const struct product_reader){product_of},
+    .specimen = &LINEAR_SPECIMEN,
     .infer = infer,
     .cost = product_cost,
     .by_rows = product_by_rows,

@@ -21,3 +21,5 @@ kernels_sources += files('decode_family.c', 'decode_reference.c', 'decode_step.c
 kernels_sources += files('gemm_multi.c', 'gemm_multi_family.c', 'gemm_multi_reference.c')
 
 kernels_sources += files('block_data.c', 'unblock_family.c')
+kernels_sources += files(
+  'attention_specimens.c', 'glue_specimens.c', 'product_specimens.c', 'specimen.c', 'specimen_slice.c')

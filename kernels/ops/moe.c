@@ -1,4 +1,5 @@
 #include "kernels/ops/moe.h"
+#include "kernels/ops/specimen.h"
 
 enum {
     X,
@@ -47,7 +48,7 @@ static const struct param_spec PARAMS[PARAM_COUNT] = {
     [OUT_DTYPE] = SCALED_OUT_DTYPE_PARAM,
 };
 
-static struct moe moe_of(const struct call *call) {
+struct moe moe_of(const struct call *call) {
     const struct tensor *x = &call->operands[X], *gate_up = &call->operands[GATE_UP];
     kiln_dtype down = call->operands[DOWN].dtype;
     return (struct moe){
@@ -193,6 +194,7 @@ const struct op moe_op = {
     .param_count = PARAM_COUNT,
     .is_product = true,
     .main_family = &quant_gemm_family,
+    .specimen = &MOE_SPECIMEN,
     .infer = infer,
     .cost = cost,
     .by_rows = by_rows,

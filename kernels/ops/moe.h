@@ -13,6 +13,10 @@ struct moe {
     kiln_dtype hidden_dtype; /* to which the SwiGLU's results are rounded */
 };
 
+struct moe moe_of(const struct call *call);
+
+/* Both read host memory. */
+int moe_experts_used(const struct moe *moe);
 bool moe_reference(const struct moe *moe, struct expected *out, struct error *error);
 
 #endif

@@ -35,6 +35,20 @@ static void route(const struct moe *moe, int64_t token, double *weights) {
             weights[expert] /= moe->renormalize && !isnan(all) ? chosen : all;
 }
 
+int moe_experts_used(const struct moe *moe) {
+    bool is_used[MOE_MAX_EXPERTS] = {0};
+    int used = 0;
+    for (int64_t token = 0; token < moe->tokens && used < moe->experts; token++) {
+        double weights[MOE_MAX_EXPERTS] = {0};
+        route(moe, token, weights);
+        for (int expert = 0; expert < moe->experts; expert++) {
+            used += !is_used[expert] && weights[expert] != NOT_CHOSEN;
+            is_used[expert] |= weights[expert] != NOT_CHOSEN;
+        }
+    }
+    return used;
+}
+
 struct work {
     struct dense_rows x, gate_up, down;
     double *weights;         /* [tokens, experts] */

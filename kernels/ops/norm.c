@@ -4,6 +4,7 @@
 
 #include "kernels/ops/rows.h"
 #include "kernels/ops/scaled.h"
+#include "kernels/ops/specimen.h"
 
 /* rms_norm ends before BIAS. */
 enum {
@@ -126,7 +127,8 @@ static bool reference(const struct call *call, struct expected *outputs, struct 
 
 #define NORM_OP(kind)                                                                                        \
     .detail = &(const enum rows_kind){kind}, .operands = OPERANDS, .param_count = PARAM_COUNT,               \
-    .infer = infer, .cost = rows_cost, .by_rows = by_rows, .lower = lower, .reference = reference
+    .specimen = &NORM_SPECIMEN, .infer = infer, .cost = rows_cost, .by_rows = by_rows, .lower = lower,       \
+    .reference = reference
 
 const struct op rms_norm_op = {
     .name = "rms_norm",

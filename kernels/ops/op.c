@@ -85,12 +85,5 @@ int op_operand_index(const struct op *op, const char *name) {
 }
 
 bool op_may_alias(const struct op *op, int output, int other) {
-    const char *name = op->operands[other].name;
-    for (const char *word = op->operands[output].may_alias; word && *word; word += strspn(word, " ")) {
-        size_t length = strcspn(word, " ");
-        if (length == strlen(name) && memcmp(word, name, length) == 0)
-            return true;
-        word += length;
-    }
-    return false;
+    return words_include(op->operands[output].may_alias, op->operands[other].name);
 }

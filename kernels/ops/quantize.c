@@ -4,6 +4,7 @@
 #include "kernels/core/arithmetic.h"
 #include "kernels/ops/convert.h"
 #include "kernels/ops/reference.h"
+#include "kernels/ops/specimen.h"
 
 enum {
     X,
@@ -161,6 +162,7 @@ const struct op quantize_op = {
     .operand_count = OPERAND_COUNT,
     .params = PARAMS,
     .param_count = PARAM_COUNT,
+    .specimen = &CONVERT_SPECIMEN,
     .infer = infer,
     .cost = cost,
     .by_rows = by_rows,

@@ -6,6 +6,7 @@
 #include "kernels/ops/estimate.h"
 #include "kernels/ops/reference.h"
 #include "kernels/ops/rope_problem.h"
+#include "kernels/ops/specimen.h"
 
 static const struct operand_spec OPERANDS[ROPE_OPERAND_COUNT] = {
     [ROPE_X] = {"x", "[..., H, D]", .summary = "f16, bf16 or f32"},
@@ -191,6 +192,7 @@ const struct op rope_op = {
     .params = PARAMS,
     .param_count = PARAM_COUNT,
     .main_family = &rope_family,
+    .specimen = &ROPE_SPECIMEN,
     .infer = infer,
     .cost = cost,
     .by_rows = by_rows,

@@ -6,6 +6,7 @@
 #include "kernels/core/random.h"
 #include "kernels/ops/rows.h"
 #include "kernels/ops/scaled.h"
+#include "kernels/ops/specimen.h"
 
 enum {
     LOGITS,
@@ -144,6 +145,7 @@ const struct op sample_op = {
     .params = PARAMS,
     .param_count = sizeof PARAMS / sizeof *PARAMS,
     .detail = &(const enum rows_kind){ROWS_SAMPLE},
+    .specimen = &SAMPLE_SPECIMEN,
     .infer = infer,
     .cost = rows_cost,
     .by_rows = rows_by_rows,

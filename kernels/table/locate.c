@@ -15,9 +15,10 @@ static bool join(char path[PATH_MAX], const char *folder, const char *name) {
     return snprintf(path, PATH_MAX, "%s/%s", name[0] == '/' ? "" : folder, name) < PATH_MAX;
 }
 
-static bool found_in(struct data_dirs *dirs, const char *root, const char *tables, const char *objects) {
+static bool found_in(struct data_dirs *dirs, const char *root, const char *tables, const char *objects,
+                     const char *presets) {
     return join(dirs->tables, root, tables) && join(dirs->objects, root, objects) &&
-           access(dirs->tables, X_OK) == 0;
+           join(dirs->presets, root, presets) && access(dirs->tables, X_OK) == 0;
 }
 
 static bool to_parent(char *path) {
@@ -33,11 +34,12 @@ bool locate_data(struct data_dirs *dirs, struct error *error) {
         return fail(error, KILN_SYSTEM_ERROR, "cannot find this executable: /proc/self/exe: %s",
                     strerror(errno));
     to_parent(folder);
-    if (found_in(dirs, folder, INSTALLED_DATA_DIR "/tables", INSTALLED_DATA_DIR "/objects"))
+    if (found_in(dirs, folder, INSTALLED_DATA_DIR "/tables", INSTALLED_DATA_DIR "/objects",
+                 INSTALLED_DATA_DIR "/presets"))
         return true;
     memcpy(root, folder, sizeof root);
     for (int depth = 0; depth < MAX_BUILD_DEPTH && to_parent(root); depth++)
-        if (found_in(dirs, root, "configs/tables", "kernels/gpu"))
+        if (found_in(dirs, root, "configs/tables", "kernels/gpu", "configs/presets"))
             return true;
     return fail(error, KILN_BAD_FILE,
                 "no kernel tables: from %s, neither %s/tables nor a build tree's configs/tables exists",

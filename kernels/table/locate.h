@@ -7,10 +7,10 @@
 #include "protocol/error.h"
 
 struct data_dirs {
-    char tables[PATH_MAX], objects[PATH_MAX];
+    char tables[PATH_MAX], objects[PATH_MAX], presets[PATH_MAX];
 };
 
-/* Fails with KILN_BAD_FILE when no tables are found. The objects' folder may not exist. */
+/* Fails with KILN_BAD_FILE when no tables are found. The other folders may not exist. */
 bool locate_data(struct data_dirs *dirs, struct error *error);
 
 #endif
