@@ -6,7 +6,7 @@ kernels_sources += files(
 
 kernels_sources += files('attention/steps.c', 'hopper/attention_operands.c', 'hopper/attention_variants.c', 'portable/attention_variants.c')
 kernels_sources += files('append/variants.c', 'decode/variants.c', 'delta/variants.c')
-kernels_sources += files('rows/variants.c')
+kernels_sources += files('blocks/variants.c', 'rows/variants.c')
 kernels_sources += files('elementwise/variants.c')
 kernels_sources += files('portable/convert_variants.c', 'portable/quant_variants.c', 'portable/routing_variants.c')
 kernels_sources += files('hopper/quant_host.c', 'hopper/quant_wide_variants.c', 'hopper/stream_variants.c')
@@ -23,6 +23,7 @@ endforeach
 portable_objects += {'attention_flash': 'portable/attention_flash.cu'}
 portable_objects += {
   'kv_append': 'append/append.cu',
+  'blocks': 'blocks/blocks.cu',
   'decode': 'decode/decode.cu',
   'delta_chunked': 'delta/chunked.cu',
   'delta_recurrent': 'delta/recurrent.cu',

@@ -5,6 +5,7 @@
 
 #include "kernels/gpu/append/args.h"
 #include "kernels/gpu/attention/steps.h"
+#include "kernels/gpu/blocks/args.h"
 #include "kernels/gpu/decode/args.h"
 #include "kernels/gpu/delta/args.h"
 #include "kernels/gpu/elementwise/args.h"
@@ -21,6 +22,7 @@ static const struct variant *const PORTABLE_LISTS[] = {PORTABLE_GEMM_VARIANTS,
                                                        DELTA_VARIANTS,
                                                        PORTABLE_ATTENTION_VARIANTS,
                                                        PORTABLE_QUANT_VARIANTS,
+                                                       BLOCKS_VARIANTS,
                                                        PORTABLE_ROUTING_VARIANTS,
                                                        ROWS_VARIANTS,
                                                        PORTABLE_CONVERT_VARIANTS,

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from bridge import Kernels, Ratios, Refused, Side, View, count_sets, time_on_gpu
+from bridge import BLOCKS, Kernels, Ratios, Refused, Side, View, count_sets, time_on_gpu
 from quant.cells import Work, grouped, moe, product, quantize
 from quant.schemes import BF16, FP8_BLOCKS, FP8_GROUPS, FP8_ROWS, INT4, INT8_ROWS, Scheme
 
@@ -19,6 +19,7 @@ Setting = dict[str, str]
 
 WEIGHTS = [(4096, 4096), (28672, 4096), (4096, 14336)]
 GROUPS = [(128, 4, 1536, 2048), (8, 512, 4096, 4096)]
+LLAMA_1B = [(512, 2048), (2048, 2048), (8192, 2048), (2048, 8192)]
 PEER_TOLERANCE = 1e-2
 SWEEP_HELP = """lines such as 'w4a16.*N28672 variant=hopper_stream_8 launch.warps_k=1,2,4': every
 combination is also timed on the cells that the pattern finds"""
@@ -73,6 +74,22 @@ def other_cells() -> Iterator[Cell]:
         ("int4", INT4, 4096),
     ]:
         yield "moe-more", f"{name} T{tokens}", partial(moe, scheme, tokens)
+
+
+def block_cells() -> Iterator[Cell]:
+    def cell(dtype: str, m: int, n: int, k: int, a: str = "bf16") -> Cell:
+        return f"gguf-{dtype}", f"{a} M{m} N{n} K{k}", partial(product, Scheme(a), Scheme(dtype), m, n, k)
+
+    for dtype in BLOCKS:
+        is_common = dtype in ("q8_0", "q4_0", "q4_k", "q6_k")
+        yield from (cell(dtype, m, 28672, 4096) for m in ((1, 8, 16, 64) if is_common else (1,)))
+        yield cell(dtype, 512, 14336, 4096)
+    for dtype, (n, k) in itertools.product(("q8_0", "q4_k"), LLAMA_1B):
+        yield from (cell(dtype, m, n, k, a) for m, a in [(1, "bf16"), (1, "f32"), (8, "f32"), (32, "f32")])
+    for dtype in ("q8_0", "q6_k"):
+        yield cell(dtype, 1, 128256, 2048, "f32")
+    for tokens in (1, 64):
+        yield "gguf-mxfp4", f"moe T{tokens}", partial(moe, Scheme("mxfp4"), tokens)
 
 
 def read_settings(sweep: list[str], title: str) -> Iterator[Setting]:
@@ -155,7 +172,9 @@ def main() -> int:
     print("family,cell,us,torch_us,ratio,tflop_s,tb_s,error,variant")
     ratios: dict[str, Ratios] = defaultdict(Ratios)
     all_right = True
-    for family, name, make in itertools.chain(standard_cells(), other_cells() if options.all else []):
+    for family, name, make in itertools.chain(
+        standard_cells(), block_cells(), other_cells() if options.all else []
+    ):
         if re.search(options.only, f"{family},{name}"):
             ratio, is_right = run_cell(kernels, f"{family},{name}", make, sweep)
             all_right &= is_right

@@ -21,14 +21,6 @@ const struct named_scheme BLOCK_SCHEMES[BLOCK_SCHEME_COUNT] = {
     {"mxfp4", {.values = KILN_F32}, {.values = KILN_MXFP4}},
 };
 
-bool rig_takes_blocks(const struct rig *rig) {
-    for (size_t i = 0; i < rig->device->variant_count; i++)
-        if (rig->device->variants[i]->family == &unblock_family)
-            return true;
-    printf("SKIP: the block dtypes, for which the device has no kernels\n");
-    return false;
-}
-
 /* K, and moe's N, are rounded up to whole blocks. A quick run takes one in three. */
 static const struct quant_probe SHAPES[] = {
     {OP_GEMM_QUANT, .m = 1, .n = 37, .k = 576},
@@ -81,10 +73,13 @@ static void spread_rows(struct sample *sample) {
     quant_edit(sample);
     const struct tensor a = sample_operand(sample, "a", sample->image);
     const int64_t k = a.shape[1];
+    const kiln_dtype b = sample_operand(sample, "b", sample->image).dtype;
+    /* Scale and offset are applied apart, and their infinities may cancel. */
+    const double wild = b == KILN_Q4_K || b == KILN_Q5_K ? NAN : -INFINITY;
     const int reach = a.dtype == KILN_F16 ? 4 : 25;
     for (int64_t i = 0; i < tensor_elements(&a); i++) {
         const int exponent = (int)(i / k - 3) * reach + (i % 97 == 0 ? 0 : -(int)(i / 64 % 4) * 3);
-        put_element(&a, i, i == k + 40 ? -INFINITY : i / k == 2 ? 0 : ldexp(host_nth(&a, i), exponent));
+        put_element(&a, i, i == k + 40 ? wild : i / k == 2 ? 0 : ldexp(host_nth(&a, i), exponent));
     }
 }
 
@@ -145,8 +140,6 @@ static void add_look_ups(struct rig *rig, int s) {
 }
 
 void check_block_cases(struct rig *rig) {
-    if (!rig_takes_blocks(rig))
-        return;
     for (int s = 0; s < BLOCK_SCHEME_COUNT; s++) {
         add_products(rig, s);
         add_look_ups(rig, s);

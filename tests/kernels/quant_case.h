@@ -47,8 +47,6 @@ const struct named_scheme *quant_scheme(const char *name);
 
 /* block_cases.c: one for each block dtype. */
 extern const struct named_scheme BLOCK_SCHEMES[BLOCK_SCHEME_COUNT];
-/* Prints a skip if not. */
-bool rig_takes_blocks(const struct rig *rig);
 
 /* Whether the device is a real GPU, which needs large cases and can afford them. */
 bool rig_is_large(const struct rig *rig);

@@ -99,8 +99,7 @@ void check_quant_invariance(struct rig *rig) {
                                                {OP_GEMM_QUANT, .n = 264, .k = 14336},
                                                {OP_GEMM_QUANT, .n = 28672, .k = 512}};
     bool large = rig_is_large(rig);
-    if (rig_takes_blocks(rig))
-        check_blocks(rig);
+    check_blocks(rig);
     for (int s = 0; s < (rig->options.quick ? QUICK_SCHEMES
                          : large            ? QUANT_SCHEME_COUNT
                                             : QUANT_COMMON_SCHEMES);

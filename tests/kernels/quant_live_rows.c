@@ -1,6 +1,7 @@
 /* The live_rows of gemm_quant's and moe's problems, which no op sets. These calls are of copies of the ops
  * with one more operand, the count. */
 #include <math.h>
+#include <string.h>
 
 #include "kernels/ops/family.h"
 #include "kernels/ops/routing_problem.h"
@@ -82,22 +83,30 @@ static void put_count(struct sample *sample) {
         put_element(a, i, NAN);
 }
 
+/* How many there are, and how many of them are live. */
+static const int ROWS[][2] = {{8, 3}, {72, 5}, {8, 0}, {64, 33}, {136, 129}, {16, 16}, {72, 0}};
+
+static void add_case(struct rig *rig, const struct op *op, const struct named_scheme *scheme, int index,
+                     int k) {
+    const bool is_moe = strcmp(op->name, "moe") == 0;
+    const int *rows = ROWS[index % COUNT(ROWS)];
+    struct quant_case spec = {
+        {is_moe ? OP_MOE : OP_GEMM_QUANT, scheme->a, scheme->b, rows[0], 32, k, 5, .top_k = 2},
+        .scale_spacing = DENSE};
+    struct sample *sample = quant_sample("live rows", (uint64_t)rows[1], &spec);
+    sample->calls[0].op = op;
+    set_operand(&sample->calls[0], "count",
+                place_spaced(sample, matrix_view(KILN_I32, 1, 1), DENSE, ROLE_INPUT));
+    sample->family = is_moe ? &routing_family : &quant_gemm_family;
+    sample->edit = put_count;
+    rig_add_case(rig, sample);
+}
+
 void check_quant_live_rows(struct rig *rig) {
-    static const int ROWS[][2] = {{8, 3}, {72, 5}, {8, 0}, {64, 33}, {136, 129}, {16, 16}, {72, 0}};
     static struct live_op live_product, live_moe;
     const struct op *ops[] = {make_live(&live_product, &gemm_quant_op), make_live(&live_moe, &moe_op)};
-    for (int i = 0; i < (rig->options.quick ? 3 : (rig_is_large(rig) ? 10 : 2) * COUNT(ROWS)); i++) {
-        const struct named_scheme *scheme = &QUANT_SCHEMES[i / 2 % 5];
-        const int *rows = ROWS[i / 2 % COUNT(ROWS)];
-        struct quant_case spec = {
-            {i % 2 ? OP_MOE : OP_GEMM_QUANT, scheme->a, scheme->b, rows[0], 32, 128, 5, .top_k = 2},
-            .scale_spacing = DENSE};
-        struct sample *sample = quant_sample("live rows", (uint64_t)rows[1], &spec);
-        sample->calls[0].op = ops[i % 2];
-        set_operand(&sample->calls[0], "count",
-                    place_spaced(sample, matrix_view(KILN_I32, 1, 1), DENSE, ROLE_INPUT));
-        sample->family = i % 2 ? &routing_family : &quant_gemm_family;
-        sample->edit = put_count;
-        rig_add_case(rig, sample);
-    }
+    for (int i = 0; i < (rig->options.quick ? 3 : (rig_is_large(rig) ? 10 : 2) * COUNT(ROWS)); i++)
+        add_case(rig, ops[i % 2], &QUANT_SCHEMES[i / 2 % 5], i / 2, 128);
+    for (int i = 0; i < (rig->options.quick ? 2 : BLOCK_SCHEME_COUNT); i++)
+        add_case(rig, ops[0], &BLOCK_SCHEMES[i], i, 512);
 }

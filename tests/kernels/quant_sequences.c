@@ -69,9 +69,10 @@ void check_quant_chains(struct rig *rig) {
 static void check_yields(struct rig *rig, struct quant_probe call, int schemes, int for_table,
                          const struct family *family) {
     static const enum pacing PACINGS[] = {YIELD_FIRST, YIELD_LATE};
+    const bool takes_schemes = call.op < OP_QUANTIZE && !call.b.values;
     bool *served = must_allocate((size_t)rig->contender_count * sizeof *served);
     for (int s = 0; s < schemes; s++) {
-        if (call.op < OP_QUANTIZE) {
+        if (takes_schemes) {
             call.a = QUANT_SCHEMES[s].a;
             call.b = QUANT_SCHEMES[s].b;
         }
@@ -104,6 +105,9 @@ void check_quant_yields(struct rig *rig) {
     const struct family *products = &quant_gemm_family;
     check_yields(rig, (struct quant_probe){OP_GEMM_QUANT, .m = 8, .n = units * 600 - 8, .k = 128}, schemes,
                  for_table, products);
+    struct quant_probe blocks = {OP_GEMM_QUANT, {.values = KILN_BF16}, {.values = KILN_Q4_0},
+                                 .m = 8,        .n = units * 600 - 8,  .k = 128};
+    check_yields(rig, blocks, 1, 1, products);
     struct quant_probe convert = {
         OP_QUANTIZE, {.values = KILN_BF16}, {KILN_E4M3, KILN_F32, 0, 1, 128}, .m = units * 160, .k = 1024};
     check_yields(rig, convert, 1, 1, &convert_family);

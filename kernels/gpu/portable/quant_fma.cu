@@ -84,7 +84,9 @@ DEVICE void quant_fma(const gate &gate, const quant_gemm_args &args) {
             store_shared(shared.strip + (row + r) * SIZE + col, is_exact ? as<Quad>(totals[r]) : sums[r]);
         barrier();
         at.finish(
-            args, shared.strip, [](int line) { return line * SIZE; }, 0, SIZE);
+            args,
+            [&](int line, int across) { return load_shared<Quad>(shared.strip + line * SIZE + across); }, 0,
+            SIZE);
     });
 }
 

@@ -95,8 +95,11 @@ template <int ROWS, bool NATIVE> DEVICE void quant_matrix(const gate &gate, cons
                 store_sums<COLS>(shared.strip + first_col_of_wave() + 16 * j, blocks[j]);
             barrier();
             at.finish(
-                read_again(args), shared.strip, [](int row) { return sums_offset<COLS>(row); }, 16 * strip,
-                16);
+                read_again(args),
+                [&](int row, int col) {
+                    return load_shared<Quad>(shared.strip + sums_offset<COLS>(row) + col);
+                },
+                16 * strip, 16);
         });
     });
 }

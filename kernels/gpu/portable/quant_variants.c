@@ -199,22 +199,39 @@ static struct gemm_matrix gemm_matrix_of(const struct quant_view *view) {
                                 .dtype = view->dtype == KILN_I32 ? KILN_F32 : view->dtype};
 }
 
-static bool add_main(const struct variant *variant, struct gpu *gpu, struct quant_gemm_args *args,
-                     struct plan *plan, struct error *error) {
-    const struct quant_kernel *kernel = variant->detail;
+struct gemm_problem quant_divide_k(struct quant_gemm_args *args, int step, struct plan *plan) {
+    struct quant_gemm_problem *problem = &args->problem;
+    args->split_length = (int32_t)round_up(divide_up(problem->k, args->splits), step);
+    struct gemm_problem epilogue = {.m = problem->m,
+                                    .n = problem->n,
+                                    .batch = 1,
+                                    .act = problem->act,
+                                    .alpha = 1,
+                                    .split_k = args->splits,
+                                    .live_rows = problem->live_rows,
+                                    .bias = gemm_matrix_of(&problem->bias),
+                                    .out = gemm_matrix_of(&problem->out)};
+    struct gemm_problem sum = args->splits > 1 ? gemm_divert_to_partials(&epilogue, plan) : epilogue;
+    problem->act = epilogue.act;
+    args->bias = epilogue.bias;
+    args->out = epilogue.out;
+    args->split_stride = epilogue.split_stride;
+    return sum;
+}
+
+bool quant_find_workers(struct gpu *gpu, const char *source, const char *name, int tile_rows, int tile_cols,
+                        struct quant_gemm_args *args, struct gpu_geometry *geometry, struct error *error) {
     const struct quant_gemm_problem *problem = &args->problem;
-    int64_t down = problem->spans ? larger(problem->most_spans, 1) : divide_up(problem->m, kernel->tile_rows);
-    int64_t across = divide_up(problem->n, problem->swiglu ? kernel->tile_cols / 2 : kernel->tile_cols);
+    int64_t down = problem->spans ? larger(problem->most_spans, 1) : divide_up(problem->m, tile_rows);
+    int64_t across = divide_up(problem->n, problem->swiglu ? tile_cols / 2 : tile_cols);
     int64_t tiles = down * across * args->splits;
     if (tiles > INT32_MAX)
         return fail(error, KILN_LIMIT_EXCEEDED, "a product of %d x %d is too large for one launch",
                     problem->m, problem->n);
-    struct gpu_geometry geometry = {.threads = PORTABLE_THREADS, .cluster = 1};
-    if (!gpu_find_workers(gpu, uses_matrix_cores(kernel) ? "quant_matrix" : "quant_fma", variant->name, tiles,
-                          &geometry, error))
+    if (!gpu_find_workers(gpu, source, name, tiles, geometry, error))
         return false;
-    args->workers = geometry.blocks;
-    return gpu_add_launch(plan, &geometry, args, sizeof *args, error);
+    args->workers = geometry->blocks;
+    return true;
 }
 
 static bool plan_product(const struct variant *variant, struct device *device, const void *any_problem,
@@ -229,23 +246,11 @@ static bool plan_product(const struct variant *variant, struct device *device, c
     if (uses_matrix_cores(kernel))
         describe_steps(kernel, &args);
     args.splits = choose_splits(problem, kernel->tile_cols, device->info.units, knobs[KNOB_SPLITS]);
-    args.split_length = (int32_t)round_up(divide_up(problem->k, args.splits), QUANT_LONGEST_STEP);
-
-    struct gemm_problem epilogue = {.m = problem->m,
-                                    .n = problem->n,
-                                    .batch = 1,
-                                    .act = problem->act,
-                                    .alpha = 1,
-                                    .split_k = args.splits,
-                                    .live_rows = problem->live_rows,
-                                    .bias = gemm_matrix_of(&problem->bias),
-                                    .out = gemm_matrix_of(&problem->out)};
-    struct gemm_problem sum = args.splits > 1 ? gemm_divert_to_partials(&epilogue, plan) : epilogue;
-    problem->act = epilogue.act;
-    args.bias = epilogue.bias;
-    args.out = epilogue.out;
-    args.split_stride = epilogue.split_stride;
-    return add_main(variant, gpu, &args, plan, error) &&
+    struct gemm_problem sum = quant_divide_k(&args, QUANT_LONGEST_STEP, plan);
+    struct gpu_geometry geometry = {.threads = PORTABLE_THREADS, .cluster = 1};
+    return quant_find_workers(gpu, uses_matrix_cores(kernel) ? "quant_matrix" : "quant_fma", variant->name,
+                              kernel->tile_rows, kernel->tile_cols, &args, &geometry, error) &&
+           gpu_add_launch(plan, &geometry, &args, sizeof args, error) &&
            (args.splits == 1 || gemm_add_finish(gpu, &sum, plan, error));
 }
 

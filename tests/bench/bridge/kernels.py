@@ -18,7 +18,17 @@ DTYPES = {
     torch.float8_e4m3fn: "e4m3",
     torch.float8_e5m2: "e5m2",
 }
-PACKED = {"i4", "u4", "e2m1"}
+# The elements and the bytes of a block.
+BLOCKS = {
+    "q8_0": (32, 34),
+    "q4_0": (32, 18),
+    "q5_0": (32, 22),
+    "q4_k": (256, 144),
+    "q5_k": (256, 176),
+    "q6_k": (256, 210),
+    "mxfp4": (32, 17),
+}
+PACKED = BLOCKS | dict.fromkeys(["i4", "u4", "e2m1"], (2, 1))
 SIGNATURES = {
     "error": (c_char_p,),
     "open": (c_bool, c_char_p, c_char_p, c_char_p, c_int, c_uint64),
@@ -99,8 +109,9 @@ class Kernels:
         tensor = view.tensor
         shape, strides = list(tensor.shape), list(tensor.stride())
         if view.dtype in PACKED:
-            shape[-1] *= 2
-            strides[:-1] = [2 * stride for stride in strides[:-1]]
+            elements, size = PACKED[view.dtype]
+            shape[-1] = shape[-1] // size * elements
+            strides[:-1] = [stride // size * elements for stride in strides[:-1]]
         axes = c_int64 * len(shape)
         dtype = view.dtype or DTYPES[tensor.dtype]
         self.call(

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
+from bridge import BLOCKS
 
+from .blocks import BlockMatrix
 from .schemes import BF16, FP8_BLOCKS, FP8_ROWS, INT4, Matrix, Scheme
 
 Peer = Callable[[], torch.Tensor]
@@ -28,6 +30,10 @@ def output(*shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
     return torch.empty(shape, device="cuda", dtype=dtype)
 
 
+def weights(scheme: Scheme, *shape: int) -> Matrix | BlockMatrix:
+    return BlockMatrix(scheme.dtype, *shape) if scheme.dtype in BLOCKS else Matrix(scheme, *shape)
+
+
 def int4_peer(a: Matrix, b: Matrix) -> Peer:
     """torch has the first code in the high nibble, and adds an offset to (code - 8) * scale."""
     packed = torch._convert_weight_to_int4pack(b.codes << 4 | b.codes >> 4, 8)
@@ -44,11 +50,11 @@ def fp8_peer(a: Matrix, b: Matrix) -> Peer:
 
 
 def product(a_scheme: Scheme, b_scheme: Scheme, m: int, n: int, k: int) -> Work:
-    a, b, out = Matrix(a_scheme, m, k), Matrix(b_scheme, n, k), output(m, n)
+    a, b, out = Matrix(a_scheme, m, k), weights(b_scheme, n, k), output(m, n)
     peer = None
-    if b_scheme == INT4:
+    if isinstance(b, Matrix) and b_scheme == INT4:
         peer = int4_peer(a, b)
-    elif a_scheme != BF16 and b_scheme in (FP8_ROWS, FP8_BLOCKS):
+    elif isinstance(b, Matrix) and a_scheme != BF16 and b_scheme in (FP8_ROWS, FP8_BLOCKS):
         peer = fp8_peer(a, b)
     arguments = a.arguments("a") | b.arguments("b", is_weights=True) | {"out": out}
     moved = b.codes.nbytes if m <= 64 else a.size() + b.size() + out.nbytes
@@ -58,7 +64,7 @@ def product(a_scheme: Scheme, b_scheme: Scheme, m: int, n: int, k: int) -> Work:
 
 
 def grouped(a_scheme: Scheme, b_scheme: Scheme, groups: int, m: int, n: int, k: int) -> Work:
-    a, b, out = Matrix(a_scheme, groups * m, k), Matrix(b_scheme, groups, n, k), output(groups * m, n)
+    a, b, out = Matrix(a_scheme, groups * m, k), weights(b_scheme, groups, n, k), output(groups * m, n)
     offsets = torch.arange(groups + 1, device="cuda", dtype=torch.int32) * m
     arguments = a.arguments("a") | b.arguments("b", is_weights=True) | {"offsets": offsets, "out": out}
 
@@ -80,17 +86,17 @@ def grouped(a_scheme: Scheme, b_scheme: Scheme, groups: int, m: int, n: int, k: 
 
 def moe(scheme: Scheme, tokens: int) -> Work:
     x, out = Matrix(BF16, tokens, HIDDEN), output(tokens, HIDDEN)
-    gate_up, down = Matrix(scheme, EXPERTS, 2 * INNER, HIDDEN), Matrix(scheme, EXPERTS, HIDDEN, INNER)
+    gate_up, down = weights(scheme, EXPERTS, 2 * INNER, HIDDEN), weights(scheme, EXPERTS, HIDDEN, INNER)
     logits = torch.randn(tokens, EXPERTS, device="cuda")
     top = logits.topk(TOP_K)
     touched = top.indices.unique().tolist()
 
     def expected() -> torch.Tensor:
-        weights = torch.zeros_like(logits).scatter(1, top.indices, top.values.softmax(1))
+        shares = torch.zeros_like(logits).scatter(1, top.indices, top.values.softmax(1))
         total = torch.zeros(out.shape, device="cuda")
         for expert in touched:
             gate, up = (x.values() @ gate_up.values(expert).t()).chunk(2, 1)
-            total += weights[:, expert, None] * (
+            total += shares[:, expert, None] * (
                 (torch.nn.functional.silu(gate) * up) @ down.values(expert).t()
             )
         return total

@@ -28,6 +28,8 @@ def random_codes(dtype: str, shape: list[int]) -> torch.Tensor:
     if dtype in ("bf16", "e4m3"):
         values = torch.randn(shape, device="cuda", dtype=torch.bfloat16)
         return values.to(torch.float8_e4m3fn) if dtype == "e4m3" else values
+    if dtype == "f32":  # exact in bf16, to which products round it
+        return random_codes("bf16", shape).float()
     if dtype == "i8":
         return torch.randint(-128, 128, shape, device="cuda", dtype=torch.int8)
     return torch.randint(0, 256, [*shape[:-1], shape[-1] // 2], device="cuda", dtype=torch.uint8)

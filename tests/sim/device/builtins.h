@@ -57,6 +57,7 @@ BUILTIN void refuse(bool has_modifiers) {
 #define __builtin_amdgcn_sched_barrier(mask)
 #define __builtin_amdgcn_s_waitcnt(counts)
 #define __builtin_amdgcn_s_barrier sim_barrier
+#define __builtin_amdgcn_wave_barrier() sim_exchange(0, 0)
 #define __builtin_amdgcn_workgroup_id_x sim_block
 #define __builtin_amdgcn_exp2f __builtin_exp2f
 #define __builtin_amdgcn_logf __builtin_log2f
@@ -90,6 +91,10 @@ BUILTIN uint32_t __builtin_amdgcn_perm(uint32_t high, uint32_t low, uint32_t sel
     for (int i = 0; i < 32; i += 8)
         picked |= uint32_t(bytes >> (selectors >> i & 7) * 8 & 0xff) << i;
     return picked;
+}
+
+BUILTIN uint32_t __builtin_amdgcn_alignbit(uint32_t high, uint32_t low, uint32_t shift) {
+    return uint32_t((uint64_t{high} << 32 | low) >> shift % 32);
 }
 
 BUILTIN float __builtin_amdgcn_rcpf(float value) {

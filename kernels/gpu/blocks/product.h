@@ -1,0 +1,218 @@
+// Products with weights of a block dtype. A wave has 16 lines of b to itself. In a tile of 64 rows the waves
+// share a; in one of 8 they never meet before the end, and may divide k among them. Slices of k are added in
+// order, as a further launch adds splits, so the two give the same bits.
+#pragma once
+
+#include "kernels/gpu/blocks/sums.h"
+
+constexpr int BLOCKS_THREADS = BLOCKS_WAVES * WAVE, SUMS_PITCH = BLOCKS_COLS + 4;
+
+template <int ROWS> union BlocksMemory {
+    struct {
+        alignas(16) uint8_t lines[BLOCKS_WAVES][BLOCKS_WAVE_LINES * LINE_PITCH];
+        alignas(16) uint8_t rows[BLOCKS_WAVES][BLOCKS_WAVE_ROWS * ROW_PITCH];
+    } staged;
+    struct {
+        alignas(16) float sums[(ROWS > OTHER_LINES ? ROWS : OTHER_LINES) * SUMS_PITCH];
+        int32_t rows;
+    } done;
+};
+
+template <int ROWS> class WaveWork {
+  public:
+    static constexpr bool SHARES_ROWS = ROWS > BLOCKS_WAVE_ROWS;
+
+    BlockSums<ROWS> sums;
+
+    DEVICE WaveWork(const blocks_args &args, const BlocksTile &at, BlocksMemory<ROWS> &memory, int wave)
+        : sums(memory.staged.rows[SHARES_ROWS ? 0 : wave], at.rows),
+          is_f16(args.product.problem.a.values.dtype == KILN_F16),
+          is_f32(!SHARES_ROWS && args.product.problem.a.values.dtype == KILN_F32),
+          top(uniform(is_f16 ? 0x64 : 0x43)), own_rows(memory.staged.rows[wave]),
+          first_row(SHARES_ROWS ? wave * BLOCKS_WAVE_ROWS : 0),
+          k(at.k_begin + (SHARES_ROWS ? 0 : (wave << args.slice_shift) / BLOCKS_WAVES * args.slice_length)),
+          k_end(tile::min(SHARES_ROWS ? at.k_end : k + args.slice_length, at.k_end)),
+          b(memory.staged.lines[wave],
+            {args.product.problem, args.steps, at, wave * BLOCKS_WAVE_LINES & (at.cols - 1)}, k, k_end,
+            OVERLAPS_KERNELS ? args.ahead : 0),
+          a(own_rows, at.rows - first_row, [&](int row) {
+              const quant_view &view = args.product.problem.a.values;
+              return view.address +
+                     at.a_line(args.product.problem, first_row + row) * view.row_stride * (is_f32 ? 4 : 2);
+          }) {
+    }
+
+    DEVICE void start_weights(const block_steps &steps) {
+        b.start_first(steps);
+        end_copies();
+    }
+
+    // With few rows the count of instructions sets the speed, so each format has a loop of its own.
+    DEVICE void walk_k(const block_steps &steps) {
+        start_rows(k);
+        if constexpr (SHARES_ROWS)
+            walk(steps);
+        else
+            walk_as<KILN_Q8_0, KILN_Q4_0, KILN_Q5_0, KILN_Q4_K, KILN_Q5_K, KILN_Q6_K, KILN_MXFP4>(
+                steps.dtype);
+    }
+
+  private:
+    template <kiln_dtype... DTYPES> DEVICE void walk_as(kiln_dtype dtype) {
+        ((apart(dtype == DTYPES) ? walk(block_steps_of(DTYPES)) : void()), ...);
+    }
+
+    DEVICE void walk(const block_steps steps) {
+#pragma unroll 1
+        for (int index = 0; k < k_end; k += BLOCKS_BATCH) {
+            const bool ends_step = steps.depth == BLOCKS_BATCH || index == 1;
+            Batch batch;
+            if (is_f32)
+                a.round(k, k_end - k);
+            await_older_copies();
+            if (index == 0)
+                b.land(steps);
+            sync_wave();
+            b.unpack(steps, index, batch.codes);
+            if (COPIES_DIRECTLY) {
+                sync_wave();
+                start_weights_if(ends_step, steps);
+            }
+            land_rows(steps, batch);
+            if (!COPIES_DIRECTLY) {
+                start_rows(k + BLOCKS_BATCH);
+                start_weights_if(ends_step, steps);
+            }
+            multiply(steps, batch);
+            sync_rows();
+            if (COPIES_DIRECTLY)
+                start_rows(k + BLOCKS_BATCH);
+            index = ends_step ? 0 : 1;
+        }
+    }
+
+    static DEVICE void sync_rows() {
+        SHARES_ROWS ? barrier() : sync_wave();
+    }
+
+    DEVICE void start_weights_if(bool starts, const block_steps &steps) {
+        if (starts)
+            b.start(steps);
+        end_copies();
+    }
+
+    DEVICE void start_rows(int from) {
+        if (!is_f32 && (COPIES_DIRECTLY || from < k_end))
+            a.start(from * int{sizeof(uint16_t)}, (k_end - from) * int{sizeof(uint16_t)});
+        end_copies();
+    }
+
+    DEVICE void land_rows(const block_steps &steps, Batch &batch) {
+        await_older_copies();
+        if (!is_f32)
+            a.land();
+        if (1 << steps.block_shift < BLOCKS_BATCH && k + BLOCKS_BATCH > k_end) {
+            a.trim((k_end - k) * int{sizeof(uint16_t)});
+            batch.trim(k_end - k);
+        }
+    }
+
+    template <class Work> DEVICE void with_dtype(Work work) const {
+        if (apart(is_f16))
+            work(Dtype<KILN_F16>());
+        if (apart(!is_f16))
+            work(Dtype<KILN_BF16>());
+    }
+
+    DEVICE void multiply(const block_steps &steps, Batch &batch) {
+        const bool has_offsets = steps.dtype == KILN_Q4_K || steps.dtype == KILN_Q5_K;
+        auto prepare = [&](auto dtype) {
+            if (has_offsets)
+                sum_parts<dtype.IS>(own_rows);
+            batch.widen(dtype.IS == KILN_F16, top, steps.zero);
+        };
+        auto is = [](bool condition) { return SHARES_ROWS ? apart(condition) : condition; };
+        sync_wave();
+        if (SHARES_ROWS) {
+            is_f16 ? prepare(Dtype<KILN_F16>()) : prepare(Dtype<KILN_BF16>());
+            barrier();
+        }
+        with_dtype([&](auto dtype) {
+            if (!SHARES_ROWS)
+                prepare(dtype);
+            if (is(steps.dtype == KILN_Q6_K))
+                sums.template multiply<dtype.IS, true>(batch);
+            if (is(steps.dtype != KILN_Q6_K))
+                sums.template multiply<dtype.IS, false>(batch);
+        });
+        if (has_offsets) {
+            sync_wave();
+            sums.add_offsets(batch);
+        }
+    }
+
+    bool is_f16, is_f32;
+    uint32_t top; // in a register, since an instruction takes only one constant
+    uint8_t *own_rows;
+    int first_row, k, k_end;
+    WeightLines b;
+    RowCopy a;
+};
+
+// What an early tile could not know when it began. One thread asks, and nothing waits for the answer until
+// the sums are done.
+class LateRows {
+  public:
+    DEVICE LateRows(const gate &gate, const quant_gemm_problem &problem, bool asks) : live(problem.m) {
+        if (!asks || thread() != 0)
+            return;
+        stopped_by = load_stopped_by(gate);
+        if (problem.live_rows)
+            live = load<int32_t>(problem.live_rows);
+    }
+
+    DEVICE int of(const gate &gate, const BlocksTile &at) const {
+        return is_earlier_stop(gate, stopped_by) ? 0 : tile::min(at.rows, live - at.row);
+    }
+
+  private:
+    uint32_t stopped_by = 0;
+    int live;
+};
+
+template <int ROWS> DEVICE void blocks_product(const gate &gate, const blocks_args &all) {
+    SHARED BlocksMemory<ROWS> memory;
+    const bool is_early = OVERLAPS_KERNELS && all.starts_early;
+    const int cols = WaveWork<ROWS>::SHARES_ROWS ? BLOCKS_COLS : BLOCKS_COLS >> all.slice_shift;
+    auto work_on = [&](const BlocksTile &at) {
+        const blocks_args &args = read_again(all);
+        WaveWork<ROWS> work(args, at, memory, uniform(wave()));
+        work.start_weights(args.steps);
+        if (args.leads)
+            start_next_kernel();
+        wait_for_inputs();
+        start_next_kernel();
+        const LateRows late(gate, args.product.problem, is_early);
+        work.walk_k(args.steps);
+
+        barrier();
+        work.sums.template store<SUMS_PITCH>(memory.done.sums + wave() * BLOCKS_WAVE_LINES);
+        if (thread() == 0)
+            store_shared<int32_t>(&memory.done.rows, late.of(gate, at));
+        barrier();
+        auto sum_slices = [&](int row, int col) {
+            const float *sums = memory.done.sums + row * SUMS_PITCH;
+            Quad total = load_shared<Quad>(sums + col);
+#pragma unroll
+            for (int slice = 1; slice < (WaveWork<ROWS>::SHARES_ROWS ? 1 : BLOCKS_WAVES); slice++)
+                if (slice * cols < BLOCKS_COLS)
+                    add_scaled(total, 1, load_shared<Quad>(sums + slice * cols + col));
+            return total;
+        };
+        if (thread() < PORTABLE_THREADS)
+            at.finish(read_again(all).product, sum_slices, 0, load_shared<int32_t>(&memory.done.rows));
+        barrier();
+    };
+    for_each_quant_tile<ROWS, BLOCKS_COLS, OVERLAPS_KERNELS>(gate, all.product, &memory, work_on, cols,
+                                                             is_early);
+}
