@@ -157,7 +157,12 @@ static bool attend_to_run(struct lowering *lowering, const struct attention *att
                         OUT("k_cache", caches[0]), OUT("v_cache", caches[1])),
                NULL);
     kiln_tensor table = view_slice(lists, 0, CELLS_SLOTS + cells.tokens, cells_table_width(&cells));
-    return attend_paged(lowering, attention, caches, lists, table, (kiln_tensor){0});
+    if (cells.tokens > 1 || attention->out.dtype != KILN_F32)
+        return attend_paged(lowering, attention, caches, lists, table, (kiln_tensor){0});
+    struct attention narrow = *attention; /* that kernel's results have 16 bits */
+    narrow.out = lower_temporary(lowering, caches[0].dtype, attention->out.rank, attention->out.shape);
+    return attend_paged(lowering, &narrow, caches, lists, table, (kiln_tensor){0}) &&
+           lower_copy(lowering, narrow.out, attention->out);
 }
 
 /* ggml's ALiBi multiplies the mask, which holds the distances, by a slope for each head. */

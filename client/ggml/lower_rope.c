@@ -70,11 +70,13 @@ bool lower_rope(struct lowering *lowering, const struct gg_tensor *node) {
     const struct gg_tensor *factors = node->src[2];
     int size = node->op_params[ROTARY_SIZE], mode = node->op_params[MODE];
     if (!node_in(node, DTYPES_PLAIN) || node->src[1]->type != GG_I32 ||
-        (mode != GG_ROPE_NORMAL && mode != GG_ROPE_NEOX) || size <= 0 || size % 2 || size > node->ne[0] ||
+        (mode != GG_ROPE_NORMAL && mode != GG_ROPE_NEOX) || size < 0 || size % 2 || size > node->ne[0] ||
         size > 2 * MOST_PAIRS || node->op_params[FIRST_COLUMN] || !isfinite((float)gain_of(node)) ||
         (factors &&
          (factors->type != GG_F32 || factors->nb[0] != sizeof(float) || factors->ne[0] < size / 2)))
         return false;
+    if (size == 0) /* as llama.cpp asks, when it chooses where the factors go */
+        return lower_copy(lowering, lower_view(lowering, node->src[0]), lower_output(lowering, node));
     uint32_t rank = node->ne[3] == 1 ? 3 : 4;
     kiln_tensor frequencies = frequencies_of(lowering, node, size / 2);
     kiln_tensor x = view_last(lower_view(lowering, node->src[0]), rank);

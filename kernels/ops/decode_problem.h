@@ -33,7 +33,8 @@ struct decode_origin {
     uint64_t k, v;
 } __attribute__((aligned(16)));
 
-/* All views have one dtype, f16 or bf16, and contiguous columns in rows on 16-byte boundaries. */
+/* Views are f16 or bf16, all the same but for `out`, with contiguous columns in rows on 16-byte boundaries.
+ */
 struct decode_problem {
     int32_t rows, heads, kv_heads;
     int32_t size;      /* of a head: a multiple of 8 */

@@ -92,7 +92,7 @@ static void expect_attention(const struct step *step, struct softmax_term *terms
                           (struct expected){&(double){0}, &(double){0}});
         for (int i = 0; i < p->size; i++)
             out.bounds[i] =
-                keys ? out.bounds[i] + rounding_error(p->q.dtype, fabs(out.values[i]) + out.bounds[i])
+                keys ? out.bounds[i] + rounding_error(p->out.dtype, fabs(out.values[i]) + out.bounds[i])
                      : INFINITY;
     }
 }

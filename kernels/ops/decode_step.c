@@ -93,8 +93,9 @@ static bool check_views(const struct call *call, struct error *error) {
     for (size_t i = 0; i < sizeof VIEWS / sizeof *VIEWS; i++) {
         const struct tensor *operand = &call->operands[VIEWS[i]];
         struct attention_view view = view_of(operand, TOKENS);
-        if (tensor_present(operand) && (operand->dtype != q->dtype || !dtype_in(q->dtype, DTYPES_HALF) ||
-                                        !view_has_aligned_rows(&view, GRAIN)))
+        bool fits =
+            dtype_in(operand->dtype, DTYPES_HALF) && (operand->dtype == q->dtype || VIEWS[i] == DECODE_OUT);
+        if (tensor_present(operand) && (!fits || !view_has_aligned_rows(&view, GRAIN)))
             return fail(error, KILN_UNSUPPORTED,
                         "%s is not in q's 16-bit dtype, with rows on 16-byte boundaries",
                         OPERANDS[VIEWS[i]].name);
@@ -112,7 +113,8 @@ static bool infer(const struct call *call, struct tensor *outputs, struct error 
         return false;
     outputs[DECODE_K_CACHE] = call->operands[DECODE_K_CACHE];
     outputs[DECODE_V_CACHE] = call->operands[DECODE_V_CACHE];
-    outputs[DECODE_OUT] = tensor_like(&call->operands[DECODE_Q], call->operands[DECODE_Q].dtype);
+    const struct tensor *q = &call->operands[DECODE_Q], *out = &call->operands[DECODE_OUT];
+    outputs[DECODE_OUT] = tensor_like(q, tensor_present(out) ? out->dtype : q->dtype);
     struct decode_problem problem = decode_problem_of(call);
     return check_sizes(&problem, error);
 }

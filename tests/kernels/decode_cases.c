@@ -20,14 +20,15 @@ struct decode_case {
     int rows;
     int32_t keys[MOST_ROWS];
     const char *most_keys, *window, *interleaved, *rope_scale, *scale;
+    kiln_dtype out_dtype; /* if it differs */
     bool is_slow;
 };
 
 static const struct decode_case CASES[] = {
     {KILN_BF16, 8, 2, 64, 16, 32, 6, {1, 16, 17, 33, 0, 257}, .most_keys = "512", .scale = "1"},
     {KILN_F16, 7, 1, 128, 32, 64, 2, {64, 290}, .most_keys = "300", .interleaved = "1", .rope_scale = "1.2"},
-    {KILN_F16, 8, 1, 24, 16, 5, 3, {513, 512, 2}, .scale = "2"},
-    {KILN_BF16, 3, 3, 80, 64, 0, 2, {100, 7}, .window = "30"},
+    {KILN_F16, 8, 1, 24, 16, 5, 3, {513, 512, 2}, .scale = "2", .out_dtype = KILN_BF16},
+    {KILN_BF16, 3, 3, 80, 64, 0, 2, {100, 7}, .window = "30", .out_dtype = KILN_F16},
     {KILN_F16, 2, 1, 16, 16, 8, 3, {900, 545, 560}, .window = "530", .scale = "2"},
     {KILN_BF16, 1, 1, 8, 16, 4, 2, {4200, 9}, .scale = "6"},
     {KILN_BF16, 32, 8, 128, 16, 64, 3, {1500, 256, 700}, .scale = "0.7", .is_slow = true},
@@ -99,7 +100,8 @@ static struct sample *decode_sample(const char *title, uint64_t seed, const stru
     operands[DECODE_SEQUENCES] = place(sample, KILN_I32, 2, (int64_t[]){c->rows, 4}, ROLE_INPUT);
     operands[DECODE_ORIGINS] = place(sample, KILN_I64, 2, (int64_t[]){c->rows, 2}, ROLE_INPUT);
     operands[DECODE_PAGES] = place(sample, KILN_I32, 1, &pages, ROLE_INPUT);
-    operands[DECODE_OUT] = place(sample, c->dtype, 3, (int64_t[]){c->rows, c->heads, c->size}, ROLE_OUTPUT);
+    operands[DECODE_OUT] = place(sample, c->out_dtype ? c->out_dtype : c->dtype, 3,
+                                 (int64_t[]){c->rows, c->heads, c->size}, ROLE_OUTPUT);
     set_param(call, "most_keys", c->most_keys);
     set_param(call, "window", c->window);
     set_param(call, "interleaved", c->interleaved);

@@ -45,10 +45,10 @@ static void load_head(const struct decode_problem *p, const char *from, float *t
         vec_store(KILN_F32, to + i, vec_gather(p->q.dtype, from + i * ELEMENT, ELEMENT, p->size - i));
 }
 
-static void store_head(const struct decode_problem *p, const float *from, float factor, char *to) {
+static void store_head(const struct decode_problem *p, const float *from, float factor, kiln_dtype dtype,
+                       char *to) {
     for (int64_t i = 0; i < p->size; i += LANES)
-        vec_scatter(p->q.dtype, to + i * ELEMENT, ELEMENT, p->size - i,
-                    vec_load(KILN_F32, from + i) * factor);
+        vec_scatter(dtype, to + i * ELEMENT, ELEMENT, p->size - i, vec_load(KILN_F32, from + i) * factor);
 }
 
 static void rotate(const struct decode_problem *p, const struct state *state, const char *from, char *to) {
@@ -60,7 +60,7 @@ static void rotate(const struct decode_problem *p, const struct state *state, co
         head[first] = a * state->cosines[pair] - b * state->sines[pair];
         head[second] = b * state->cosines[pair] + a * state->sines[pair];
     }
-    store_head(p, head, 1, to);
+    store_head(p, head, 1, p->q.dtype, to);
 }
 
 static void begin(const struct item *item, int32_t position, struct state *state) {
@@ -194,7 +194,8 @@ static void run_split(const struct decode_job *job, int64_t row, int64_t kv_head
     attend(&item, larger(start, split.first), smaller(start + split.chunk, sequence.keys), state);
     for (int64_t i = 0, head = kv_head * group; i < group; i++, head++) {
         if (split.count == 1)
-            store_head(p, state->partials[i].sums, 1 / state->partials[i].total, head_at(&p->out, row, head));
+            store_head(p, state->partials[i].sums, 1 / state->partials[i].total, p->out.dtype,
+                       head_at(&p->out, row, head));
         else
             job->partials[(row * p->heads + head) * job->splits + part] = state->partials[i];
     }
@@ -214,7 +215,7 @@ static void fold(const struct decode_job *job, int64_t row) {
             for (int i = 0; i < p->size; i++)
                 whole.sums[i] += weight * parts[part].sums[i];
         }
-        store_head(p, whole.sums, 1 / whole.total, head_at(&p->out, row, head));
+        store_head(p, whole.sums, 1 / whole.total, p->out.dtype, head_at(&p->out, row, head));
     }
 }
 
