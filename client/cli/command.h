@@ -58,6 +58,9 @@ struct command {
     int options; /* of enum option_flag */
     /* Fails with KILN_INVALID_ARGUMENT when the command line is at fault. */
     bool (*run)(const struct arguments *arguments, struct error *error);
+    /* Optional. Whether kiln-inspect takes these arguments as they are, in place of `run`. They end with
+     * NULL, and start with the command's name. */
+    bool (*is_inspectors)(char *const *argv);
 };
 
 extern const struct command run_command, ops_command, status_command, bench_command, kernels_command,
@@ -65,5 +68,9 @@ extern const struct command run_command, ops_command, status_command, bench_comm
 
 /* The folder of this executable, in PATH_MAX bytes. */
 bool own_folder(char *folder, struct error *error);
+
+/* Runs kiln-inspect in this process, with an argv that starts with a free place and then the job. Returns
+ * only on failure. */
+bool become_inspector(char **argv, struct error *error);
 
 #endif

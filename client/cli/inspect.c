@@ -17,8 +17,7 @@ bool own_folder(char *folder, struct error *error) {
     return true;
 }
 
-/* Returns only on failure. */
-static bool become_inspector(const char *job, const char *first, const char *second, struct error *error) {
+bool become_inspector(char **argv, struct error *error) {
     /* Installed, then in a build tree. */
     static const char *const PLACES[] = {"kiln-inspect", "../../kernels/inspect/kiln-inspect"};
     char folder[PATH_MAX], path[PATH_MAX + 64];
@@ -26,26 +25,31 @@ static bool become_inspector(const char *job, const char *first, const char *sec
         return false;
     for (size_t i = 0; i < sizeof PLACES / sizeof *PLACES; i++) {
         snprintf(path, sizeof path, "%s/%s", folder, PLACES[i]);
-        execl(path, "kiln-inspect", job, first, second, NULL);
+        argv[0] = "kiln-inspect";
+        execv(path, argv);
         if (errno != ENOENT)
             return fail(error, KILN_SYSTEM_ERROR, "cannot run %s: %s", path, strerror(errno));
     }
-    return fail(error, KILN_BAD_FILE, "%s needs kiln-inspect, which is not in %s", job, folder);
+    return fail(error, KILN_BAD_FILE, "%s needs kiln-inspect, which is not in %s", argv[1], folder);
+}
+
+static bool run_job(const char *job, const char *first, const char *second, struct error *error) {
+    return become_inspector((char *[]){NULL, (char *)job, (char *)first, (char *)second, NULL}, error);
 }
 
 static bool run_kernels(const struct arguments *arguments, struct error *error) {
     if (arguments->word_count > 0)
         return fail(error, KILN_INVALID_ARGUMENT, "kernels takes no '%s'; name an architecture with --arch",
                     arguments->words[0]);
-    return become_inspector("kernels", arguments->arch ? arguments->arch : "", NULL, error);
+    return run_job("kernels", arguments->arch ? arguments->arch : "", NULL, error);
 }
 
 static bool run_selftest(const struct arguments *arguments, struct error *error) {
     if (arguments->word_count > 0)
         return fail(error, KILN_INVALID_ARGUMENT, "selftest takes no '%s'; see --device and --report",
                     arguments->words[0]);
-    return become_inspector("selftest", arguments->device ? arguments->device : "auto",
-                            arguments->report ? arguments->report : "kiln-selftest.json", error);
+    return run_job("selftest", arguments->device ? arguments->device : "auto",
+                   arguments->report ? arguments->report : "kiln-selftest.json", error);
 }
 
 const struct command kernels_command = {

@@ -150,9 +150,42 @@ static bool check_options(const struct command *command, int given, struct error
     return true;
 }
 
+static bool takes_value(const char *argument) {
+    for (const struct option *option = OPTIONS; option->name; option++)
+        if (strncmp(argument, "--", 2) == 0 && strcmp(argument + 2, option->name) == 0)
+            return option->has_arg == required_argument;
+    return false;
+}
+
+/* The command, if kiln-inspect reads its arguments. Its name moves ahead of any options. */
+static const struct command *find_inspectors(int argc, char **argv) {
+    int at = 1;
+    while (at < argc && argv[at][0] == '-' && strcmp(argv[at], "--") != 0)
+        at += 1 + takes_value(argv[at]);
+    const struct command *command;
+    if (at >= argc || !find_command(argv[at], &command, &(struct error){0}) || !command->is_inspectors)
+        return NULL;
+    char *name = argv[at];
+    memmove(argv + 2, argv + 1, (size_t)(at - 1) * sizeof *argv);
+    argv[1] = name;
+    return command->is_inspectors(argv + 1) ? command : NULL;
+}
+
+static bool hand_over(const struct command *command, char **argv, struct error *error) {
+    for (char **each = argv + 2; *each; each++) {
+        if (strcmp(*each, "-h") == 0 || strcmp(*each, "--help") == 0) {
+            fputs(command->help, stdout);
+            return true;
+        }
+    }
+    return become_inspector(argv, error);
+}
+
 static bool dispatch(int argc, char **argv, const struct command **command, struct error *error) {
     struct arguments arguments = {0};
     int given = 0;
+    if ((*command = find_inspectors(argc, argv)))
+        return hand_over(*command, argv, error);
     if (!parse_options(argc, argv, &arguments, &given, error))
         return false;
     if (given & OPTION_VERSION) {

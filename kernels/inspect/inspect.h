@@ -1,4 +1,4 @@
-/* kiln-inspect's two jobs. Each prints its findings, and fails if any is bad. */
+/* kiln-inspect's jobs. Each prints its findings, and fails if any is bad. */
 #ifndef KILN_INSPECT_INSPECT_H
 #define KILN_INSPECT_INSPECT_H
 
@@ -11,6 +11,9 @@ bool inspect_resources(const char *arch_name, const struct data_dirs *dirs, stru
 /* Checks every variant of the device, and writes a report. */
 bool inspect_selftest(const char *device, const char *report_path, const struct data_dirs *dirs,
                       struct error *error);
+
+/* Measures cells, given the arguments of `kiln bench`. */
+bool inspect_bench(int argc, char **argv, struct error *error);
 
 /* The part of the selftest that touches the device, for a process of its own. It writes one JSON object a
  * line: {"error"}, or else {"device", "variants"} and then a result for each variant from `first` on. It ends

@@ -1,4 +1,5 @@
-# `kiln kernels` and `kiln selftest` run this, so that the client links no kernel.
+# Commands that open a device or read its kernels run this, so that the client links no kernel.
 kiln_inspect = executable('kiln-inspect', 'main.c', 'resources.c', 'selftest.c', 'selftest_worker.c',
+  'bench.c', 'bench_options.c', 'bench_plot.c', 'bench_print.c',
   dependencies: kernels_dep,
   install: true)

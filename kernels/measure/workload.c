@@ -129,7 +129,11 @@ static bool prepare(struct workload *workload, struct error *error) {
         return false;
     workload->cost = specimen_cost(&workload->host);
     workload->copies = count_copies(workload);
-    bool ok = area_ensure(meter, &meter->operands, (uint64_t)workload->copies * workload->cell.size, error);
+    int64_t size = workload->copies * (int64_t)workload->cell.size;
+    /* With room to spare, later workloads seldom need more. */
+    bool ok = area_ensure(meter, &meter->operands,
+                          (uint64_t)round_up(size, 2 * (int64_t)meter->options.rotation_bytes), error) ||
+              area_ensure(meter, &meter->operands, (uint64_t)size, error);
     for (int i = 0; ok && i < workload->cell.call.op->operand_count; i++)
         ok = fill_operand(workload, i, workload->copies, error);
     struct error ignored;
