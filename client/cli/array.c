@@ -38,8 +38,8 @@ size_t array_count(const kiln_tensor *tensor) {
 kiln_tensor array_as_bytes(const kiln_tensor *tensor) {
     kiln_tensor bytes = *tensor;
     bytes.dtype = KILN_U8;
-    if (dtype_bits(tensor->dtype) == 4 && bytes.rank > 0)
-        bytes.shape[bytes.rank - 1] = (bytes.shape[bytes.rank - 1] + 1) / 2;
+    if (dtype_size(tensor->dtype) == 0 && bytes.rank > 0)
+        bytes.shape[bytes.rank - 1] = dtype_bytes(tensor->dtype, bytes.shape[bytes.rank - 1]);
     return bytes;
 }
 
@@ -49,18 +49,18 @@ size_t array_bytes(const kiln_tensor *tensor) {
 }
 
 static bool reinterpret(kiln_tensor *bytes, kiln_dtype dtype, struct error *error) {
-    int bits = dtype_bits(dtype);
+    const int size = dtype_block_bytes(dtype);
     bytes->dtype = dtype;
-    if (bits == 8)
+    if (dtype_bits(dtype) == 8)
         return true;
     if (bytes->rank == 0)
         return fail(error, KILN_BAD_SHAPE, "@%s regroups the last axis, and a 0-d array has none",
                     dtype_name(dtype));
     int64_t *last = &bytes->shape[bytes->rank - 1];
-    if (*last * 8 % bits != 0)
-        return fail(error, KILN_BAD_SHAPE, "its last axis has %" PRId64 " bytes, and one %s takes %d", *last,
-                    dtype_name(dtype), bits / 8);
-    *last = *last * 8 / bits;
+    if (*last % size != 0)
+        return fail(error, KILN_BAD_SHAPE, "its last axis has %" PRId64 " bytes, and %s %s takes %d", *last,
+                    dtype_in(dtype, DTYPES_BLOCKED) ? "a block of" : "one", dtype_name(dtype), size);
+    *last = *last / size * dtype_block_elements(dtype);
     return true;
 }
 
@@ -134,6 +134,8 @@ static void scatter(const struct stored_array *array, size_t first, size_t count
 bool array_load(const struct file *file, const struct stored_array *array, kiln_dtype dtype, void *out,
                 struct error *error) {
     kiln_dtype from = array->tensor.dtype, to = from == KILN_U8 ? from : dtype;
+    if (dtype_in(from, DTYPES_BLOCKED))
+        return file_read(file, array->offset, out, array_bytes(&array->tensor), error);
     size_t total = array_count(&array->tensor), size = (size_t)dtype_size(from);
     unsigned char *chunk = calloc(CHUNK_ELEMENTS, size);
     bool ok = chunk || fail(error, KILN_OUT_OF_MEMORY, "no memory to read it");

@@ -35,7 +35,7 @@ bool array_add_axis(kiln_tensor *tensor, int64_t size, struct error *error);
 size_t array_count(const kiln_tensor *tensor);
 size_t array_bytes(const kiln_tensor *tensor);
 
-/* The same bytes as u8, for dtypes of 8 bits or fewer. */
+/* The same bytes as u8, for dtypes of 8 bits or fewer and for block dtypes. */
 kiln_tensor array_as_bytes(const kiln_tensor *tensor);
 
 /* What `@dtype` makes of a stored array. KILN_DTYPE_NONE leaves it as it is. */

@@ -6,6 +6,7 @@
 #include "protocol/dtype.h"
 
 #define NPY ".npy"
+#define GGUF ".gguf"
 #define SAFETENSORS ".safetensors"
 
 /* Whether the text up to `end` ends with the extension, in any letter case. */
@@ -14,8 +15,12 @@ static bool ends_with(const char *text, const char *end, const char *extension) 
     return (size_t)(end - text) >= length && strncasecmp(end - length, extension, length) == 0;
 }
 
+static bool names_tensors(const char *text, const char *end) {
+    return ends_with(text, end, SAFETENSORS) || ends_with(text, end, GGUF);
+}
+
 static bool has_extension(const char *text, const char *end) {
-    return ends_with(text, end, NPY) || ends_with(text, end, SAFETENSORS);
+    return ends_with(text, end, NPY) || names_tensors(text, end);
 }
 
 /* Whether the text up to `end` names a folder, or else a file. */
@@ -34,7 +39,7 @@ static char *find_path_end(char *text) {
     for (; *next; next++) {
         if (*next == '/' && exists(text, next, true))
             guess = NULL;
-        if (*next != ':' || !ends_with(text, next, SAFETENSORS))
+        if (*next != ':' || !names_tensors(text, next))
             continue;
         if (exists(text, next, false))
             return next;
@@ -55,14 +60,16 @@ bool location_parse(const char *text, struct location *location, struct error *e
     char *end = find_path_end(path);
     location->tensor = *end ? end + 1 : NULL;
     location->is_npy = ends_with(path, end, NPY);
+    location->is_gguf = ends_with(path, end, GGUF);
     *end = '\0';
     if (has_extension(path, end))
         return true;
     if (at && has_extension(path, at))
         return fail(error, KILN_BAD_DTYPE, "'%s' is not a dtype, such as f32, bf16 or f16", at + 1);
-    return fail(error, KILN_INVALID_ARGUMENT, "expected FILE" NPY " or FILE" SAFETENSORS ":TENSOR");
+    return fail(error, KILN_INVALID_ARGUMENT,
+                "expected FILE" NPY " or FILE" SAFETENSORS ":TENSOR, or for an input FILE" GGUF ":TENSOR");
 }
 
 bool location_is_likely(const char *text) {
-    return strcasestr(text, NPY) || strcasestr(text, SAFETENSORS);
+    return strcasestr(text, NPY) || strcasestr(text, SAFETENSORS) || strcasestr(text, GGUF);
 }

@@ -1,4 +1,5 @@
-/* An operand's value on the command line: FILE.npy or FILE.safetensors[:TENSOR], then perhaps @DTYPE. */
+/* An operand's value on the command line: FILE.npy, FILE.safetensors[:TENSOR] or FILE.gguf:TENSOR, then
+ * perhaps @DTYPE. */
 #ifndef KILN_CLI_LOCATION_H
 #define KILN_CLI_LOCATION_H
 
@@ -8,7 +9,7 @@ struct location {
     char *path;         /* owned: free it, even after a failure */
     const char *tensor; /* NULL when not given; lives as long as `path` */
     kiln_dtype dtype;   /* KILN_DTYPE_NONE when not given */
-    bool is_npy;
+    bool is_npy, is_gguf;
 };
 
 /* Paths and tensor names may contain ':' and '@'. Where that leaves a choice, the files that exist decide. */

@@ -1,7 +1,7 @@
 cli_deps = [libkiln_dep, protocol_dep, jansson_dep, math_dep]
 
 cli_operands_lib = static_library('cli-operands',
-  'array.c', 'convert.c', 'daemon.c', 'file.c', 'location.c', 'npy.c', 'operand.c', 'safetensors.c',
+  'array.c', 'convert.c', 'daemon.c', 'file.c', 'gguf.c', 'location.c', 'npy.c', 'operand.c', 'safetensors.c',
   'safetensors_write.c', 'rewrite.c',
   dependencies: cli_deps)
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "client/cli/daemon.h"
+#include "client/cli/gguf.h"
 #include "client/cli/npy.h"
 #include "client/cli/rewrite.h"
 #include "client/cli/safetensors.h"
@@ -19,7 +20,9 @@ static bool open_input(struct operand *input, struct error *error) {
     if (!file_open(location->path, &input->file, error))
         return false;
     bool found = location->is_npy ? npy_find(&input->file, &input->stored, error)
-                                  : safetensors_find(&input->file, location->tensor, &input->stored, error);
+                 : location->is_gguf
+                     ? gguf_find(&input->file, location->tensor, &input->stored, error)
+                     : safetensors_find(&input->file, location->tensor, &input->stored, error);
     kiln_tensor cast;
     if (!found || !array_cast(&input->stored, location->dtype, &cast, error))
         return false;
@@ -28,6 +31,9 @@ static bool open_input(struct operand *input, struct error *error) {
 }
 
 static bool open_output(struct operand *output, struct error *error) {
+    if (output->location.is_gguf)
+        return fail(error, KILN_INVALID_ARGUMENT,
+                    "a GGUF file is only read; an output is .npy or .safetensors");
     if (!output->is_input && output->location.dtype != KILN_DTYPE_NONE)
         return fail(error, KILN_INVALID_ARGUMENT, "an output takes no @DTYPE; use out_dtype=%s",
                     dtype_name(output->location.dtype));
@@ -57,7 +63,7 @@ static void pad_packed_rows(kiln_tensor *tensor) {
 }
 
 bool operand_load(struct operand *operand, kiln_client *client, struct error *error) {
-    if (dtype_size(operand->tensor.dtype) == 0)
+    if (dtype_in(operand->tensor.dtype, DTYPES_PACKED))
         pad_packed_rows(&operand->tensor);
     size_t size = array_bytes(&operand->tensor);
     bool ok = succeeded(kiln_shared_create(client, size ? size : 1, &operand->buffer), error) &&

@@ -21,7 +21,7 @@ void distort(kiln_tensor *view) {
     if (field == 0)
         view->buffer = (uint64_t)random_between(&fuzz_state, 0, FUZZ_BUFFERS + 1);
     else if (field == 1)
-        view->dtype = (kiln_dtype)random_between(&fuzz_state, 0, 20);
+        view->dtype = (kiln_dtype)random_between(&fuzz_state, 0, KILN_MXFP4 + 2);
     else if (field == 2)
         view->rank = (uint32_t)random_between(&fuzz_state, 0, KILN_MAX_RANK);
     else if (field == 3)

@@ -14,19 +14,29 @@ void require(bool holds, const char *promise) {
     }
 }
 
+static void require_whole_blocks(const struct tensor *tensor) {
+    const int block = dtype_block_elements(tensor->dtype), last = tensor->rank - 1;
+    require(last >= 0 && tensor->strides[last] == 1 && tensor->shape[last] % block == 0,
+            "rows are whole blocks");
+    for (int axis = 0; axis < last; axis++)
+        require(tensor->strides[axis] % block == 0, "a row starts on a block");
+}
+
 /* In arithmetic too wide to overflow, apart from the daemon's own. */
 void require_inside(const struct tensor *tensor, uint64_t base, uint64_t size) {
-    int bits = dtype_bits(tensor->dtype);
-    __int128 low = ((__int128)tensor->address - base) * 8, high = low + bits;
+    const int bytes = dtype_block_bytes(tensor->dtype), block = dtype_block_elements(tensor->dtype);
+    __int128 low = ((__int128)tensor->address - base) * block, high = low + bytes; /* bytes times `block` */
     for (int axis = 0; axis < tensor->rank; axis++)
         if (tensor->shape[axis] == 0)
             return;
+    if (dtype_in(tensor->dtype, DTYPES_BLOCKED))
+        require_whole_blocks(tensor);
     for (int axis = 0; axis < tensor->rank; axis++) {
-        __int128 reach = (__int128)(tensor->shape[axis] - 1) * tensor->strides[axis] * bits;
+        __int128 reach = (__int128)(tensor->shape[axis] - 1) * tensor->strides[axis] * bytes;
         *(reach < 0 ? &low : &high) += reach;
     }
-    require(low >= 0 && high <= (__int128)size * 8, "an operand lies inside its buffer");
-    require(tensor->address * 8 % (uint64_t)bits == 0, "an operand is aligned");
+    require(low >= 0 && high <= (__int128)size * block, "an operand lies inside its buffer");
+    require(tensor->address % (uint64_t)(bytes & -bytes) == 0, "an operand is aligned");
 }
 
 static void check_refusal(const struct error *error) {

@@ -154,6 +154,23 @@ START_TEST(packed_rows_of_odd_length_cross_pieces) {
 }
 END_TEST
 
+START_TEST(rows_of_blocks_lose_their_gaps_and_cross_pieces) {
+    uint64_t random = 1;
+    struct tensor *a = share("a", (struct tensor){0, KILN_Q5_0, 3, {2, 8501, 96}, {0, 128, 1}, false}),
+                  host_a = *a;
+    fill(host, &random);
+    stage();
+    ck_assert_uint_eq(staging_piece_count(staging, COPY_TO_DEVICE), 2);
+    ck_assert_str_eq(strides_text(a).text, "[0, 96, 1]");
+    move(COPY_TO_DEVICE);
+    int wrong = 0;
+    for (int64_t i = 0, count = tensor_elements(a); i < count; i += 32)
+        wrong += memcmp(host_element(a, element_offset(a, i)),
+                        host_element(&host_a, element_offset(&host_a, i)), 22) != 0;
+    ck_assert_int_eq(wrong, 0);
+}
+END_TEST
+
 TCase *staging_tests(void) {
     TCase *tests = tcase_create("staging");
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -161,5 +178,6 @@ TCase *staging_tests(void) {
     tcase_add_test(tests, c_stays_the_view_that_out_is_and_only_it_goes_both_ways);
     tcase_add_loop_test(tests, exactly_the_elements_travel, 0, 48);
     tcase_add_test(tests, packed_rows_of_odd_length_cross_pieces);
+    tcase_add_test(tests, rows_of_blocks_lose_their_gaps_and_cross_pieces);
     return tests;
 }

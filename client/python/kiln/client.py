@@ -223,7 +223,8 @@ def _size_of(shape: int | Sequence[int], dtype: DTypeLike) -> int:
     sizes = as_shape(shape)
     if sizes and sizes[0] < 0:
         raise ValueError(f"memory needs a fixed size, not {sizes}: make it for max_rows, and take its rows()")
-    return (math.prod(sizes) * DTYPES[dtype_name(dtype)].bits + 7) // 8
+    kind = DTYPES[dtype_name(dtype)]
+    return -(-math.prod(sizes) // kind.block_elements) * kind.block_bytes
 
 
 def _converted(values: Any, dtype: DTypeLike) -> Array:

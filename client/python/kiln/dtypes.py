@@ -12,12 +12,14 @@ Array = NDArray[Any]
 
 class DType(NamedTuple):
     code: int  # kiln_dtype
-    bits: int
-    numpy: "np.dtype[Any]"  # bytes, for the kinds that pack two to a byte
+    bits: int  # 0 for a block dtype
+    numpy: "np.dtype[Any]"  # bytes, for the packed and the block dtypes
+    block_elements: int  # the fewest that fill whole bytes
+    block_bytes: int
 
 
 DTYPES = {
-    name: DType(code, bits, np.dtype(kind))
+    name: DType(code, bits, np.dtype(kind), -(-8 // bits), -(-bits // 8))
     for code, (name, bits, kind) in enumerate(
         [
             ("f16", 16, np.float16),
@@ -42,6 +44,21 @@ DTYPES = {
         start=1,
     )
 }
+DTYPES |= {
+    name: DType(code, 0, np.dtype(np.uint8), elements, size)
+    for code, (name, elements, size) in enumerate(
+        [
+            ("q8_0", 32, 34),
+            ("q4_0", 32, 18),
+            ("q5_0", 32, 22),
+            ("q4_k", 256, 144),
+            ("q5_k", 256, 176),
+            ("q6_k", 256, 210),
+            ("mxfp4", 32, 17),
+        ],
+        start=len(DTYPES) + 1,
+    )
+}
 NAMES_BY_CODE = {dtype.code: name for name, dtype in DTYPES.items()}
 
 # torch spells its dtypes as numpy and ml_dtypes do.
@@ -63,5 +80,5 @@ def dtype_name(dtype: DTypeLike) -> str:
 
 
 def numpy_dtype(dtype: DTypeLike) -> "np.dtype[Any]":
-    """uint8 for the dtypes that pack two to a byte."""
+    """uint8 for the packed and the block dtypes."""
     return DTYPES[dtype_name(dtype)].numpy

@@ -105,10 +105,12 @@ class Tensor:
             raise ValueError(f"the shape {tuple(shape)} and the strides {tuple(strides)} differ in length")
         if ROWS in shape[1:]:
             raise ValueError(f"the rows of {self!r} must stay its first axis")
-        moved, odd_bits = divmod(shift * DTYPES[self.dtype].bits, 8)
-        if odd_bits:
-            raise ValueError(f"a view of {self!r} cannot start inside a byte")
-        return Tensor(self.buffer, self.offset + moved, self.dtype, tuple(shape), tuple(strides))
+        kind = DTYPES[self.dtype]
+        blocks, inside = divmod(shift, kind.block_elements)
+        if inside:
+            raise ValueError(f"a view of {self!r} cannot start inside a {'byte' if kind.bits else 'block'}")
+        offset = self.offset + blocks * kind.block_bytes
+        return Tensor(self.buffer, offset, self.dtype, tuple(shape), tuple(strides))
 
     def rows(self) -> "Tensor":
         """The same view with ROWS as its first size."""
@@ -172,14 +174,16 @@ class Tensor:
     def view(self, dtype: DTypeLike) -> "Tensor":
         """The same bits as another dtype. If its width differs, so does the size of the last axis."""
         name = dtype_name(dtype)
-        old, new = DTYPES[self.dtype].bits, DTYPES[name].bits
-        if old == new:
+        old, new = DTYPES[self.dtype], DTYPES[name]
+        if (old.block_elements, old.block_bytes) == (new.block_elements, new.block_bytes):
             return Tensor(self.buffer, self.offset, name, self.shape, self.strides)
         scaled = (*self.strides[:-1], *self.shape[-1:])
         is_dense = self.strides[-1:] == (1,) or self.shape[-1:] in ((0,), (1,))
-        if not is_dense or scaled[-1] == ROWS or any(count * old % new for count in scaled):
+        sizes = [count // old.block_elements * old.block_bytes for count in scaled]
+        cuts = any(count % old.block_elements for count in scaled) or any(n % new.block_bytes for n in sizes)
+        if not is_dense or scaled[-1] == ROWS or cuts:
             raise ValueError(f"the last axis of {self!r} with strides {self.strides} is not whole {name}s")
-        *strides, size = (count * old // new for count in scaled)
+        *strides, size = (count // new.block_bytes * new.block_elements for count in sizes)
         return Tensor(self.buffer, self.offset, name, (*self.shape[:-1], size), (*strides, 1))
 
     def _memory(self) -> "Buffer":
@@ -211,7 +215,7 @@ class Tensor:
     def numpy(self) -> Array:
         """A shared tensor's own memory, at once; for any other, a copy after the jobs already submitted.
 
-        The 4-bit dtypes come as bytes.
+        The 4-bit and the block dtypes come as bytes.
         """
         buffer, view = self._memory(), self._in_bytes()
         start, size = view._span()

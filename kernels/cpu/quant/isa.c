@@ -15,7 +15,6 @@ const struct quant_kernels ISA_SYMBOL(quant_kernels) = {
 #ifdef HAS_SHORT_PRODUCTS
     .fix_row = ISA_SYMBOL(quant_fix_row),
     .multiply_fixed = ISA_SYMBOL(quant_multiply_fixed),
-    .packs_blocks = PART_VECTORS == 1,
 #endif
     .gate = ISA_SYMBOL(quant_gate),
     .add_weighted = ISA_SYMBOL(quant_add_weighted),

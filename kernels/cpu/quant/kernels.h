@@ -93,7 +93,6 @@ struct quant_kernels {
      * to bf16; it is false, and leaves anything, if that is not finite. */
     bool (*fix_row)(const struct block_product *product, int64_t row, const struct block *a);
     void (*multiply_fixed)(const struct block_product *product);
-    bool packs_blocks; /* with many rows, the dense micro-kernel is faster than that */
 
     /* gates = silu(gates) * ups */
     void (*gate)(float *gates, const float *ups, int64_t count);

@@ -21,13 +21,11 @@ enum {
 };
 
 /* With a quarter left for sums and padding. Packed rows may have a scale and a zero for every element. */
-_Static_assert(GEMM_INVARIANT_ROWS *(SPLIT_CHUNK * sizeof(float) + MAX_SPLIT_SIZE) <
-                       CPU_WORKSPACE_SIZE * 3 / 4 &&
-                   sizeof(float) * 2 * PACKED_MAX_SIDE * (2 * DOT_CHUNK + PACKED_STEP) <
-                       CPU_WORKSPACE_SIZE * 3 / 4 &&
-                   (PACKED_MAX_SIDE + FIXED_PANEL) * (FIXED_STEP / BLOCK_LARGE) * FIXED_RUN_SIZE <
-                       CPU_WORKSPACE_SIZE * 3 / 4,
-               "a tile must fit in its workspace");
+_Static_assert(
+    GEMM_INVARIANT_ROWS *(SPLIT_CHUNK * sizeof(float) + MAX_SPLIT_SIZE) < CPU_WORKSPACE_SIZE * 3 / 4 &&
+        sizeof(float) * 2 * PACKED_MAX_SIDE * (2 * DOT_CHUNK + PACKED_STEP) < CPU_WORKSPACE_SIZE * 3 / 4 &&
+        GEMM_INVARIANT_ROWS * (FIXED_STEP / BLOCK_LARGE) * FIXED_RUN_SIZE < CPU_WORKSPACE_SIZE * 3 / 4,
+    "a tile must fit in its workspace");
 
 struct product_job {
     struct cpu_launch base;
@@ -46,8 +44,7 @@ static bool is_streamed(const struct quant_gemm_problem *p, int64_t span_rows) {
 
 static bool is_fixed(const struct quant_kernels *kernels, const struct quant_gemm_problem *p,
                      int64_t span_rows) {
-    return kernels->fix_row && dtype_in(p->b.values.dtype, DTYPES_BLOCKED) &&
-           (!kernels->packs_blocks || is_streamed(p, span_rows));
+    return kernels->fix_row && dtype_in(p->b.values.dtype, DTYPES_BLOCKED) && is_streamed(p, span_rows);
 }
 
 /* Has no rows when there is nothing to do. */
