@@ -61,6 +61,9 @@ static inline kiln_status status_of(bool succeeded) {
 /* Checks a caller's struct that begins with struct_size. One from a later header passes while the fields that
  * this library lacks are zero. */
 bool check_struct(const void *start, size_t known_size, const char *type);
+/* The same for a struct that has grown from `first_size`. Copies it over `known`, which holds the defaults.
+ */
+bool read_struct(const void *start, void *known, size_t first_size, size_t known_size, const char *type);
 
 /* Whether the connection is this process's own, and whether it is also still open. */
 bool client_owned(const kiln_client *client);

@@ -77,8 +77,11 @@ static void add_text(struct param_list *list, const char *name, const char *text
         list->items[list->count++] = (kiln_param){name, KILN_VALUE_TEXT, 0, {.text = text}};
 }
 
-static void add_real(struct param_list *list, const char *name, double value, double fallback) {
-    if (value != fallback)
+static void add_number(struct param_list *list, const char *name, double value, double imaginary,
+                       double fallback) {
+    if (imaginary != 0)
+        list->items[list->count++] = (kiln_param){name, KILN_VALUE_COMPLEX, 0, {.parts = {value, imaginary}}};
+    else if (value != fallback)
         list->items[list->count++] = (kiln_param){name, KILN_VALUE_REAL, 0, {.real = value}};
 }
 
@@ -94,12 +97,14 @@ static kiln_status submit_or_run(kiln_client *client, const kiln_request *reques
 kiln_status kiln_gemm(kiln_client *client, const kiln_tensor *a, const kiln_tensor *b, const kiln_tensor *out,
                       const kiln_gemm_options *options, kiln_job *job) {
     static const kiln_gemm_options defaults = KILN_GEMM_OPTIONS_INIT;
-    options = options ? options : &defaults;
-    if (!check_struct(options, sizeof *options, "kiln_gemm_options (start from KILN_GEMM_OPTIONS_INIT)"))
+    kiln_gemm_options known = defaults;
+    if (options && !read_struct(options, &known, offsetof(kiln_gemm_options, alpha_imaginary), sizeof known,
+                                "kiln_gemm_options (start from KILN_GEMM_OPTIONS_INIT)"))
         return status_of(false);
+    options = &known;
     struct param_list params = {.count = 0};
-    add_real(&params, "alpha", options->alpha, defaults.alpha);
-    add_real(&params, "beta", options->beta, defaults.beta);
+    add_number(&params, "alpha", options->alpha, options->alpha_imaginary, defaults.alpha);
+    add_number(&params, "beta", options->beta, options->beta_imaginary, defaults.beta);
     add_text(&params, "trans_a", options->trans_a);
     add_text(&params, "trans_b", options->trans_b);
     add_text(&params, "act", options->act);

@@ -19,3 +19,12 @@ bool check_struct(const void *start, size_t known_size, const char *type) {
                         at, known_size);
     return true;
 }
+
+bool read_struct(const void *start, void *known, size_t first_size, size_t known_size, const char *type) {
+    uint32_t size;
+    memcpy(&size, start, sizeof size);
+    if (size != first_size && !check_struct(start, known_size, type))
+        return false;
+    memcpy(known, start, size < known_size ? size : known_size);
+    return true;
+}

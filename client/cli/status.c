@@ -20,6 +20,17 @@ static void print_health(const json_t *health) {
            member_number(health, "pid"), member_number(health, "uptime_s"));
 }
 
+static void print_blas(const json_t *blas) {
+    const char *state = member_text(blas, "state"), *detail = member_text(blas, "detail");
+    if (strcmp(state, "ready") == 0)
+        printf("blas       %s\n", detail);
+    else if (*detail)
+        printf("blas       %s, so kiln's own kernels serve: %s\n", state, detail);
+    else if (*state)
+        printf("blas       %s\n",
+               strcmp(state, "untried") == 0 ? "not loaded, as no job has needed it" : state);
+}
+
 static void print_load(const json_t *stats) {
     printf("tenants    %.0f connections, %.0f buffers\n", member_number(stats, "connections"),
            member_number(stats, "buffers"));
@@ -70,6 +81,7 @@ static void print_report(const json_t *report) {
     printf("device     %s: %s (%s), %.0f units, %.0f MiB\n", member_text(device, "spec"),
            member_text(device, "name"), member_text(device, "arch"), member_number(device, "units"),
            mebibytes(device, "memory_bytes"));
+    print_blas(json_object_get(json_object_get(report, "health"), "blas"));
     print_load(stats);
     print_merging(json_object_get(stats, "merging"));
     printf("\n%-32s %-9s %10s  %s\n", "variant", "state", "jobs", "launch parameters");

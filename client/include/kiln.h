@@ -227,11 +227,13 @@ typedef struct kiln_gemm_options {
     const char *variant; /* NULL lets the table choose */
     uint32_t split_k;
     uint32_t skip_reduce;
+    double alpha_imaginary; /* for c64 and c128 */
+    double beta_imaginary;
 } kiln_gemm_options;
 
 /* Start from this: a zeroed alpha would scale the product to nothing. */
 #define KILN_GEMM_OPTIONS_INIT                                                                               \
-    { sizeof(kiln_gemm_options), 0, NULL, NULL, 1.0, 0.0, NULL, NULL, NULL, NULL, 0, 0 }
+    { sizeof(kiln_gemm_options), 0, NULL, NULL, 1.0, 0.0, NULL, NULL, NULL, NULL, 0, 0, 0.0, 0.0 }
 
 /* out = act(alpha * a * b + beta * c + bias). `options` may be NULL. */
 kiln_status kiln_gemm(kiln_client *client, const kiln_tensor *a, const kiln_tensor *b, const kiln_tensor *out,

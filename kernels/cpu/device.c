@@ -7,6 +7,7 @@
 
 #include "kernels/cpu/append/append.h"
 #include "kernels/cpu/attention/variants.h"
+#include "kernels/cpu/blas/blas.h"
 #include "kernels/cpu/decode/decode.h"
 #include "kernels/cpu/delta/delta.h"
 #include "kernels/cpu/elementwise/elementwise.h"
@@ -70,6 +71,7 @@ static bool create_queue(struct device *device, struct queue **queue, struct err
 }
 
 static void close_device(struct device *device) {
+    library_end(device->blas);
     pool_destroy(((struct cpu_device *)device)->pool);
     free(device);
 }
@@ -129,6 +131,10 @@ static void describe(struct cpu_device *cpu, int widest, int threads) {
         for (int i = 0; i < CPU_ROWS_VARIANTS_PER_ISA; i++)
             cpu->variants[device->variant_count++] = &CPU_ROWS_VARIANTS[isa][i];
     }
+    for (int i = 0; i < CPU_BLAS_VARIANT_COUNT; i++)
+        cpu->variants[device->variant_count++] = &CPU_BLAS_VARIANTS[i];
+    cpu->blas.load = cpu_blas_load;
+    device->blas = &cpu->blas;
     cpu->l1_size = host_cache_size(1);
     cpu->l2_size = host_cache_size(2);
 }

@@ -3,6 +3,7 @@
 #define KILN_KERNELS_CPU_DEVICE_H
 
 #include "kernels/core/device.h"
+#include "kernels/core/library.h"
 
 enum {
     CPU_MAX_THREADS = 1024,
@@ -13,6 +14,7 @@ struct cpu_device {
     struct device base;
     int64_t l1_size, l2_size;
     struct pool *pool;
+    struct library blas;
     const struct variant *variants[CPU_MAX_VARIANTS];
 };
 

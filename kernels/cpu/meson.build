@@ -20,6 +20,8 @@ cpu_isa_sources += files(
 kernels_sources += files('quant/fixed.c', 'quant/unblock.c')
 cpu_isa_sources += files('quant/block_expand.c', 'quant/block_fix.c', 'quant/block_multiply.c')
 
+kernels_sources += files('blas/plain.c', 'blas/redirect.c', 'blas/variants.c')
+
 kernels_sources += files('rows/variants.c')
 cpu_isa_sources += files('rows/line.c', 'rows/moments.c', 'rows/pick.c')
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/gpu/blas/loader.h"
 #include "kernels/gpu/code.h"
 #include "kernels/gpu/variants.h"
 
@@ -91,6 +92,7 @@ static bool read_memory(struct device *device, uint64_t address, void *data, siz
 static void close_device(struct device *device) {
     struct gpu *gpu = gpu_of(device);
     gpu->driver->bind_thread();
+    gpu_blas_destroy(gpu);
     code_cache_destroy(gpu);
     if (gpu->transfers)
         gpu->driver->destroy_stream(gpu->transfers);
@@ -125,7 +127,7 @@ static bool list_variants(struct gpu *gpu, const char *objects_dir, struct error
 static bool prepare(struct gpu *gpu, const char *objects_dir, struct error *error) {
     return gpu_enter(gpu, error) && code_cache_create(gpu, objects_dir, error) &&
            gpu_check(gpu, gpu->driver->create_stream(&gpu->transfers, true), "creating a stream", error) &&
-           list_variants(gpu, objects_dir, error);
+           gpu_blas_create(gpu, objects_dir, error) && list_variants(gpu, objects_dir, error);
 }
 
 bool gpu_device_open(const char *api, int index, const struct device_options *options, struct device **device,

@@ -20,7 +20,8 @@ struct gpu {
 
 struct launch {
     struct gpu_geometry geometry;
-    bool is_barrier; /* the next launch starts only once this one has ended */
+    bool is_barrier;   /* the next launch starts only once this one has ended */
+    bool calls_vendor; /* it is no kernel, and `args` is a vendor_product */
     _Alignas(struct tensor_map) unsigned char args[];
 };
 
@@ -50,7 +51,8 @@ bool gpu_plan_shuttle(struct device *device, uint64_t list, uint32_t most_pieces
                       struct error *error);
 bool gpu_create_queue(struct device *device, struct queue **queue, struct error *error);
 
-/* For capturing a queue's launches in a graph. */
-struct gpu_stream *gpu_queue_stream(const struct queue *queue);
+/* For capturing a queue's launches in a graph. From then on the queue holds no call to the vendor's BLAS
+ * back, so it must never stop. */
+struct gpu_stream *gpu_queue_stream(struct queue *queue);
 
 #endif

@@ -29,12 +29,15 @@ static void destroy(struct graph *base) {
     free(graph);
 }
 
-static struct graph *create(const struct gpu_queue *queue, uint64_t cursors) {
+static struct graph *create(const struct gpu_queue *queue, struct launch *const *launches, size_t count,
+                            uint64_t cursors) {
     struct gpu_graph *graph = malloc(sizeof *graph);
     if (!graph)
         return NULL;
     *graph = (struct gpu_graph){
         .base.destroy = destroy, .gpu = queue->gpu, .gate_words = queue->gate_words, .cursors = cursors};
+    for (size_t i = 0; i < count; i++)
+        graph->is_refused |= launches[i]->calls_vendor;
     return &graph->base;
 }
 
@@ -89,10 +92,10 @@ bool gpu_replay(struct queue *base, struct launch *const *launches, size_t count
     struct gpu_queue *queue = gpu_queue_of(base);
     struct gpu_graph *graph = (struct gpu_graph *)*slot;
     if (!graph) { /* recording costs more than launching, so it waits for a second use */
-        *slot = create(queue, cursors);
+        *slot = create(queue, launches, count, cursors);
         return false;
     }
-    if (graph->gate_words != queue->gate_words || graph->cursors != cursors ||
+    if (graph->gate_words != queue->gate_words || graph->cursors != cursors || !STAILQ_EMPTY(&queue->held) ||
         queue->replay_count == QUEUE_MAX_REPLAYS || queue->gpu->driver->bind_thread())
         return false;
     const struct copy *copy = find_idle_copy(queue, graph, launches, (uint32_t)count);
@@ -101,7 +104,7 @@ bool gpu_replay(struct queue *base, struct launch *const *launches, size_t count
     queue->replays[queue->replay_count++] =
         (struct replay){queue->issued + 1, copy->first_tag, (uint32_t)count};
     queue->after_barrier = launches[count - 1]->is_barrier;
-    *last_ticket = queue->issued += count;
+    *last_ticket = queue->last_kernel = queue->issued += count;
     return true;
 }
 

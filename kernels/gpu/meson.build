@@ -6,6 +6,8 @@ kernels_sources += files(
 
 kernels_sources += files('attention/steps.c', 'hopper/attention_operands.c', 'hopper/attention_variants.c', 'portable/attention_variants.c')
 kernels_sources += files('append/variants.c', 'decode/variants.c', 'delta/variants.c')
+kernels_sources += files(
+  'held.c', 'blas/child.c', 'blas/cut.c', 'blas/loader.c', 'blas/portable.c', 'blas/redirect.c', 'blas/vendor.c')
 kernels_sources += files('blocks/variants.c', 'rows/variants.c')
 kernels_sources += files('elementwise/variants.c')
 kernels_sources += files('portable/convert_variants.c', 'portable/quant_variants.c', 'portable/routing_variants.c')
@@ -13,6 +15,12 @@ kernels_sources += files('hopper/quant_host.c', 'hopper/quant_wide_variants.c', 
 
 # Code objects are named OBJECT.TARGET.cubin or .hsaco, and the daemon loads them at run time.
 objects_install_dir = get_option('libdir') / 'kiln' / 'objects'
+
+blas_probe = executable('kiln-blas-probe',
+  'blas/probe.c', 'blas/vendor.c', 'amd/arch.c', 'cuda.c', 'hip.c', 'symbols.c', '../core/name_list.c',
+  dependencies: [protocol_dep, cc.find_library('dl', required: false)],
+  install: true, install_dir: objects_install_dir)
+
 portable_objects = {}
 foreach name : ['gemm_dot', 'gemm_finish', 'gemm_fma', 'gemm_multi', 'gemm_skinny', 'gemm_tiled', 'shuttle']
   portable_objects += {name: 'portable' / name + '.cu'}
@@ -22,6 +30,7 @@ foreach name : ['block_lists', 'combine', 'prepare']
 endforeach
 portable_objects += {'attention_flash': 'portable/attention_flash.cu'}
 portable_objects += {
+  'blas': 'blas/kernels.cu',
   'kv_append': 'append/append.cu',
   'blocks': 'blocks/blocks.cu',
   'decode': 'decode/decode.cu',

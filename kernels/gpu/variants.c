@@ -5,6 +5,7 @@
 
 #include "kernels/gpu/append/args.h"
 #include "kernels/gpu/attention/steps.h"
+#include "kernels/gpu/blas/variants.h"
 #include "kernels/gpu/blocks/args.h"
 #include "kernels/gpu/decode/args.h"
 #include "kernels/gpu/delta/args.h"
@@ -16,6 +17,8 @@
 
 static const struct variant *const PORTABLE_LISTS[] = {PORTABLE_GEMM_VARIANTS,
                                                        PORTABLE_MULTI_VARIANTS,
+                                                       PORTABLE_BLAS_VARIANTS,
+                                                       VENDOR_BLAS_VARIANTS,
                                                        APPEND_VARIANTS,
                                                        ELEMENTWISE_VARIANTS,
                                                        DECODE_VARIANTS,
@@ -36,9 +39,9 @@ static const struct variant *const HOPPER_LISTS[] = {HOPPER_GEMM_VARIANTS,
                                                      NULL};
 static const struct variant *const AMD_LISTS[] = {PORTABLE_LARGE_GEMM_VARIANTS, NULL};
 
-const char *const SHARED_KERNELS[] = {
-    "gemm_finish",       "delta_prepare", "attention_block_lists", "attention_combine",
-    "attention_prepare", "shuttle",       "decode_fold",           NULL};
+const char *const SHARED_KERNELS[] = {"gemm_finish",       "delta_prepare",     "attention_block_lists",
+                                      "attention_combine", "attention_prepare", "shuttle",
+                                      "decode_fold",       "blas_finish",       NULL};
 
 static bool add_lists(struct variant_list *variants, const struct variant *const *lists,
                       struct error *error) {
@@ -95,7 +98,9 @@ bool variants_built(const struct gpu_facts *facts, const char *objects_dir, stru
               variants_possible(facts, &possible, error);
     variants->count = 0;
     for (size_t i = 0; ok && i < possible.count; i++)
-        if (has_kernel(&kernels, &possible, possible.list[i]))
+        /* The steps around a vendor's product lie in the portable one's object. */
+        if (has_kernel(&kernels, &possible,
+                       possible.list[i]->needs_blas ? PORTABLE_BLAS_VARIANTS : possible.list[i]))
             variants->list[variants->count++] = possible.list[i];
     free(possible.list);
     free(kernels.list);

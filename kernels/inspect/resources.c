@@ -126,7 +126,7 @@ static bool has_kernel_named(const struct audit *audit, const char *name) {
 static void check_none_missing(struct audit *audit) {
     for (const struct table_row *row = audit->table.rows; row < audit->table.rows + audit->table.row_count;
          row++)
-        if (!has_kernel_for(audit, row))
+        if (!row->variant->needs_blas && !has_kernel_for(audit, row))
             complain(audit, row->variant->name, "a row names it, but no kernel is built for that row");
     for (const char *const *name = SHARED_KERNELS; *name; name++)
         if (!has_kernel_named(audit, *name))

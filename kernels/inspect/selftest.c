@@ -153,17 +153,18 @@ static bool run_workers(struct selftest *test, struct error *error) {
     return true;
 }
 
-static size_t count_right(const json_t *results) {
-    size_t right = 0;
+static size_t count_of(const json_t *results, const char *verdict) {
+    size_t count = 0;
     for (size_t i = 0; i < json_array_size(results); i++)
-        right += strcmp(text_of(json_array_get(results, i), "verdict"), "right") == 0;
-    return right;
+        count += strcmp(text_of(json_array_get(results, i), "verdict"), verdict) == 0;
+    return count;
 }
 
 static bool write_report(const struct selftest *test, const char *path, struct error *error) {
     struct utsname system = {0};
     uname(&system);
-    size_t right = count_right(test->results), count = json_array_size(test->results);
+    size_t right = count_of(test->results, "right"),
+           count = json_array_size(test->results) - count_of(test->results, "absent");
     bool passed = count > 0 && right == count;
     json_t *report =
         json_pack("{s:i, s:s, s:s, s:O, s:b, s:O}", "format", REPORT_FORMAT, "kiln", KILN_VERSION, "linux",

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "kernels/core/library.h"
 #include "kernels/inspect/inspect.h"
 #include "kernels/table/verify.h"
 
@@ -67,6 +68,12 @@ void selftest_work(const char *spec, size_t first, const struct data_dirs *dirs,
     enum verdict verdict = VERDICT_RIGHT;
     for (size_t i = first; i < device->variant_count && verdict != VERDICT_FATAL; i++) {
         int stops = 0;
+        if (device->variants[i]->needs_blas && !library_wait(device->blas, &error)) {
+            send_line(output, json_pack("{s:s, s:i, s:s}", "verdict",
+                                        device->blas->state == LIBRARY_ABSENT ? "absent" : "broken", "yields",
+                                        0, "detail", error.message));
+            continue;
+        }
         verdict = check_twice(device, verifier, device->variants[i], &table, &stops, &error);
         send_line(output, json_pack("{s:s, s:i, s:s}", "verdict", VERDICTS[verdict], "yields", stops,
                                     "detail", verdict == VERDICT_RIGHT ? "" : error.message));

@@ -92,11 +92,41 @@ static struct formula without_small_powers(struct formula formula) {
     return formula;
 }
 
+/* One word of each element, or all of them if there is room for another axis. */
+static struct tensor words_of(struct tensor view, int part) {
+    int words = dtype_size(view.dtype) / (int)sizeof(int64_t);
+    for (int axis = 0; axis < view.rank; axis++)
+        view.strides[axis] *= words;
+    if (view.rank < KILN_MAX_RANK) {
+        view.shape[view.rank] = words;
+        view.strides[view.rank++] = 1;
+    }
+    view.address += (uint64_t)part * sizeof(int64_t);
+    view.dtype = KILN_I64;
+    return view;
+}
+
+/* The kernels know neither f64 nor complex dtypes. */
+static bool copy_as_words(const struct tensor *from, const struct tensor *to, struct planner *planner,
+                          struct error *error) {
+    for (int part = 0; part < (to->rank == KILN_MAX_RANK && to->dtype == KILN_C128 ? 2 : 1); part++) {
+        const struct tensor views[WALK_VIEWS] = {
+            [WALK_A] = words_of(tensor_spread(from, to), part), [WALK_OUT] = words_of(*to, part)};
+        struct elementwise_problem problem = {
+            .function = ELEMENT_COPY, .on_integers = true, .walk = walk_of(views, 0)};
+        if (!planner->solve(planner, &elementwise_family, &problem, error))
+            return false;
+    }
+    return true;
+}
+
 bool formula_lower(const struct formula *formula, struct planner *planner, struct error *error) {
     const struct tensor *a = &formula->tensors[WALK_A], *out = &formula->tensors[WALK_OUT];
     bool is_copy = formula->function == ELEMENT_COPY && tensor_present(a);
     if (tensor_elements(out) == 0 || (is_copy && same_view(a, out)))
         return true;
+    if (is_copy && dtype_in(out->dtype, DTYPES_BLAS))
+        return copy_as_words(a, out, planner, error);
     struct formula cheap = without_small_powers(*formula);
     struct elementwise_problem problem = {.function = (int32_t)cheap.function,
                                           .act = (int32_t)cheap.act,

@@ -195,12 +195,13 @@ ELEMENTWISE_OP(fill, "sets every element to one value", FILL_OPERANDS, FILL_PARA
 
 static const struct operand_spec COPY_OPERANDS[] = {
     {"x", "[...]",
-     .summary = "f16, bf16, f32, i8, u8, i32 or i64, or fp8 that stays as it is; it broadcasts to out"},
+     .summary = "f16, bf16, f32, i8, u8, i32 or i64, or fp8, f64, c64 or c128 that stays as it is; it "
+                "broadcasts to out"},
     OUT("x")};
 
 static bool infer_copy(const struct call *call, struct tensor *outputs, struct error *error) {
     const struct tensor *x = &call->operands[0], *out = &call->operands[1];
-    unsigned dtypes = dtype_in(x->dtype, DTYPES_FP8) ? DTYPE_BIT(x->dtype) : DTYPES_NUMBER;
+    unsigned dtypes = dtype_in(x->dtype, DTYPES_FP8 | DTYPES_BLAS) ? DTYPE_BIT(x->dtype) : DTYPES_NUMBER;
     if (!elementwise_infer(call, 0, dtypes, outputs, error))
         return false;
     if (!tensor_present(out))

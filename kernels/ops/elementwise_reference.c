@@ -164,16 +164,26 @@ static struct estimate float_element(const struct formula *formula, int64_t inde
                              0};
 }
 
+static void expect_copy(const struct tensor *from, struct expected *expected) {
+    int parts = dtype_parts(from->dtype);
+    for (int64_t i = 0, count = tensor_elements(from) * parts; i < count; i++)
+        expected->values[i] = host_part(from, element_offset(from, i / parts), (int)(i % parts));
+}
+
 bool elementwise_reference(const struct call *call, struct expected *outputs, struct error *error) {
     struct formula formula = formula_of(call);
     const struct tensor *out = &formula.tensors[WALK_OUT];
     struct expected *expected = &outputs[call->op->operand_count - 1];
     int64_t count = tensor_elements(out);
-    if (!expected_allocate(expected, count, error))
+    if (!expected_allocate(expected, count * dtype_parts(out->dtype), error))
         return false;
     for (int i = 0; i < WALK_OUT; i++)
         if (tensor_present(&formula.tensors[i]))
             formula.tensors[i] = tensor_spread(&formula.tensors[i], out);
+    if (dtype_in(out->dtype, DTYPES_BLAS)) {
+        expect_copy(&formula.tensors[WALK_A], expected);
+        return true;
+    }
     for (int64_t i = 0; i < count; i++) {
         struct estimate x = dtype_is_integer(out->dtype)
                                 ? (struct estimate){integer_element(&formula, i, out->dtype), 0}

@@ -2,6 +2,7 @@
 
 #include "kernels/ops/append_problem.h"
 #include "kernels/ops/attention_problem.h"
+#include "kernels/ops/blas_problem.h"
 #include "kernels/ops/convert_problem.h"
 #include "kernels/ops/decode_problem.h"
 #include "kernels/ops/delta_problem.h"
@@ -12,8 +13,20 @@
 #include "kernels/ops/rows_problem.h"
 #include "kernels/ops/unblock_problem.h"
 
-const struct family *const FAMILIES[] = {
-    &gemm_family,       &quant_gemm_family, &routing_family,     &convert_family,
-    &attention_family,  &append_family,     &delta_family,       &decode_family,
-    &rows_family,       &pick_family,       &elementwise_family, &rope_family,
-    &gated_gemm_family, &gemm_multi_family, &unblock_family,     NULL};
+const struct family *const FAMILIES[] = {&gemm_family,
+                                         &quant_gemm_family,
+                                         &routing_family,
+                                         &convert_family,
+                                         &attention_family,
+                                         &append_family,
+                                         &delta_family,
+                                         &decode_family,
+                                         &rows_family,
+                                         &pick_family,
+                                         &elementwise_family,
+                                         &rope_family,
+                                         &gated_gemm_family,
+                                         &blas_family,
+                                         &gemm_multi_family,
+                                         &unblock_family,
+                                         NULL};

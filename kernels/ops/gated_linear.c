@@ -5,6 +5,7 @@
 #include "kernels/ops/family.h"
 #include "kernels/ops/product.h"
 #include "kernels/ops/reference.h"
+#include "kernels/ops/scaled.h"
 #include "kernels/ops/specimen.h"
 #include "protocol/dtype.h"
 
@@ -36,8 +37,8 @@ static const struct param_spec PARAMS[PARAM_COUNT] = {
 static struct product product_of(const struct call *call) {
     static const struct tensor ABSENT;
     return (struct product){
-        .a = {"x", &call->operands[X], false},
-        .b = {"w", &call->operands[W], true},
+        .a = product_factor("x", &call->operands[X], 0),
+        .b = product_factor("w", &call->operands[W], 1),
         .bias = &ABSENT,
         .c = &ABSENT,
         .out = &call->operands[OUT],
@@ -53,7 +54,8 @@ static bool infer(const struct call *call, struct tensor *outputs, struct error 
     if (w->rank != 2 || w->shape[0] % 2)
         return fail(error, KILN_BAD_SHAPE, "w is %s but must have two axes and an even number of rows",
                     shape_text(w).text);
-    if (!product_infer(&product, out, error) || !tensor_check_size(out, error))
+    if (!check_dtype_in("w", w->dtype, DTYPES_PLAIN, error) || !product_infer(&product, out, error) ||
+        !tensor_check_size(out, error))
         return false;
     out->shape[out->rank - 1] /= 2;
     return true;

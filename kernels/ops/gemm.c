@@ -13,7 +13,8 @@ enum {
 };
 
 static const struct operand_spec OPERANDS[OPERAND_COUNT] = {
-    [A] = {"a", "[..., M, K]", .summary = "left factor: f16, bf16 or f32"},
+    [A] = {"a", "[..., M, K]",
+           .summary = "left factor: f16, bf16 or f32; or f64, c64 or c128 for all operands"},
     [B] = {"b", "[..., K, N]", .summary = "right factor: a's dtype, or f16 or bf16 when a is f32"},
     [BIAS] = {"bias", "broadcasts to out", "added before the activation", .optional = true},
     [C] = {"c", "broadcasts to out", "scaled by beta and added; not read when beta is 0", .optional = true},
@@ -34,8 +35,10 @@ enum {
 };
 
 static const struct param_spec PARAMS[PARAM_COUNT] = {
-    [TRANS_A] = {"trans_a", "t or c when a is [..., K, M]", PARAM_CHOICE, "n", .choices = TRANSPOSE_NAMES},
-    [TRANS_B] = {"trans_b", "t or c when b is [..., N, K]", PARAM_CHOICE, "n", .choices = TRANSPOSE_NAMES},
+    [TRANS_A] = {"trans_a", "t when a is [..., K, M]; c conjugates it too", PARAM_CHOICE, "n",
+                 .choices = TRANSPOSE_NAMES},
+    [TRANS_B] = {"trans_b", "t when b is [..., N, K]; c conjugates it too", PARAM_CHOICE, "n",
+                 .choices = TRANSPOSE_NAMES},
     [ALPHA] = {"alpha", "scales the product", PARAM_COMPLEX, .fallback = "1"},
     [BETA] = {"beta", "scales c", PARAM_COMPLEX, .fallback = "0"},
     [ACT] = PRODUCT_ACT_PARAM,
@@ -49,13 +52,15 @@ static const struct param_spec PARAMS[PARAM_COUNT] = {
 static struct product product_of(const struct call *call) {
     const struct param_value *params = call->params;
     return (struct product){
-        .a = {"a", &call->operands[A], params[TRANS_A].integer != 0},
-        .b = {"b", &call->operands[B], params[TRANS_B].integer != 0},
+        .a = product_factor("a", &call->operands[A], params[TRANS_A].integer),
+        .b = product_factor("b", &call->operands[B], params[TRANS_B].integer),
         .bias = &call->operands[BIAS],
         .c = &call->operands[C],
         .out = &call->operands[OUT],
         .alpha = params[ALPHA].real,
         .beta = params[BETA].real,
+        .alpha_imaginary = params[ALPHA].imaginary,
+        .beta_imaginary = params[BETA].imaginary,
         .act = (enum activation)params[ACT].integer,
         .split_k = (int)params[SPLIT_K].integer,
         .skip_reduce = params[SKIP_REDUCE].integer != 0,
@@ -65,7 +70,7 @@ static struct product product_of(const struct call *call) {
 
 static bool check_real(const struct call *call, int param, struct error *error) {
     const struct param_value *value = &call->params[param];
-    if (value->imaginary == 0)
+    if (value->imaginary == 0 || dtype_in(call->operands[A].dtype, DTYPES_COMPLEX))
         return true;
     return fail(error, KILN_BAD_PARAMETER, "%s is %g%+gj but must be real, as a is %s", PARAMS[param].name,
                 value->real, value->imaginary, dtype_name(call->operands[A].dtype));
@@ -73,8 +78,8 @@ static bool check_real(const struct call *call, int param, struct error *error) 
 
 static bool infer(const struct call *call, struct tensor *outputs, struct error *error) {
     struct product product = product_of(call);
-    return product_infer(&product, &outputs[OUT], error) && check_real(call, ALPHA, error) &&
-           check_real(call, BETA, error);
+    return check_real(call, ALPHA, error) && check_real(call, BETA, error) &&
+           product_infer(&product, &outputs[OUT], error);
 }
 
 const struct op gemm_op = {

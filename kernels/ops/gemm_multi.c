@@ -48,8 +48,8 @@ static const struct param_spec PARAMS[PARAM_COUNT] = {
 static struct product product_of(const struct call *call) {
     static const struct tensor ABSENT;
     return (struct product){
-        .a = {"a0", &call->operands[MULTI_A], false},
-        .b = {"b0", &call->operands[MULTI_B], false},
+        .a = product_factor("a0", &call->operands[MULTI_A], 0),
+        .b = product_factor("b0", &call->operands[MULTI_B], 0),
         .bias = &ABSENT,
         .c = &ABSENT,
         .out = &call->operands[MULTI_OUT],

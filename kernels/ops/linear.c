@@ -10,7 +10,7 @@ enum {
 };
 
 static const struct operand_spec OPERANDS[OPERAND_COUNT] = {
-    [X] = {"x", "[..., K]", .summary = "activations: f16, bf16 or f32"},
+    [X] = {"x", "[..., K]", .summary = "activations: f16, bf16 or f32; or f64, c64 or c128 for all operands"},
     [W] = {"w", "[N, K]", .summary = "weights: x's dtype, or f16 or bf16 when x is f32"},
     [BIAS] = {"bias", "broadcasts to out", "added before the activation", .optional = true},
     [OUT] = {"out", "[..., N]", "the result", .is_output = true},
@@ -25,15 +25,16 @@ enum {
 
 static const struct param_spec PARAMS[PARAM_COUNT] = {
     [ACT] = PRODUCT_ACT_PARAM,
-    [TRANS_W] = {"trans_w", "n when w is [K, N]", PARAM_CHOICE, "t", .choices = TRANSPOSE_NAMES},
+    [TRANS_W] = {"trans_w", "n when w is [K, N]; c conjugates a w of [N, K]", PARAM_CHOICE, "t",
+                 .choices = TRANSPOSE_NAMES},
     [OUT_DTYPE] = PRODUCT_OUT_DTYPE_PARAM,
 };
 
 static struct product product_of(const struct call *call) {
     static const struct tensor ABSENT;
     return (struct product){
-        .a = {"x", &call->operands[X], false},
-        .b = {"w", &call->operands[W], call->params[TRANS_W].integer != 0},
+        .a = product_factor("x", &call->operands[X], 0),
+        .b = product_factor("w", &call->operands[W], call->params[TRANS_W].integer),
         .bias = &call->operands[BIAS],
         .c = &ABSENT,
         .out = &call->operands[OUT],

@@ -23,3 +23,4 @@ kernels_sources += files('gemm_multi.c', 'gemm_multi_family.c', 'gemm_multi_refe
 kernels_sources += files('block_data.c', 'unblock_family.c')
 kernels_sources += files(
   'attention_specimens.c', 'glue_specimens.c', 'product_specimens.c', 'specimen.c', 'specimen_slice.c')
+kernels_sources += files('blas_call.c', 'blas_family.c', 'blas_reference.c')

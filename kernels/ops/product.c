@@ -22,11 +22,38 @@ static bool check_float(const char *name, kiln_dtype dtype, struct error *error)
     return check_dtype_in(name, dtype, DTYPES_PLAIN, error);
 }
 
+static bool check_same(const struct factor *a, const char *name, kiln_dtype dtype, struct error *error) {
+    if (dtype == KILN_DTYPE_NONE || dtype == a->tensor->dtype)
+        return true;
+    return fail(error, KILN_BAD_DTYPE, "%s is %s but %s is %s: f64, c64 and c128 mix with no other dtype",
+                a->name, dtype_name(a->tensor->dtype), name, dtype_name(dtype));
+}
+
+static bool check_blas(const struct product *product, struct error *error) {
+    const struct factor *a = &product->a;
+    const char *dtype = dtype_name(a->tensor->dtype);
+    if (!check_same(a, product->b.name, product->b.tensor->dtype, error) ||
+        !check_same(a, "bias", product->bias->dtype, error) ||
+        !check_same(a, "c", product->c->dtype, error) || !check_same(a, "out", product->out->dtype, error) ||
+        !check_same(a, "out_dtype", product->out_dtype, error))
+        return false;
+    if (product->act != ACT_NONE && a->tensor->dtype != KILN_F64)
+        return fail(error, KILN_BAD_PARAMETER, "act=%s has no meaning for complex numbers, and %s is %s",
+                    ACTIVATION_NAMES[product->act], a->name, dtype);
+    if (product->split_k || product->skip_reduce)
+        return fail(error, KILN_UNSUPPORTED,
+                    "split_k and skip_reduce are for f16, bf16 and f32, but %s is %s", a->name, dtype);
+    return true;
+}
+
 static bool check_dtypes(const struct product *product, struct error *error) {
     kiln_dtype a = product->a.tensor->dtype, b = product->b.tensor->dtype, out = product->out->dtype;
-    if (!check_float(product->a.name, a, error) || !check_float(product->b.name, b, error) ||
-        !check_float("bias", product->bias->dtype, error) || !check_float("c", product->c->dtype, error) ||
-        !check_float("out", out, error) || !check_float("out_dtype", product->out_dtype, error))
+    if (dtype_in(a, DTYPES_BLAS) || dtype_in(b, DTYPES_BLAS))
+        return check_blas(product, error);
+    if (!check_dtype_in(product->a.name, a, DTYPES_PLAIN | DTYPES_BLAS, error) ||
+        !check_float(product->b.name, b, error) || !check_float("bias", product->bias->dtype, error) ||
+        !check_float("c", product->c->dtype, error) || !check_float("out", out, error) ||
+        !check_float("out_dtype", product->out_dtype, error))
         return false;
     if (a != b && a != KILN_F32)
         return fail(error, KILN_BAD_DTYPE, "%s is %s but %s is %s: they must match, unless %s is f32",
@@ -37,10 +64,12 @@ static bool check_dtypes(const struct product *product, struct error *error) {
     return true;
 }
 
-static bool check_scale(const char *name, double value, struct error *error) {
-    if (fabs(value) <= FLT_MAX)
+static bool check_scale(const char *name, double value, kiln_dtype dtype, struct error *error) {
+    bool is_double = dtype == KILN_F64 || dtype == KILN_C128;
+    if (fabs(value) <= (is_double ? DBL_MAX : FLT_MAX))
         return true;
-    return fail(error, KILN_BAD_PARAMETER, "%s is %g, which is beyond the range of f32", name, value);
+    return fail(error, KILN_BAD_PARAMETER, "%s is %g, which is beyond the range of %s", name, value,
+                is_double ? "f64" : "f32");
 }
 
 static bool check_partials(const struct product *product, kiln_dtype dtype, struct error *error) {
@@ -60,10 +89,16 @@ static bool check_partials(const struct product *product, kiln_dtype dtype, stru
 }
 
 static bool check_params(const struct product *product, kiln_dtype dtype, struct error *error) {
-    if (!check_scale("alpha", product->alpha, error) || !check_scale("beta", product->beta, error))
+    if (!check_scale("alpha", product->alpha, dtype, error) ||
+        !check_scale("beta", product->beta, dtype, error) ||
+        !check_scale("alpha's imaginary part", product->alpha_imaginary, dtype, error) ||
+        !check_scale("beta's imaginary part", product->beta_imaginary, dtype, error))
         return false;
     if (product->skip_reduce)
         return check_partials(product, dtype, error);
+    if (product->beta_imaginary != 0 && !tensor_present(product->c))
+        return fail(error, KILN_BAD_OPERAND, "beta is %g%+gj but operand c is missing", product->beta,
+                    product->beta_imaginary);
     if (product->beta != 0 && !tensor_present(product->c))
         return fail(error, KILN_BAD_OPERAND, "beta is %g but operand c is missing", product->beta);
     return true;
@@ -156,9 +191,9 @@ struct op_cost product_cost(const struct call *call) {
         return (struct op_cost){0};
     double sums = (double)tensor_elements(&out) / (product.skip_reduce ? product.split_k : 1);
     return (struct op_cost){
-        .flops = 2 * sums * (double)matrix_size(&product.a, 1),
+        .flops = (dtype_in(out.dtype, DTYPES_COMPLEX) ? 8 : 2) * sums * (double)matrix_size(&product.a, 1),
         .bytes = stored_bytes(product.a.tensor) + stored_bytes(product.b.tensor) +
-                 stored_bytes(product.bias) + (product.beta != 0 ? stored_bytes(product.c) : 0) +
+                 stored_bytes(product.bias) + (product_reads_c(&product) ? stored_bytes(product.c) : 0) +
                  stored_bytes(&out),
     };
 }
@@ -181,8 +216,8 @@ bool product_addend_by_rows(const struct call *call, uint32_t operands, const st
 
 bool product_by_rows(const struct call *call, uint32_t operands) {
     struct product product = product_read(call);
-    return !product.a.transposed && product.split_k == 0 && product.b.tensor->rank <= 2 &&
-           !call_marks(call, operands, product.b.tensor) &&
+    return !dtype_in(product.b.tensor->dtype, DTYPES_BLAS) && !product.a.transposed && product.split_k == 0 &&
+           product.b.tensor->rank <= 2 && !call_marks(call, operands, product.b.tensor) &&
            product_factor_by_rows(call, operands, product.a.tensor) &&
            product_addend_by_rows(call, operands, product.bias, product.out) &&
            product_addend_by_rows(call, operands, product.c, product.out);

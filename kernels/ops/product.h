@@ -10,12 +10,14 @@ struct factor {
     const char *name;
     const struct tensor *tensor;
     bool transposed; /* its last two axes; a vector has none to swap */
+    bool conjugated;
 };
 
 struct product {
     struct factor a, b;
     const struct tensor *bias, *c, *out; /* never NULL, but each may be absent */
     double alpha, beta;
+    double alpha_imaginary, beta_imaginary;
     enum activation act;
     int split_k;
     bool skip_reduce;
@@ -26,6 +28,15 @@ struct product {
 extern const char *const ACTIVATION_NAMES[];
 /* The choices of a transpose; all but the first swap the axes. */
 extern const char *const TRANSPOSE_NAMES[];
+
+/* `trans` is the index of one of those. */
+static inline struct factor product_factor(const char *name, const struct tensor *tensor, int64_t trans) {
+    return (struct factor){name, tensor, .transposed = trans != 0, .conjugated = trans == 2};
+}
+
+static inline bool product_reads_c(const struct product *product) {
+    return product->beta != 0 || product->beta_imaginary != 0;
+}
 
 #define PRODUCT_ACT_PARAM                                                                                    \
     {                                                                                                        \
@@ -48,7 +59,8 @@ static inline struct product product_read(const struct call *call) {
     return ((const struct product_reader *)call->op->detail)->read(call);
 }
 
-/* The shape rule, to which an op adds checks of its own. */
+/* The shape rule, to which an op adds checks of its own. It accepts DTYPES_BLAS too, if all operands agree.
+ */
 bool product_infer(const struct product *product, struct tensor *out, struct error *error);
 
 /* A bias or the like must be absent or broadcast to the result. */
@@ -63,6 +75,9 @@ bool product_addend_by_rows(const struct call *call, uint32_t operands, const st
 
 /* Of a checked product whose out is not empty. */
 struct gemm_problem product_problem(const struct product *product);
+
+/* Hands a checked product to the family for its dtype. */
+bool product_solve(const struct product *product, struct planner *planner, struct error *error);
 
 /* The other functions of such an op. */
 bool product_by_rows(const struct call *call, uint32_t operands);

@@ -3,7 +3,9 @@
 
 #include <string.h>
 
+#include "kernels/ops/blas_problem.h"
 #include "kernels/ops/family.h"
+#include "protocol/dtype.h"
 
 enum {
     A,
@@ -115,9 +117,10 @@ static struct gemm_matrix matrix_of(const struct tensor *const *tensors, const s
 
 struct gemm_problem product_problem(const struct product *product) {
     static const struct tensor ABSENT;
-    const struct tensor *tensors[MATRIX_COUNT] = {product->a.tensor, product->b.tensor,
-                                                  (float)product->beta != 0 ? product->c : &ABSENT,
-                                                  product->bias, product->out};
+    bool reads_c =
+        dtype_in(product->out->dtype, DTYPES_BLAS) ? product_reads_c(product) : (float)product->beta != 0;
+    const struct tensor *tensors[MATRIX_COUNT] = {
+        product->a.tensor, product->b.tensor, reads_c ? product->c : &ABSENT, product->bias, product->out};
     struct axes axes = gather_axes(product, tensors);
     while (merge_one_axis(&axes)) {
     }
@@ -146,10 +149,22 @@ struct gemm_problem product_problem(const struct product *product) {
     return problem;
 }
 
+bool product_solve(const struct product *product, struct planner *planner, struct error *error) {
+    kiln_dtype dtype = product->out->dtype;
+    if (tensor_elements(product->out) == 0)
+        return true;
+    struct gemm_problem problem = product_problem(product);
+    if (!dtype_in(dtype, DTYPES_BLAS))
+        return planner->solve(planner, &gemm_family, &problem, error);
+    struct blas_problem wide = {.gemm = problem,
+                                .alpha = {product->alpha, product->alpha_imaginary},
+                                .beta = {product->beta, product->beta_imaginary},
+                                .conjugate_a = product->a.conjugated && dtype != KILN_F64,
+                                .conjugate_b = product->b.conjugated && dtype != KILN_F64};
+    return planner->solve(planner, &blas_family, &wide, error);
+}
+
 bool product_lower(const struct call *call, struct planner *planner, struct error *error) {
     struct product product = product_read(call);
-    if (tensor_elements(product.out) == 0)
-        return true;
-    struct gemm_problem problem = product_problem(&product);
-    return planner->solve(planner, &gemm_family, &problem, error);
+    return product_solve(&product, planner, error);
 }

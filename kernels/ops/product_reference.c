@@ -5,8 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/ops/blas_reference.h"
 #include "kernels/ops/estimate.h"
 #include "kernels/ops/reference.h"
+#include "protocol/dtype.h"
 
 static struct estimate finish(const struct product *product, struct dot dot, int64_t length, double c,
                               double bias) {
@@ -37,17 +39,22 @@ static struct stack stack_of(const struct tensor *tensor, bool k_is_last, const 
     struct tensor leading = *tensor;
     leading.rank = tensor->rank > 2 ? tensor->rank - 2 : 0;
     stack.batch = tensor_spread(&leading, batch);
-    stack.values = calloc((size_t)(stack.lines * stack.k) + 1, sizeof(double));
+    stack.values = calloc((size_t)(stack.lines * stack.k * dtype_parts(precision)) + 1, sizeof(double));
     return stack;
 }
 
 static void load_matrix(const struct stack *stack, int64_t index) {
     int64_t start = element_offset(&stack->batch, index);
+    double *next = stack->values;
     for (int64_t line = 0; line < stack->lines; line++) {
         for (int64_t k = 0; k < stack->k; k++) {
-            float value = host_load(&stack->batch, start + line * stack->line_stride + k * stack->k_stride);
-            stack->values[line * stack->k + k] =
-                stack->batch.dtype == stack->precision ? value : round_to_dtype(stack->precision, value);
+            for (int part = 0; part < dtype_parts(stack->precision); part++) {
+                double value =
+                    host_part(&stack->batch, start + line * stack->line_stride + k * stack->k_stride, part);
+                *next++ = stack->batch.dtype == stack->precision
+                              ? value
+                              : round_to_dtype(stack->precision, (float)value);
+            }
         }
     }
 }
@@ -59,7 +66,7 @@ static double addend(const struct tensor *view, int64_t index) {
 static void multiply(const struct product *product, const struct tensor *result, const struct stack *a,
                      const struct stack *b, struct expected *out) {
     struct tensor c = tensor_spread(product->c, result), bias = tensor_spread(product->bias, result);
-    if (product->beta == 0)
+    if (!product_reads_c(product))
         c.dtype = KILN_DTYPE_NONE;
     int splits = product->skip_reduce ? product->split_k : 1;
     int64_t k = a->k, split_length = gemm_split_length((int32_t)k, splits);
@@ -69,8 +76,12 @@ static void multiply(const struct product *product, const struct tensor *result,
             load_matrix(a, index / per_matrix);
             load_matrix(b, index / per_matrix);
         }
-        const double *row = a->values + index % per_matrix / b->lines * k,
-                     *column = b->values + index % b->lines * k;
+        const double *row = a->values + index % per_matrix / b->lines * k * dtype_parts(result->dtype),
+                     *column = b->values + index % b->lines * k * dtype_parts(result->dtype);
+        if (dtype_in(result->dtype, DTYPES_BLAS)) {
+            blas_reference_element(product, row, column, k, &c, &bias, index, out);
+            continue;
+        }
         for (int split = 0; split < splits; split++) {
             int64_t first = split * split_length < k ? split * split_length : k;
             int64_t length = k - first < split_length ? k - first : split_length;
@@ -83,7 +94,7 @@ static void multiply(const struct product *product, const struct tensor *result,
 }
 
 static bool work_out(const struct product *product, struct expected *out, struct error *error) {
-    if (!expected_allocate(out, tensor_elements(product->out), error))
+    if (!expected_allocate(out, tensor_elements(product->out) * dtype_parts(product->out->dtype), error))
         return false;
     if (tensor_elements(product->out) == 0)
         return true;

@@ -42,6 +42,22 @@ void *host_element(const struct tensor *tensor, int64_t offset) {
     return (void *)(uintptr_t)(tensor->address + (uint64_t)(offset * dtype_bits(tensor->dtype) >> 3));
 }
 
+static kiln_dtype part_dtype(kiln_dtype dtype) {
+    return dtype == KILN_C64 ? KILN_F32 : dtype == KILN_C128 ? KILN_F64 : dtype;
+}
+
+double host_part(const struct tensor *tensor, int64_t offset, int part) {
+    if (dtype_parts(tensor->dtype) == 1)
+        return host_value(tensor, offset);
+    return element_get((const void *)(uintptr_t)tensor->address, part_dtype(tensor->dtype),
+                       2 * offset + part);
+}
+
+void host_store_part(const struct tensor *tensor, int64_t offset, int part, double value) {
+    element_set((void *)(uintptr_t)tensor->address, part_dtype(tensor->dtype),
+                offset * dtype_parts(tensor->dtype) + part, value);
+}
+
 double host_value(const struct tensor *tensor, int64_t offset) {
     if (dtype_in(tensor->dtype, DTYPES_BLOCKED))
         return block_value(tensor->dtype, (const void *)(uintptr_t)tensor->address, offset);
@@ -53,7 +69,7 @@ float host_load(const struct tensor *tensor, int64_t offset) {
 }
 
 void host_store(const struct tensor *tensor, int64_t offset, double value) {
-    element_set((void *)(uintptr_t)tensor->address, tensor->dtype, offset, value);
+    host_store_part(tensor, offset, 0, value);
 }
 
 /* Integers and e2m1 cover their range, since random_value would give them only a few codes. */
@@ -85,7 +101,9 @@ void host_fill_random(const struct tensor *tensor, uint64_t *random_state) {
             continue;
         }
         for (int64_t i = 0; i < row.length; i++)
-            host_store(tensor, start + i * row.stride, random_element(tensor->dtype, random_state));
+            for (int part = 0; part < dtype_parts(tensor->dtype); part++)
+                host_store_part(tensor, start + i * row.stride, part,
+                                random_element(tensor->dtype, random_state));
     }
 }
 
@@ -120,13 +138,16 @@ static struct shape_text index_text(const struct tensor *tensor, int64_t index) 
     return shape_text(&position);
 }
 
-bool expected_compare(const struct expected *expected, const struct tensor *actual, struct error *error) {
+static bool compare_part(const struct expected *expected, const struct tensor *actual, int part,
+                         struct error *error) {
+    const int parts = dtype_parts(actual->dtype);
+    const double *values = expected->values + part, *bounds = expected->bounds + part;
     struct row row = last_axis(actual);
     int64_t count = tensor_elements(actual), wrong = 0, first_wrong = 0, last_wrong = 0;
     for (int64_t first = 0; first < count; first += row.length) {
         int64_t offset = element_offset(actual, first);
         for (int64_t i = first; i < first + row.length; i++, offset += row.stride) {
-            if (acceptable(host_value(actual, offset), expected->values[i], expected->bounds[i],
+            if (acceptable(host_part(actual, offset, part), values[i * parts], bounds[i * parts],
                            actual->dtype))
                 continue;
             first_wrong = wrong++ ? first_wrong : i;
@@ -135,9 +156,15 @@ bool expected_compare(const struct expected *expected, const struct tensor *actu
     }
     if (wrong == 0)
         return true;
-    return fail(error, KILN_DEVICE_ERROR,
-                "%" PRId64 " of %" PRId64
-                " elements are wrong, from %s to %s; the first is %.9g, not %.9g within %.2g",
-                wrong, count, index_text(actual, first_wrong).text, index_text(actual, last_wrong).text,
-                host_nth(actual, first_wrong), expected->values[first_wrong], expected->bounds[first_wrong]);
+    return fail(
+        error, KILN_DEVICE_ERROR,
+        "%" PRId64 " of %" PRId64 " %s are wrong, from %s to %s; the first is %.9g, not %.9g within %.2g",
+        wrong, count, part ? "imaginary parts" : "elements", index_text(actual, first_wrong).text,
+        index_text(actual, last_wrong).text, host_part(actual, element_offset(actual, first_wrong), part),
+        values[first_wrong * parts], bounds[first_wrong * parts]);
+}
+
+bool expected_compare(const struct expected *expected, const struct tensor *actual, struct error *error) {
+    return compare_part(expected, actual, 0, error) &&
+           (dtype_parts(actual->dtype) == 1 || compare_part(expected, actual, 1, error));
 }

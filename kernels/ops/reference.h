@@ -10,6 +10,11 @@ struct expected {
     double *values, *bounds;
 };
 
+/* A complex element has two entries there, its real part and then its imaginary one. */
+static inline int dtype_parts(kiln_dtype dtype) {
+    return dtype == KILN_C64 || dtype == KILN_C128 ? 2 : 1;
+}
+
 /* Makes room for `count` elements. expected_free also takes a zeroed one. */
 bool expected_allocate(struct expected *expected, int64_t count, struct error *error);
 void expected_free(struct expected *expected);
@@ -30,6 +35,10 @@ void *host_element(const struct tensor *tensor, int64_t offset);
 double host_value(const struct tensor *tensor, int64_t offset);
 float host_load(const struct tensor *tensor, int64_t offset);
 void host_store(const struct tensor *tensor, int64_t offset, double value);
+
+/* Part 0 or 1 of a complex element, or part 0 of any other. */
+double host_part(const struct tensor *tensor, int64_t offset, int part);
+void host_store_part(const struct tensor *tensor, int64_t offset, int part, double value);
 
 /* The value of the `index`th element in row-major order. */
 static inline double host_nth(const struct tensor *tensor, int64_t index) {

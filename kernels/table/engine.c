@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/core/library.h"
 #include "kernels/core/name_list.h"
 #include "kernels/table/forced.h"
 #include "kernels/table/locate.h"
@@ -13,7 +14,7 @@
 
 struct standing {
     _Atomic enum variant_state state;
-    struct error reason; /* written once, before the state becomes VARIANT_DISABLED */
+    struct error reason; /* written once, before it is disabled or absent */
     bool on_trial;       /* two variants may each be the other's helper */
 };
 
@@ -43,11 +44,33 @@ static void disable(struct engine *engine, size_t index, const struct error *rea
     notify(engine->notice, "disabled variant ", engine->device->variants[index]->name, reason);
 }
 
+/* Puts a variant out of use if its library cannot serve. */
+static void await_library(struct engine *engine, size_t index) {
+    struct standing *standing = &engine->standings[index];
+    struct error why;
+    if (library_wait(engine->device->blas, &why))
+        return;
+    if (engine->device->blas->state == LIBRARY_BROKEN) {
+        disable(engine, index, &why);
+        return;
+    }
+    standing->reason = why;
+    standing->state = VARIANT_ABSENT;
+    engine->disabled[index] = true;
+}
+
+static bool check_not_loading(struct engine *engine, const struct variant *variant, struct error *error) {
+    return !variant->needs_blas || library_start(engine->device->blas) != LIBRARY_LOADING ||
+           fail(error, ENGINE_LOADING, "the library of %s is still loading", variant->name);
+}
+
 /* Verifies or disables an untried variant. Fails when the device gives no answer. */
 static bool settle(struct engine *engine, size_t index, struct error *error) {
+    const struct variant *variant = engine->device->variants[index];
+    if (engine->standings[index].state == VARIANT_UNTRIED && variant->needs_blas)
+        await_library(engine, index);
     if (engine->standings[index].state != VARIANT_UNTRIED || engine->standings[index].on_trial)
         return true;
-    const struct variant *variant = engine->device->variants[index];
     off_t mark;
     if (engine->make_room)
         engine->make_room(engine->room_context);
@@ -67,7 +90,7 @@ static bool settle(struct engine *engine, size_t index, struct error *error) {
     return verdict == VERDICT_RIGHT || verdict == VERDICT_WRONG;
 }
 
-static bool find_row(struct engine *engine, const struct family *family, const void *problem,
+static bool find_row(struct engine *engine, const struct family *family, const void *problem, bool promptly,
                      const struct table_row **row, struct error *error) {
     do {
         *row = select_row(&engine->table, family, problem, engine->disabled);
@@ -75,7 +98,8 @@ static bool find_row(struct engine *engine, const struct family *family, const v
             return fail(error, KILN_UNSUPPORTED,
                         "no row of the tables for %s has a working %s kernel for this call",
                         engine->device->info.arch, family->name);
-        if (!settle(engine, (*row)->variant_index, error))
+        if ((promptly && !check_not_loading(engine, (*row)->variant, error)) ||
+            !settle(engine, (*row)->variant_index, error))
             return false;
     } while (engine->disabled[(*row)->variant_index]);
     return true;
@@ -84,7 +108,7 @@ static bool find_row(struct engine *engine, const struct family *family, const v
 /* Helpers are verified first, so that a wrong one is not held against the variant that it helps. */
 static const struct table_row *choose_helper(void *engine, const struct family *family, const void *problem) {
     const struct table_row *row;
-    return find_row(engine, family, problem, &row, &(struct error){0}) ? row : NULL;
+    return find_row(engine, family, problem, false, &row, &(struct error){0}) ? row : NULL;
 }
 
 static void disable_crashed(struct engine *engine) {
@@ -121,7 +145,8 @@ static bool start(struct engine *engine, const struct engine_options *options, s
     verifier_set_helpers(engine->verifier, (struct helpers){.choose = choose_helper, .context = engine});
     disable_crashed(engine);
     for (size_t i = 0; i < engine->table.row_count; i++)
-        if (engine->table.rows[i].is_default && !settle(engine, engine->table.rows[i].variant_index, error))
+        if (engine->table.rows[i].is_default && !engine->table.rows[i].variant->needs_blas &&
+            !settle(engine, engine->table.rows[i].variant_index, error))
             return false;
     return true;
 }
@@ -187,7 +212,7 @@ void engine_before_trials(struct engine *engine, void (*make_room)(void *context
 enum variant_state engine_variant_state(const struct engine *engine, size_t index, const char **reason) {
     enum variant_state state = engine->standings[index].state;
     if (reason)
-        *reason = state == VARIANT_DISABLED ? engine->standings[index].reason.message : NULL;
+        *reason = state >= VARIANT_DISABLED ? engine->standings[index].reason.message : NULL;
     return state;
 }
 
@@ -204,9 +229,10 @@ struct request {
     const struct call *call;
     const struct variant *named; /* by the call's `variant`, or NULL */
     struct forcing forcing;
+    bool promptly;
 };
 
-static bool find_named(struct engine *engine, const char *name, const struct variant **variant,
+static bool find_named(struct engine *engine, const char *name, bool promptly, const struct variant **variant,
                        struct error *error) {
     const struct device *device = engine->device;
     int index = variant_find(device, name);
@@ -217,7 +243,8 @@ static bool find_named(struct engine *engine, const char *name, const struct var
         return fail(error, KILN_BAD_VARIANT, "unknown variant \"%s\"; %s has %s", name, device->info.arch,
                     known.text);
     }
-    if (!settle(engine, (size_t)index, error))
+    if ((promptly && !check_not_loading(engine, device->variants[index], error)) ||
+        !settle(engine, (size_t)index, error))
         return false;
     if (engine->disabled[index])
         return fail(error, KILN_BAD_VARIANT, "variant %s is disabled: %s", name,
@@ -240,7 +267,7 @@ static bool solve_by_table(struct request *request, const struct family *family,
     struct plan *plan = request->planner.plan;
     const struct family *main_family = request->call->op->main_family;
     const struct table_row *row;
-    if (!find_row(engine, family, problem, &row, error))
+    if (!find_row(engine, family, problem, request->promptly, &row, error))
         return false;
     struct knob_values knobs = row->knobs;
     if (request->named || (main_family && family != main_family && family->stands_for != main_family))
@@ -278,14 +305,29 @@ static bool has_kernel(struct planner *planner, const struct family *family, con
            forcing_takes(&request->forcing, named, &knobs, family, problem);
 }
 
-bool engine_plan(struct engine *engine, const struct call *call, struct plan *plan, struct error *error) {
-    struct request request = {.planner = {solve, plan, has_kernel}, .engine = engine, .call = call};
+static bool plan_call(struct engine *engine, const struct call *call, bool promptly, struct plan *plan,
+                      struct error *error) {
+    struct request request = {
+        .planner = {solve, plan, has_kernel}, .engine = engine, .call = call, .promptly = promptly};
     struct error cause; /* choosing and verifying write it on their way to success too */
-    if ((!call->variant[0] || find_named(engine, call->variant, &request.named, &cause)) &&
+    if ((!call->variant[0] || find_named(engine, call->variant, promptly, &request.named, &cause)) &&
         call->op->lower(call, &request.planner, &cause) && forcing_succeeded(&request.forcing, &cause))
         return true;
     plan_clear(plan);
     *error = cause;
     error_prefix(error, "%s", call->op->name);
     return false;
+}
+
+bool engine_plan(struct engine *engine, const struct call *call, struct plan *plan, struct error *error) {
+    return plan_call(engine, call, false, plan, error);
+}
+
+bool engine_plan_promptly(struct engine *engine, const struct call *call, struct plan *plan,
+                          struct error *error) {
+    return plan_call(engine, call, true, plan, error);
+}
+
+bool engine_is_loading(const struct engine *engine) {
+    return engine->device->blas->state == LIBRARY_LOADING;
 }

@@ -33,6 +33,13 @@ const struct table *engine_table(const struct engine *engine);
  * verifies it on a queue of the engine's own, which blocks for a moment. One thread at a time. */
 bool engine_plan(struct engine *engine, const struct call *call, struct plan *plan, struct error *error);
 
+/* The same, but it never waits for the device's BLAS to load. It fails with ENGINE_LOADING instead, and
+ * should be tried again once engine_is_loading says no. */
+#define ENGINE_LOADING KILN_TIMEOUT
+bool engine_plan_promptly(struct engine *engine, const struct call *call, struct plan *plan,
+                          struct error *error);
+bool engine_is_loading(const struct engine *engine);
+
 /* `make_room` is called before each later verification, which would otherwise wait behind the caller's own
  * queue. It may be NULL. Same thread as engine_plan. */
 void engine_before_trials(struct engine *engine, void (*make_room)(void *context), void *context);
@@ -40,10 +47,11 @@ void engine_before_trials(struct engine *engine, void (*make_room)(void *context
 enum variant_state {
     VARIANT_UNTRIED,
     VARIANT_VERIFIED,
-    VARIANT_DISABLED
+    VARIANT_DISABLED,
+    VARIANT_ABSENT /* it needs a library that this machine lacks */
 };
 
-/* The state of device->variants[index]; `reason` is set for a disabled one. Any thread. */
+/* The state of device->variants[index]; `reason` is set for a disabled or absent one. Any thread. */
 enum variant_state engine_variant_state(const struct engine *engine, size_t index, const char **reason);
 
 /* Verifies that variant now if it is untried. It stays so when the device is lost or out of memory. Same

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "kernels/core/library.h"
 #include "protocol/clock.h"
 #include "protocol/values.h"
 #include "server/control/tenant_queries.h"
@@ -13,6 +14,18 @@
 enum {
     MOST_REASONS = 32
 };
+
+static void put_blas(struct writer *writer, const struct library *blas) {
+    static const char *const STATES[] = {[LIBRARY_UNTRIED] = "untried",
+                                         [LIBRARY_LOADING] = "loading",
+                                         [LIBRARY_READY] = "ready",
+                                         [LIBRARY_ABSENT] = "absent",
+                                         [LIBRARY_BROKEN] = "broken"};
+    enum library_state state = blas->state;
+    put_map(writer, "blas", 2);
+    put_text(writer, "state", STATES[state]);
+    put_text(writer, "detail", state >= LIBRARY_READY ? blas->account.message : "");
+}
 
 static void put_health(struct writer *writer, struct daemon *daemon) {
     const struct device *device = daemon->resources.store.device;
@@ -29,7 +42,7 @@ static void put_health(struct writer *writer, struct daemon *daemon) {
             error_set(&reasons[count++], KILN_BAD_VARIANT, "%s is disabled: %s", device->variants[i]->name,
                       reason);
     }
-    put_map(writer, NULL, 5);
+    put_map(writer, NULL, 6);
     put_text(writer, "status", leaving ? "draining" : count ? "degraded" : "ready");
     put_array(writer, "reasons", count);
     for (size_t i = 0; i < count; i++)
@@ -38,6 +51,7 @@ static void put_health(struct writer *writer, struct daemon *daemon) {
     put_int(writer, "pid", getpid());
     int64_t uptime_ms = (clock_ns() - daemon->started) / NS_PER_MS;
     put_real(writer, "uptime_s", (double)uptime_ms / 1000);
+    put_blas(writer, device->blas);
 }
 
 static void put_knobs(struct writer *writer, const struct variant *variant) {
@@ -54,8 +68,10 @@ static void put_knobs(struct writer *writer, const struct variant *variant) {
 }
 
 static void put_device(struct writer *writer, struct daemon *daemon) {
-    static const char *const STATES[] = {
-        [VARIANT_UNTRIED] = "untried", [VARIANT_VERIFIED] = "verified", [VARIANT_DISABLED] = "disabled"};
+    static const char *const STATES[] = {[VARIANT_UNTRIED] = "untried",
+                                         [VARIANT_VERIFIED] = "verified",
+                                         [VARIANT_DISABLED] = "disabled",
+                                         [VARIANT_ABSENT] = "absent"};
     const struct device *device = daemon->resources.store.device;
     put_map(writer, NULL, 6);
     put_text(writer, "spec", device->info.spec);
@@ -67,11 +83,11 @@ static void put_device(struct writer *writer, struct daemon *daemon) {
     for (size_t i = 0; i < device->variant_count; i++) {
         const char *reason = NULL;
         enum variant_state state = engine_variant_state(daemon->resources.engine, i, &reason);
-        put_map(writer, NULL, 4 + (state == VARIANT_DISABLED));
+        put_map(writer, NULL, 4 + (reason != NULL));
         put_text(writer, "name", device->variants[i]->name);
         put_text(writer, "summary", device->variants[i]->summary);
         put_text(writer, "state", STATES[state]);
-        if (state == VARIANT_DISABLED)
+        if (reason)
             put_text(writer, "reason", reason);
         put_knobs(writer, device->variants[i]);
     }

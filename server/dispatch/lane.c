@@ -170,21 +170,28 @@ static void note_planning(struct lane *lane, struct job *job, bool succeeded) {
     apply_releases(lane);
 }
 
-static void continue_planning(struct lane *lane) {
+/* False while it can only wait. */
+static bool continue_planning(struct lane *lane) {
+    struct workspace *workspace = &lane->workspace;
     struct job *job = job_numbered(lane, lane->admitted);
     job_accept_verdict(job);
-    note_planning(lane, job,
-                  job->error.status == KILN_OK && solo_continue(&lane->workspace, job->recipe, &job->error));
+    if (job->error.status != KILN_OK)
+        note_planning(lane, job, false);
+    else if (job->recipe->awaits_blas && engine_is_loading(workspace->resources->engine))
+        return false;
+    else if (job->recipe->program)
+        note_planning(lane, job, solo_continue(workspace, job->recipe, &job->error));
+    else
+        note_planning(lane, job, workspace_continue(workspace, &job->recipe, &job->error));
+    return true;
 }
 
 /* Checking a new request can take a millisecond, so after one the other lanes are served. */
 bool lane_admit(struct lane *lane) {
     const struct stats *stats = &lane->workspace.resources->stats;
     uint64_t before = lane->admitted, misses = stats->plan_cache_misses;
-    if (lane->planning && !lane->ended) {
-        continue_planning(lane);
-        return true;
-    }
+    if (lane->planning && !lane->ended)
+        return continue_planning(lane);
     while (!lane->ended && !lane->planning && has_free_slot(lane) && stats->plan_cache_misses == misses) {
         struct entry_header header;
         char body[sizeof(int64_t) + LIMIT_JOB_BYTES];

@@ -62,5 +62,6 @@ void recipe_drop(struct recipe *recipe) {
     loaded_drop(recipe->program);
     free(recipe->notes);
     free(recipe->draft);
+    free(recipe->body);
     free(recipe);
 }

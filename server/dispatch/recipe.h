@@ -14,7 +14,10 @@ struct launch_note {
 
 struct recipe {
     unsigned references;
-    bool planning;       /* it has no steps until solo_continue clears this */
+    bool planning;    /* it has no steps until solo_continue or workspace_continue clears this */
+    bool awaits_blas; /* it cannot be planned further while that library loads */
+    void *body;       /* of a job that is planning */
+    size_t body_size;
     const struct op *op; /* NULL for a run */
     struct plan plan;
     struct staging *staging; /* NULL when every operand is used in place */

@@ -140,16 +140,18 @@ static bool plan_next(struct workspace *workspace, struct recipe *recipe, struct
         return program_blame(op->number, error);
     bind_next(recipe, op, &call);
     struct op_cost cost = call.op->cost(&call);
-    recipe->cost.flops += cost.flops;
-    recipe->cost.bytes += cost.bytes;
-    if (recipe->cost.flops > limit)
+    struct op_cost total = {recipe->cost.flops + cost.flops, recipe->cost.bytes + cost.bytes};
+    if (total.flops > limit)
         return fail(error, KILN_LIMIT_EXCEEDED,
                     "up to op %" PRId32 ", a run of %" PRId64 " rows takes %.4g FLOPs; job_flops allows %.4g",
-                    op->number, recipe->rows, recipe->cost.flops, limit);
+                    op->number, recipe->rows, total.flops, limit);
     if (!plan_expect(&recipe->plan, cost.flops, cost.bytes, error))
         return false;
-    if (!engine_plan(workspace->resources->engine, &call, &part, error))
-        return program_blame(op->number, error);
+    if (!engine_plan_promptly(workspace->resources->engine, &call, &part, error)) {
+        recipe->awaits_blas = error->status == ENGINE_LOADING;
+        return recipe->awaits_blas || program_blame(op->number, error);
+    }
+    recipe->cost = total;
     recipe->draft->next_op++;
     return plan_absorb(&recipe->plan, &part, error) && note_launches(recipe, first, op, cost, error);
 }
@@ -169,6 +171,7 @@ static bool finish(struct workspace *workspace, struct recipe *recipe, struct er
 
 bool solo_continue(struct workspace *workspace, struct recipe *recipe, struct error *error) {
     int64_t until = clock_ns() + PLANNING_SLICE_NS;
+    recipe->awaits_blas = false;
     do {
         if (!fits_arena(recipe))
             return start_over(workspace, recipe, scratch_needed(recipe), error);
@@ -176,7 +179,7 @@ bool solo_continue(struct workspace *workspace, struct recipe *recipe, struct er
             return finish(workspace, recipe, error);
         if (!plan_next(workspace, recipe, error))
             return false;
-    } while (clock_ns() < until);
+    } while (!recipe->awaits_blas && clock_ns() < until);
     return true;
 }
 

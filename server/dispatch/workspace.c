@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "server/dispatch/decoder.h"
 
@@ -109,7 +110,7 @@ static bool plan_steps(struct workspace *workspace, const struct call *checked, 
         return false;
     uint64_t image_size = staged ? recipe->staging->size : 0;
     recipe->plan.scratch = base + image_size;
-    if (!engine_plan(workspace->resources->engine, &call, &recipe->plan, error))
+    if (!engine_plan_promptly(workspace->resources->engine, &call, &recipe->plan, error))
         return false;
     *scratch = recipe->plan.launch_count ? image_size + recipe->plan.scratch_size : 0;
     return true;
@@ -157,6 +158,16 @@ static bool build(struct workspace *workspace, const void *body, size_t size, st
     return true;
 }
 
+static bool postpone(struct recipe *recipe, const void *body, size_t size, struct error *error) {
+    recipe->body = malloc(size);
+    if (!recipe->body)
+        return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a plan");
+    memcpy(recipe->body, body, size);
+    recipe->body_size = size;
+    recipe->planning = recipe->awaits_blas = true;
+    return true;
+}
+
 bool workspace_prepare(struct workspace *workspace, const void *body, size_t size, struct recipe **recipe,
                        struct error *error) {
     struct stats *stats = &workspace->resources->stats;
@@ -168,11 +179,19 @@ bool workspace_prepare(struct workspace *workspace, const void *body, size_t siz
     if (!built)
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a plan");
     built->references = 1;
-    if (!build(workspace, body, size, built, error)) {
+    if (build(workspace, body, size, built, error)) {
+        plan_cache_add(&workspace->cache, body, size, built);
+    } else if (error->status != ENGINE_LOADING || !postpone(built, body, size, error)) {
         recipe_drop(built);
         return false;
     }
-    plan_cache_add(&workspace->cache, body, size, built);
     *recipe = built;
     return true;
+}
+
+bool workspace_continue(struct workspace *workspace, struct recipe **recipe, struct error *error) {
+    struct recipe *postponed = *recipe;
+    bool prepared = workspace_prepare(workspace, postponed->body, postponed->body_size, recipe, error);
+    recipe_drop(postponed);
+    return prepared;
 }

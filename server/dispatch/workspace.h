@@ -54,4 +54,7 @@ void workspace_forget(struct workspace *workspace, struct buffer *buffer);
 /* Likewise for the released programs that no job after `admitted` can name. */
 void workspace_forget_programs(struct workspace *workspace, uint64_t admitted);
 
+/* Replaces a job's recipe that awaited the BLAS library. After a failure it is NULL. */
+bool workspace_continue(struct workspace *workspace, struct recipe **recipe, struct error *error);
+
 #endif

@@ -19,3 +19,10 @@ if cuda_toolkit_dep.found()
 else
   test('cuda abi', skip_test, args: [skip_args, 'the CUDA toolkit was not found'], suite: 'gpu')
 endif
+
+if cuda_toolkit_dep.found() and cc.has_header('cublas_v2.h', dependencies: cuda_headers)
+  test('cublas abi', executable('cublas_abi_test', 'cublas_abi_test.c', dependencies: cuda_headers,
+    include_directories: root_include), suite: 'gpu')
+else
+  test('cublas abi', skip_test, args: [skip_args, 'cuBLAS\'s header was not found'], suite: 'gpu')
+endif

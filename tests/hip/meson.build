@@ -6,6 +6,12 @@ hip_stand_in = shared_library('amdhip64',
   gnu_symbol_visibility: 'hidden',
   link_args: '-Wl,--exclude-libs,ALL',
   dependencies: kernels_dep)
+rocblas_stand_in = shared_library('rocblas', 'stand_in/rocblas.c', '../../kernels/cpu/openblas.c',
+  soversion: '5',
+  gnu_symbol_visibility: 'hidden',
+  link_args: '-Wl,--exclude-libs,ALL',
+  link_with: hip_stand_in,
+  dependencies: [protocol_dep, threads_dep, cc.find_library('dl', required: false)])
 hip_stand_in_dir = meson.current_build_dir()
 
 hip_tests = executable('hip_tests', 'main.c', 'test_arch.c', 'test_object.c', 'test_stand_in.c', 'test_tables.c',

@@ -2,11 +2,22 @@
 #include <fnmatch.h>
 #include <stdio.h>
 
+#include "kernels/core/library.h"
 #include "kernels/table/select.h"
 #include "tests/kernels/rig.h"
 
 static bool is_wanted(const struct rig *rig, const char *name) {
     return !rig->options.variants || fnmatch(rig->options.variants, name, FNM_EXTMATCH) == 0;
+}
+
+/* One whose library is broken takes part, and fails. */
+static bool is_absent(const struct rig *rig, const struct variant *variant) {
+    struct error why;
+    if (!variant->needs_blas || library_wait(rig->device->blas, &why) ||
+        rig->device->blas->state != LIBRARY_ABSENT)
+        return false;
+    printf("SKIP: %s: %s\n", variant->name, why.message);
+    return true;
 }
 
 void rig_add_contenders(struct rig *rig) {
@@ -16,8 +27,9 @@ void rig_add_contenders(struct rig *rig) {
     for (size_t i = 0; i < rig->device->variant_count; i++) {
         const struct variant *variant = rig->device->variants[i];
         struct knob_values knobs;
-        for (size_t cursor = 0;
-             is_wanted(rig, variant->name) && select_next_setting(table, variant, &cursor, &knobs);)
+        if (!is_wanted(rig, variant->name) || is_absent(rig, variant))
+            continue;
+        for (size_t cursor = 0; select_next_setting(table, variant, &cursor, &knobs);)
             rig->contenders[rig->contender_count++] = (struct contender){
                 .variant = variant, .knobs = knobs, .label = variant_text(variant, &knobs)};
     }

@@ -99,6 +99,13 @@ static size_t replay_passes(struct rig *rig, struct run *run, uint64_t *ticket) 
     return next;
 }
 
+static bool calls_blas(const struct run *run) {
+    for (int i = 0; i < SAMPLE_MAX_CALLS; i++)
+        if (run->plans[i].variant && run->plans[i].variant->needs_blas)
+            return true;
+    return false;
+}
+
 /* Queues launches from `at` up to `end`, and waits until they finish or stop. Fails if the device does. */
 static bool run_round(struct rig *rig, struct run *run, struct position *at, size_t end, enum pacing pacing,
                       struct error *error) {
@@ -108,7 +115,8 @@ static bool run_round(struct rig *rig, struct run *run, struct position *at, siz
     if ((pacing == YIELD_FIRST || pacing == REPLAYED_YIELD) && !queue->ops->request_yield(queue, error))
         return false;
     size_t first = at->next;
-    if (pacing >= REPLAYED && first == 0 && !at->stops && !(first = replay_passes(rig, run, &ticket)))
+    if (pacing >= REPLAYED && first == 0 && !at->stops && !(first = replay_passes(rig, run, &ticket)) &&
+        !calls_blas(run))
         return fail(error, KILN_DEVICE_ERROR, "the queue took no graph");
     for (size_t i = first; i < end; i++)
         if (!queue->ops->launch(queue, run->launches[i], memory_cursors(&rig->memory),

@@ -188,7 +188,7 @@ bool sample_check_written(const struct sample *sample, const char *result, struc
         double total = 0;
         for (int64_t i = 0, count = tensor_elements(&tensor); i < count; i += tensor.shape[last])
             for (int64_t j = 0, start = element_offset(&tensor, i); j < tensor.shape[last]; j++)
-                total += fabsf(host_load(&tensor, start + j * tensor.strides[last]));
+                total += fabs(host_part(&tensor, start + j * tensor.strides[last], 0));
         if (!isfinite(total) || total == 0)
             return fail(error, KILN_DEVICE_ERROR, "the sizes in the output %s sum to %g",
                         shape_text(&tensor).text, total);
@@ -229,6 +229,8 @@ static void print_param(const struct param_spec *spec, const struct param_value 
         printf(" %s=%s", spec->name, value->text);
     else if (spec->type == PARAM_PAIR)
         printf(" %s=%" PRId64 ",%" PRId64, spec->name, value->pair[0], value->pair[1]);
+    else if (spec->type == PARAM_COMPLEX && value->imaginary != 0)
+        printf(" %s=%g%+gj", spec->name, value->real, value->imaginary);
     else if (spec->type == PARAM_REAL || spec->type == PARAM_COMPLEX)
         printf(" %s=%g", spec->name, value->real);
     else

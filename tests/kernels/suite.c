@@ -70,6 +70,7 @@ static const struct section {
     {"glue_cases", check_glue_cases, false},
     {"glue_sequences", check_glue_sequences, false},
     {"glue_invariance", check_glue_invariance, true},
+    {"blas", check_blas_cases, false},
     {"gated", check_gated_cases, false},
     {"append", check_append_cases, false},
     {"decode", check_decode_cases, false},

@@ -79,10 +79,31 @@ START_TEST(a_field_from_a_later_header_is_never_ignored) {
                   "is 4294967295");
     gemm.known.struct_size = sizeof gemm;
     assert_status(kiln_gemm(client, &p.a, &p.w, &p.out, &gemm.known, NULL), KILN_UNSUPPORTED,
-                  "byte 80 is set");
+                  "byte 96 is set");
     gemm.later = 0;
     assert_ok(kiln_gemm(client, &p.a, &p.w, &p.out, &gemm.known, NULL));
     product_check(&p);
+    kiln_disconnect(client);
+}
+END_TEST
+
+/* (1 + 2i)(3 - i) is 5 + 5i. */
+START_TEST(alpha_is_complex_unless_the_header_is_too_old_for_that) {
+    kiln_client *client = connect_to(&daemons[PLAIN]);
+    kiln_buffer *buffer;
+    assert_ok(kiln_shared_create(client, 6 * sizeof(double), &buffer));
+    double *numbers = memcpy(kiln_buffer_data(buffer), (double[]){1, 2, 3, -1}, 4 * sizeof(double));
+    kiln_tensor views[3];
+    for (size_t i = 0; i < 3; i++)
+        views[i] = kiln_dense(buffer, 2 * i * sizeof(double), KILN_C128, 2, (int64_t[]){1, 1});
+    kiln_gemm_options options = KILN_GEMM_OPTIONS_INIT;
+    options.alpha = 2;
+    options.alpha_imaginary = 1;
+    assert_ok(kiln_gemm(client, &views[0], &views[1], &views[2], &options, NULL));
+    ck_assert(numbers[4] == 5 && numbers[5] == 15);
+    options.struct_size = offsetof(kiln_gemm_options, alpha_imaginary);
+    assert_ok(kiln_gemm(client, &views[0], &views[1], &views[2], &options, NULL));
+    ck_assert(numbers[4] == 10 && numbers[5] == 10);
     kiln_disconnect(client);
 }
 END_TEST
@@ -242,6 +263,7 @@ TCase *client_tests(void) {
     tcase_add_loop_test(tests, copies_of_every_size_round_trip, SHARED, WEIGHTS + 1);
     tcase_add_test(tests, misuse_is_named);
     tcase_add_test(tests, a_field_from_a_later_header_is_never_ignored);
+    tcase_add_test(tests, alpha_is_complex_unless_the_header_is_too_old_for_that);
     tcase_add_test(tests, infer_needs_only_shapes);
     tcase_add_test(tests, queries_have_their_fields);
     tcase_add_test(tests, stats_follow_what_happens);

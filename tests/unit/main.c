@@ -18,7 +18,7 @@ int main(void) {
         {"table", add_table_tests},         {"engine", add_engine_tests},
         {"steps", add_step_tests},          {"attention", add_attention_tests},
         {"quantized", add_quantized_tests}, {"rows", add_rows_tests},
-        {"blocks", add_block_tests},
+        {"blocks", add_block_tests},        {"blas", add_blas_tests},
     };
     Suite *suite = suite_create("unit");
     for (int i = 0; i < COUNT(GROUPS); i++) {

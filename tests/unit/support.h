@@ -27,6 +27,7 @@ struct gemm_problem lowered(const char *words);
 void assert_error(bool ok, const struct error *error, kiln_status status, const char *part_of_message);
 
 void add_attention_tests(TCase *tests);
+void add_blas_tests(TCase *tests);
 void add_block_tests(TCase *tests);
 void add_engine_tests(TCase *tests);
 void add_error_tests(TCase *tests);

@@ -11,6 +11,9 @@ DTYPES = {
     torch.float16: "f16",
     torch.bfloat16: "bf16",
     torch.float32: "f32",
+    torch.float64: "f64",
+    torch.complex64: "c64",
+    torch.complex128: "c128",
     torch.int8: "i8",
     torch.uint8: "u8",
     torch.int32: "i32",
@@ -75,9 +78,9 @@ class Plan:
 
 
 class Kernels:
-    """On a GPU, kiln's stream becomes torch's current one."""
+    """On a GPU, kiln's stream becomes torch's current one, if it `shares_stream`."""
 
-    def __init__(self, build: Path, device: str, cpu_threads: int = 0, scratch_size: int = 1 << 30) -> None:
+    def __init__(self, build: Path, device: str, cpu_threads: int = 0, scratch_size: int = 1 << 30, shares_stream: bool = True) -> None:
         self.library = ctypes.CDLL(str(build.resolve() / "tests/bench/libbench_bridge.so"))
         for name, (result, *arguments) in SIGNATURES.items():
             function = getattr(self.library, f"bridge_{name}")
@@ -85,7 +88,7 @@ class Kernels:
         folders = [str(build / folder) for folder in ("configs/tables", "kernels/gpu")]
         self.call("open", device, *folders, cpu_threads, scratch_size)
         self.device_name = self.library.bridge_device_name().decode()
-        if device != "cpu":
+        if device != "cpu" and shares_stream:
             torch.cuda.set_stream(torch.cuda.ExternalStream(self.library.bridge_stream()))
 
     def call(self, name: str, *arguments: object) -> int:

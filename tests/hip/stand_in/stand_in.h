@@ -13,6 +13,8 @@
 HIP_ABI_FUNCTIONS(DECLARE)
 #undef DECLARE
 EXPORTED hip_error_string hipGetErrorString;
+/* For the stand-in of rocBLAS. */
+EXPORTED int hipLaunchHostFunc(struct gpu_stream *stream, void (*function)(void *data), void *data);
 
 /* device.c */
 

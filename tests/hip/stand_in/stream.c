@@ -60,6 +60,22 @@ int enqueue(struct gpu_stream *stream, void (*run)(void *work), void *work) {
     return 0;
 }
 
+struct host_call {
+    void (*function)(void *data);
+    void *data;
+};
+
+static void run_host_call(void *work) {
+    const struct host_call *call = work;
+    call->function(call->data);
+}
+
+int hipLaunchHostFunc(struct gpu_stream *stream, void (*function)(void *data), void *data) {
+    struct host_call *call = must_allocate(sizeof *call);
+    *call = (struct host_call){function, data};
+    return enqueue(stream, run_host_call, call);
+}
+
 bool wait_for_all_streams(void) {
     pthread_mutex_lock(&lock);
     bool waited = unfinished > 0;
