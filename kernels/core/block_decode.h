@@ -92,9 +92,9 @@ ANYWHERE float block_scale(kiln_dtype dtype, const void *block, int i) {
     switch (dtype) {
     case KILN_Q4_K:
     case KILN_Q5_K:
-        return block_half(q4_k->scale) * (float)block_factor(q4_k->factors, i / 32, 0);
+        return block_half(q4_k->scale) * (float)block_factor(q4_k->factors, i >> 5, 0);
     case KILN_Q6_K:
-        return block_half(q6_k->scale) * (float)q6_k->factors[i / 16];
+        return block_half(q6_k->scale) * (float)q6_k->factors[i >> 4];
     case KILN_MXFP4: { /* 2^(exponent - 128); as in GGUF, 255 is no NaN */
         uint32_t exponent = ((const struct block_mxfp4 *)block)->exponent;
         return block_float(exponent < 2 ? 0x200000U << exponent : (exponent - 1) << 23);
@@ -108,7 +108,7 @@ ANYWHERE float block_offset(kiln_dtype dtype, const void *block, int i) {
     const struct block_q4_k *q4_k = (const struct block_q4_k *)block;
     if (dtype != KILN_Q4_K && dtype != KILN_Q5_K)
         return 0;
-    return block_half(q4_k->offset) * (float)block_factor(q4_k->factors, i / 32, 1);
+    return block_half(q4_k->offset) * (float)block_factor(q4_k->factors, i >> 5, 1);
 }
 
 /* The block that holds the element `index` places after the start of the one at `data`. */

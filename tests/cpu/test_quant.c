@@ -232,11 +232,30 @@ START_TEST(a_row_has_the_same_bits_whichever_method_the_others_take) {
 }
 END_TEST
 
+/* Six rows run as four and two, and seven as four and three. K takes two steps. */
+START_TEST(against_blocks_a_row_has_its_own_bits_and_keeps_its_infinity) {
+    struct rig *rig = open_rig(_i, 1);
+    for (int i = 0; i < BLOCK_SCHEME_COUNT; i++) {
+        const int rows = 6 + i % 2, k = 33 * 256;
+        struct sample *sample =
+            dense_product("rows against blocks",
+                          (struct quant_probe){OP_GEMM_QUANT, BF16, BLOCK_SCHEMES[i].b, rows, 5, .k = k});
+        const struct tensor a = sample_operand(sample, "a", sample->image);
+        put_element(&a, k + 300, INFINITY);
+        put_element(&a, 3 * k - 1, NAN);
+        check_rows_alone(rig, sample, rows);
+        sample_destroy(sample);
+    }
+    close_rig(rig);
+}
+END_TEST
+
 TCase *quant_tests(int widest) {
     TCase *tests = tcase_create("quant");
     tcase_add_loop_test(tests, threads_blocks_and_yields_leave_the_bits_alone, widest, widest + 1);
     tcase_add_loop_test(tests, small_activations_beside_large_ones_lose_no_bit, 0, widest + 1);
     tcase_add_loop_test(tests, extreme_sums_do_not_overflow, 0, widest + 1);
     tcase_add_loop_test(tests, a_row_has_the_same_bits_whichever_method_the_others_take, 0, widest + 1);
+    tcase_add_loop_test(tests, against_blocks_a_row_has_its_own_bits_and_keeps_its_infinity, 0, widest + 1);
     return tests;
 }
