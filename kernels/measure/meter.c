@@ -15,6 +15,7 @@ enum {
     SCRATCH_SIZE = 128 << 20,
     LEAST_ROTATION = 64 << 20,
     MOST_ROTATION = 640 << 20, /* also for an unknown cache, as AMD's Infinity Cache of up to 256 MiB is */
+    MOST_HOST_ROTATION = 256 << 20, /* a few cores get little of what a server reports */
     CACHES_ROTATED = 5,
     GPU_LIMIT_SECONDS = 30,
     CPU_LIMIT_SECONDS = 600,
@@ -59,7 +60,8 @@ static bool choose_rotation(const struct device_info *info, uint64_t *bytes, str
     const char *text = getenv("KILN_ROTATION_BYTES");
     if (!text || !*text) {
         int64_t wanted = info->cache_size ? CACHES_ROTATED * (int64_t)info->cache_size : MOST_ROTATION;
-        *bytes = (uint64_t)clamp(wanted, LEAST_ROTATION, MOST_ROTATION);
+        *bytes = (uint64_t)clamp(wanted, LEAST_ROTATION,
+                                 info->reads_host_memory ? MOST_HOST_ROTATION : MOST_ROTATION);
         return true;
     }
     char *end;
