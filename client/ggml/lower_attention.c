@@ -22,8 +22,7 @@ enum {
 
 enum {
     SIZE_GRAIN = 8,
-    MOST_SIZE = 576,
-    MOST_HEADS = 4096
+    MOST_SIZE = 576
 };
 
 /* In kiln's order of axes: [B, T, H, D]. */
@@ -167,14 +166,7 @@ static bool attend_to_run(struct lowering *lowering, const struct attention *att
 
 /* ggml's ALiBi multiplies the mask, which holds the distances, by a slope for each head. */
 static kiln_tensor apply_slopes(struct lowering *lowering, kiln_tensor mask, int64_t heads, double bias) {
-    float slopes[MOST_HEADS];
-    int64_t even = 1;
-    while (2 * even <= heads)
-        even *= 2;
-    for (int64_t head = 0; head < heads; head++)
-        slopes[head] =
-            (float)exp2(-bias / (double)even * (head < even ? head + 1.0 : (double)(head - even) + 0.5));
-    kiln_tensor by_head = view_reshape(lower_constant(lowering, KILN_F32, heads, slopes), SHAPE(heads, 1, 1));
+    kiln_tensor by_head = lower_slopes(lowering, heads, bias);
     kiln_tensor out =
         lower_temporary(lowering, KILN_F32, SHAPE(mask.shape[0], heads, mask.shape[2], mask.shape[3]));
     lower_emit(lowering, "mul", OPERANDS(IN("a", mask), IN("b", by_head), OUT("out", out)), NULL);

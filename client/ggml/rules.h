@@ -23,9 +23,19 @@ bool lower_glu_factors(struct lowering *lowering, const struct gg_tensor *node, 
 const struct gg_tensor *lower_vector_reader(struct lowering *lowering, const struct gg_tensor *node,
                                             lower_function *kind);
 
-/* lower_moves.c */
-lower_function lower_cpy, lower_get_rows, lower_set_rows;
+/* lower_experts.c */
+lower_function lower_mul_mat_id, lower_add_id, lower_swiglu_oai;
+
+/* lower_indexing.c */
+lower_function lower_gather_rows, lower_set_rows, lower_concat, lower_repeat;
 rounds_function set_rows_rounds;
+
+enum {
+    MOST_INDEXED = 0x7fff0000 /* elements that gather or scatter moves */
+};
+
+/* lower_moves.c */
+lower_function lower_cpy, lower_get_rows;
 
 /* lower_products.c */
 lower_function lower_mul_mat;
@@ -34,5 +44,21 @@ rounds_function mul_mat_rounds; /* for any node whose source 0 is the weights, a
 /* lower_rope.c */
 lower_function lower_rope;
 rounds_function rope_rounds;
+
+/* lower_rows.c */
+lower_function lower_sum_rows, lower_mean, lower_argmax, lower_norm, lower_top_k, lower_argsort;
+
+/* lower_softmax.c */
+lower_function lower_soft_max;
+
+enum {
+    MOST_HEADS = 4096
+};
+
+/* ALiBi's factor for each head's mask, as [heads, 1, 1]. */
+kiln_tensor lower_slopes(struct lowering *lowering, int64_t heads, double bias);
+
+/* lower_unary.c */
+lower_function lower_unary, lower_sqr, lower_clamp, lower_scale;
 
 #endif

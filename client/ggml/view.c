@@ -121,3 +121,7 @@ kiln_tensor view_split(kiln_tensor view, uint32_t axis, int64_t inner) {
     view.strides[axis] = view.strides[axis + 1] * inner;
     return view;
 }
+
+kiln_tensor view_in_tiles(kiln_tensor view, const kiln_tensor *tile) {
+    return view_split(view_split(view, 1, tile->shape[1]), 0, tile->shape[0]);
+}

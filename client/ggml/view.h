@@ -46,6 +46,9 @@ kiln_tensor view_repeat(kiln_tensor view, uint32_t axis, int64_t size);
 /* With the axis as two, of which the second has the size `inner`. */
 kiln_tensor view_split(kiln_tensor view, uint32_t axis, int64_t inner);
 
+/* With each of its first two axes split, so that their inner parts have the sizes of the tile's. */
+kiln_tensor view_in_tiles(kiln_tensor view, const kiln_tensor *tile);
+
 #define SHAPE(...) sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), ((const int64_t[]){__VA_ARGS__})
 
 #endif

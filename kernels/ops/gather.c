@@ -24,7 +24,7 @@ static const struct operand_spec GATHER_OPERANDS[OPERAND_COUNT] = {
 static const struct operand_spec SCATTER_OPERANDS[OPERAND_COUNT] = {
     [X] = {"x", "broadcasts to ids", .summary = VALUES},
     [IDS] = {"ids", "[..., n, ...]", .summary = "i32 or i64, from 0 to V - 1"},
-    [OUT] = {"out", "[..., V, ...]", "another axis is no shorter than that of ids", .is_output = true,
+    [OUT] = {"out", "[..., V, ...]", "another axis is 1, or no shorter than that of ids", .is_output = true,
              .in_place = true},
 };
 
@@ -68,12 +68,10 @@ static bool check_ids(const struct call *call, struct error *error) {
     if (own < 0 || own >= ids->rank)
         return fail(error, KILN_BAD_PARAMETER, "dim is %" PRId64 ", but ids is %s and has no such axis",
                     call->params[DIM].integer, shape_text(ids).text);
-    for (int axis = 0; axis < ids->rank; axis++) {
-        bool repeats = call->op == &gather_op && table->shape[axis] == 1;
-        if (axis != own && ids->shape[axis] > table->shape[axis] && !repeats)
+    for (int axis = 0; axis < ids->rank; axis++)
+        if (axis != own && ids->shape[axis] > table->shape[axis] && table->shape[axis] != 1)
             return fail(error, KILN_BAD_SHAPE, "ids is %s but %s is %s, which is shorter along axis %d",
                         shape_text(ids).text, name, shape_text(table).text, axis);
-    }
     return check_dtype_in("ids", ids->dtype, DTYPES_INDEX, error) &&
            check_dtype_in("x", call->operands[X].dtype, DTYPES_PLAIN | DTYPES_INDEX, error);
 }
