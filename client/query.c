@@ -98,10 +98,10 @@ bool control_call_for_json(struct control *control, char **json) {
     return converted;
 }
 
-static bool query(kiln_client *client, const char *topic, char **json) {
+static bool ask(kiln_client *client, const char *request, const char *key, const char *text, char **json) {
     struct control control;
-    control_start(&control, client, "query", 1);
-    put_text(&control.writer, "topic", topic);
+    control_start(&control, client, request, 1);
+    put_text(&control.writer, key, text);
     control.deadline = deadline_after(client->timeout_ms);
     return control_call_for_json(&control, json);
 }
@@ -110,5 +110,24 @@ kiln_status kiln_query(kiln_client *client, const char *topic, char **json) {
     if (json)
         *json = NULL;
     return status_of(given(client) && given(topic) && given(json) && client_usable(client) &&
-                     query(client, topic, json));
+                     ask(client, "query", "topic", topic, json));
+}
+
+kiln_status kiln_explain(kiln_client *client, const char *cell, char **json) {
+    if (json)
+        *json = NULL;
+    return status_of(given(client) && given(cell) && given(json) && client_usable(client) &&
+                     ask(client, "explain", "cell", cell, json));
+}
+
+static bool reload(kiln_client *client, char **json) {
+    struct control control;
+    control_start(&control, client, "reload", 0);
+    return json ? control_call_for_json(&control, json) : control_run(&control);
+}
+
+kiln_status kiln_reload(kiln_client *client, char **json) {
+    if (json)
+        *json = NULL;
+    return status_of(given(client) && client_usable(client) && reload(client, json));
 }

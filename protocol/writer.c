@@ -54,6 +54,10 @@ void put_real(struct writer *writer, const char *key, double value) {
     msgpack_pack_double(after_key(writer, key), value);
 }
 
+void put_nil(struct writer *writer, const char *key) {
+    msgpack_pack_nil(after_key(writer, key));
+}
+
 void put_bool(struct writer *writer, const char *key, bool value) {
     (value ? msgpack_pack_true : msgpack_pack_false)(after_key(writer, key));
 }

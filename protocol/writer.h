@@ -26,6 +26,7 @@ void put_uint(struct writer *writer, const char *key, uint64_t value);
 void put_int(struct writer *writer, const char *key, int64_t value);
 void put_ints(struct writer *writer, const char *key, const int64_t *values, size_t count);
 void put_real(struct writer *writer, const char *key, double value);
+void put_nil(struct writer *writer, const char *key);
 void put_bool(struct writer *writer, const char *key, bool value);
 void put_text(struct writer *writer, const char *key, const char *text);
 void put_bytes(struct writer *writer, const char *key, const void *data, size_t size);

@@ -15,6 +15,7 @@ static const struct setting SETTINGS[] = {
     {"daemon", FIELD(watchdog_ms), NUMBER, "2000", 50, 3600000},
     {"device", FIELD(device), DEVICE, "auto", 0, 0},
     {"device", FIELD(tables), TEXT, "", 0, 0},
+    {"device", FIELD(site_tables), TEXT, "auto", 0, 0},
     {"device", FIELD(objects), TEXT, "", 0, 0},
     {"device", FIELD(cpu_threads), NUMBER, "auto", 1, 1024},
     {"device", FIELD(cpu_isa), ISA, "auto", 0, 0},

@@ -12,7 +12,7 @@ struct config {
     config_text socket, group;
     uint64_t drain_ms, watchdog_ms;
 
-    config_text device, tables, objects, cpu_isa;
+    config_text device, tables, site_tables, objects, cpu_isa;
     uint64_t cpu_threads, force_staging;
 
     uint64_t connections, buffers, device_memory, shared_memory, scratch, job_flops, cached_plans;

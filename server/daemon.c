@@ -19,10 +19,19 @@ enum {
     CLOSING_MS = 10000     /* for the device to let go of running jobs */
 };
 
+static const int SIGNALS[] = {SIGTERM, SIGINT, SIGHUP};
+
 static void close_handle(uv_handle_t *handle, void *unused) {
     (void)unused;
     if (!uv_is_closing(handle))
         uv_close(handle, NULL);
+}
+
+/* Closing a signal's handle gives it back its default action, which would kill the rest of the clean-up. */
+static void close_handles(struct daemon *daemon) {
+    uv_walk(&daemon->loop, close_handle, NULL);
+    for (size_t i = 0; i < sizeof SIGNALS / sizeof *SIGNALS; i++)
+        signal(SIGNALS[i], SIG_IGN);
 }
 
 void daemon_connection_gone(struct daemon *daemon) {
@@ -30,7 +39,7 @@ void daemon_connection_gone(struct daemon *daemon) {
         return;
     daemon->stage = STAGE_CLOSED;
     janitor_close(&daemon->janitor);
-    uv_walk(&daemon->loop, close_handle, NULL);
+    close_handles(daemon);
 }
 
 static void give_up(uv_timer_t *deadline) {
@@ -60,6 +69,10 @@ static void on_drain_deadline(uv_timer_t *deadline) {
 
 static void on_signal(uv_signal_t *signal, int number) {
     struct daemon *daemon = signal->data;
+    if (number == SIGHUP) {
+        reloader_start(daemon, NULL);
+        return;
+    }
     if (daemon->stage != STAGE_SERVING) {
         start_closing(daemon);
         return;
@@ -87,7 +100,7 @@ static void on_mail(uv_poll_t *mail, int status, int events) {
 /* Signals are caught from here on, and acted on once the loop runs. One that killed the process while a
  * variant was on trial would have that variant blamed. */
 static bool watch_events(struct daemon *daemon, struct error *error) {
-    static const int SIGNALS[] = {SIGTERM, SIGINT};
+
     daemon->drained = (struct letter){.deliver = start_closing, .context = daemon};
     daemon->device_lost = (struct letter){.deliver = on_device_lost, .context = daemon};
     uv_timer_init(&daemon->loop, &daemon->deadline);
@@ -114,6 +127,7 @@ static bool open_engine(struct resources *resources, struct error *error) {
     const struct engine_options options = {
         .device = config->device,
         .tables_dir = *config->tables ? config->tables : NULL,
+        .site_dir = config->site_tables,
         .trial_path = trial_path,
         .device_options = {.objects_dir = *config->objects ? config->objects : NULL,
                            .cpu_threads = (int)config->cpu_threads,
@@ -177,11 +191,12 @@ static bool start(struct daemon *daemon, struct error *error) {
 static void clean_up(struct daemon *daemon) {
     struct resources *resources = &daemon->resources;
     daemon->stage = STAGE_CLOSED;
-    uv_walk(&daemon->loop, close_handle, NULL);
+    close_handles(daemon);
     uv_run(&daemon->loop, UV_RUN_DEFAULT);
     if (daemon->dispatcher)
         dispatcher_stop(daemon->dispatcher);
     mailbox_deliver(&daemon->mailbox);
+    reloader_close(&daemon->reloader);
     nng_fini();
     if (resources->store.allocator) {
         allocator_set_busy(resources->store.allocator, false);
@@ -195,6 +210,7 @@ static void clean_up(struct daemon *daemon) {
     }
     if (resources->engine)
         engine_close(resources->engine);
+    census_close(&resources->census);
     tenants_clear(&daemon->tenants);
     free(resources->stats.variant_jobs);
     mailbox_close(&daemon->mailbox);
@@ -220,6 +236,7 @@ bool daemon_run(const struct config *config, struct error *error) {
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory to start");
     signal(SIGPIPE, SIG_IGN);
     daemon->resources.config = config;
+    census_open(&daemon->resources.census);
     daemon->started = clock_ns();
     bool served = socket_dir_open(&daemon->dir, config->socket, config->group, error) && serve(daemon, error);
     socket_dir_close(&daemon->dir);

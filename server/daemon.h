@@ -7,6 +7,7 @@
 #include "server/control/watchdog.h"
 #include "server/dispatch/dispatcher.h"
 #include "server/janitor.h"
+#include "server/reloader.h"
 #include "server/socket_dir.h"
 #include "server/weights/uploader.h"
 
@@ -28,6 +29,7 @@ struct daemon {
     struct uploader uploader;
     struct acceptor acceptor;
     struct watchdog watchdog;
+    struct reloader reloader;
 
     struct tenants tenants;
     LIST_HEAD(, connection) connections;
@@ -37,7 +39,7 @@ struct daemon {
     struct error farewell; /* why it is leaving */
 
     uv_poll_t mail;
-    uv_signal_t signals[2];
+    uv_signal_t signals[3];
     uv_timer_t deadline;
     struct letter drained, device_lost;
     char reply[LIMIT_REPLY_BYTES];

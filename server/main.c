@@ -2,6 +2,7 @@
 #include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "protocol/transport.h"
@@ -25,6 +26,7 @@ static const char HELP[] =
     "  --version        print the version\n"
     "\n"
     "SIGTERM or SIGINT lets submitted jobs finish, then exits; a second one stops them.\n"
+    "SIGHUP reloads the kernel tables.\n"
     "\n"
     "Example:\n"
     "  kilnd --socket /tmp/kiln --device cpu &\n"
@@ -73,16 +75,32 @@ static bool choose_socket_dir(struct config *config, struct error *error) {
     return true;
 }
 
+static void choose_site_tables(struct config *config) {
+    const char *own = getenv("XDG_CONFIG_HOME"), *home = getenv("HOME");
+    bool is_the_systems = geteuid() == 0 || strcmp(config->socket, SYSTEM_SOCKET_DIR) == 0;
+    if (strcasecmp(config->site_tables, "auto") != 0)
+        return;
+    if (!is_the_systems && own && *own)
+        snprintf(config->site_tables, sizeof config->site_tables, "%s/kiln/tables", own);
+    else if (!is_the_systems && home && access(home, X_OK) == 0)
+        snprintf(config->site_tables, sizeof config->site_tables, "%s/.config/kiln/tables", home);
+    else
+        snprintf(config->site_tables, sizeof config->site_tables, "/etc/kiln/tables");
+}
+
 static bool configure(const struct arguments *arguments, struct config *config, struct error *error) {
     struct sockaddr_un longest;
     gid_t group;
     config_init(config);
-    return (!arguments->config || config_load(config, arguments->config, error)) &&
-           (!arguments->socket || config_set(config, "daemon", "socket", arguments->socket, NULL, error)) &&
-           (!arguments->device || config_set(config, "device", "device", arguments->device, NULL, error)) &&
-           (*config->socket || choose_socket_dir(config, error)) &&
-           socket_address(config->socket, CONTROL_SOCKET, &longest, error) &&
-           find_group(config->group, &group, error);
+    bool ok =
+        (!arguments->config || config_load(config, arguments->config, error)) &&
+        (!arguments->socket || config_set(config, "daemon", "socket", arguments->socket, NULL, error)) &&
+        (!arguments->device || config_set(config, "device", "device", arguments->device, NULL, error)) &&
+        (*config->socket || choose_socket_dir(config, error)) &&
+        socket_address(config->socket, CONTROL_SOCKET, &longest, error) &&
+        find_group(config->group, &group, error);
+    choose_site_tables(config);
+    return ok;
 }
 
 int main(int count, char **words) {

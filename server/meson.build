@@ -16,11 +16,11 @@ server_deps = [
 ]
 
 server_lib = static_library('server',
-  'config.c', 'config_file.c', 'config_section.c', 'daemon.c', 'descriptors.c', 'janitor.c', 'log.c', 'mailbox.c', 'notify.c',
-  'setting.c', 'socket_dir.c', 'tenant.c',
+  'census.c', 'config.c', 'config_file.c', 'config_section.c', 'daemon.c', 'descriptors.c', 'janitor.c', 'log.c', 'mailbox.c', 'notify.c',
+  'reloader.c', 'setting.c', 'socket_dir.c', 'tenant.c',
   'control/acceptor.c', 'control/buffer_requests.c', 'control/connection.c', 'control/endpoint.c',
   'control/queries.c', 'control/request.c', 'control/tenant_queries.c', 'control/watchdog.c',
-  'control/weights_requests.c',
+  'control/table_requests.c', 'control/weights_requests.c',
   'dispatch/decoder.c', 'dispatch/dispatcher.c', 'dispatch/lane.c', 'dispatch/plan_cache.c',
   'dispatch/recipe.c', 'dispatch/runner.c', 'dispatch/scheduler.c', 'dispatch/staging.c',
   'dispatch/workspace.c',

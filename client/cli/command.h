@@ -64,7 +64,7 @@ struct command {
 };
 
 extern const struct command run_command, ops_command, status_command, bench_command, kernels_command,
-    selftest_command, quantize_command, import_command, exec_command;
+    selftest_command, quantize_command, explain_command, reload_command, import_command, exec_command;
 
 /* The folder of this executable, in PATH_MAX bytes. */
 bool own_folder(char *folder, struct error *error);

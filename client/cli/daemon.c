@@ -15,14 +15,16 @@ bool daemon_session(const struct arguments *arguments,
     return ok;
 }
 
-bool daemon_query(kiln_client *client, const char *topic, json_t **answer, struct error *error) {
-    char *text;
-    if (!succeeded(kiln_query(client, topic, &text), error))
-        return false;
+bool daemon_parse(char *text, json_t **answer, struct error *error) {
     json_error_t cause;
     *answer = json_loads(text, 0, &cause);
     free(text);
-    return *answer || fail(error, KILN_BAD_MESSAGE, "the answer about %s is not JSON: %s", topic, cause.text);
+    return *answer || fail(error, KILN_BAD_MESSAGE, "the daemon's answer is not JSON: %s", cause.text);
+}
+
+bool daemon_query(kiln_client *client, const char *topic, json_t **answer, struct error *error) {
+    char *text;
+    return succeeded(kiln_query(client, topic, &text), error) && daemon_parse(text, answer, error);
 }
 
 bool daemon_find_op(kiln_client *client, const json_t *answer, const char *name, json_t **op,

@@ -17,7 +17,8 @@ bool daemon_session(const struct arguments *arguments,
                     bool (*work)(kiln_client *, const struct arguments *, struct error *),
                     struct error *error);
 
-/* The caller releases the answer with json_decref. */
+/* The caller releases the answer with json_decref. The first frees `text`. */
+bool daemon_parse(char *text, json_t **answer, struct error *error);
 bool daemon_query(kiln_client *client, const char *topic, json_t **answer, struct error *error);
 
 /* Finds an op, by name or alias, in the answer to "ops", which goes on owning it. */

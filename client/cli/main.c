@@ -13,8 +13,8 @@ enum {
 };
 
 static const struct command *const COMMANDS[] = {
-    &run_command,    &ops_command,   &quantize_command, &import_command,   &exec_command,
-    &status_command, &bench_command, &kernels_command,  &selftest_command, NULL};
+    &run_command,   &ops_command,     &quantize_command, &import_command,  &exec_command,     &status_command,
+    &bench_command, &explain_command, &reload_command,   &kernels_command, &selftest_command, NULL};
 
 static const struct option OPTIONS[] = {
     {"help", no_argument, NULL, OPTION_HELP},

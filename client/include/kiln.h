@@ -58,9 +58,16 @@ kiln_status kiln_connect(const kiln_connect_options *options, kiln_client **clie
  * NULL. */
 void kiln_disconnect(kiln_client *client);
 
-/* Asks about "health", "stats", "device", "ops", "tenant" or "weights". The caller frees the JSON text with
- * free(). */
+/* Asks about "health", "stats", "device", "ops", "tenant", "weights" or "shapes". The caller frees the JSON
+ * text with free(). */
 kiln_status kiln_query(kiln_client *client, const char *topic, char **json);
+
+/* Says which table rows would serve a call, given as in "linear x=8x4096@bf16 w=6144x4096@bf16". JSON as
+ * above. */
+kiln_status kiln_explain(kiln_client *client, const char *cell, char **json);
+
+/* Has the daemon read its kernel tables again. Only for its own user and root. `json` may be NULL. */
+kiln_status kiln_reload(kiln_client *client, char **json);
 
 /* Buffers */
 

@@ -51,8 +51,12 @@ bool plan_end_segment(struct plan *plan, struct error *error) {
     return true;
 }
 
+double plan_estimate_seconds(double flops, double bytes) {
+    return flops / FLOPS_A_SECOND + bytes / BYTES_A_SECOND;
+}
+
 bool plan_expect(struct plan *plan, double flops, double bytes, struct error *error) {
-    double seconds = flops / FLOPS_A_SECOND + bytes / BYTES_A_SECOND;
+    double seconds = plan_estimate_seconds(flops, bytes);
     if (plan->open_seconds + seconds > SEGMENT_SECONDS && !plan_end_segment(plan, error))
         return false;
     plan->open_seconds += seconds;

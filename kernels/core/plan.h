@@ -41,6 +41,9 @@ struct launch *plan_add_launch(struct plan *plan, size_t size, struct error *err
  * and after a yield the rest of it must still drain, so keep it to PLAN_SEGMENT_LAUNCHES and about 1 ms. */
 bool plan_end_segment(struct plan *plan, struct error *error);
 
+/* On a large GPU. */
+double plan_estimate_seconds(double flops, double bytes);
+
 /* Comes before the launches of an op that costs this much. Ends the segment if they would make it too long.
  */
 bool plan_expect(struct plan *plan, double flops, double bytes, struct error *error);

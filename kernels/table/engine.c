@@ -1,6 +1,6 @@
-#include "kernels/table/engine.h"
+#include "kernels/table/engine_state.h"
 
-#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,25 +10,6 @@
 #include "kernels/table/locate.h"
 #include "kernels/table/select.h"
 #include "kernels/table/trial.h"
-#include "kernels/table/verify.h"
-
-struct standing {
-    _Atomic enum variant_state state;
-    struct error reason; /* written once, before it is disabled or absent */
-    bool on_trial;       /* two variants may each be the other's helper */
-};
-
-struct engine {
-    struct device *device;
-    struct table table;
-    struct verifier *verifier;
-    struct standing *standings;
-    bool *disabled; /* the planning thread's view of `standings`, for the selector */
-    char *trial_path;
-    notice_fn *notice;
-    void (*make_room)(void *context);
-    void *room_context;
-};
 
 static void notify(notice_fn *notice, const char *context, const char *name, const struct error *cause) {
     struct error message;
@@ -64,25 +45,32 @@ static bool check_not_loading(struct engine *engine, const struct variant *varia
            fail(error, ENGINE_LOADING, "the library of %s is still loading", variant->name);
 }
 
-/* Verifies or disables an untried variant. Fails when the device gives no answer. */
-static bool settle(struct engine *engine, size_t index, struct error *error) {
+enum verdict engine_try(struct engine *engine, size_t index, const struct knob_values *knobs,
+                        struct error *error) {
     const struct variant *variant = engine->device->variants[index];
-    if (engine->standings[index].state == VARIANT_UNTRIED && variant->needs_blas)
-        await_library(engine, index);
-    if (engine->standings[index].state != VARIANT_UNTRIED || engine->standings[index].on_trial)
-        return true;
     off_t mark;
     if (engine->make_room)
         engine->make_room(engine->room_context);
     if (!trial_begin(engine->trial_path, variant->name, &mark, error))
         notify(engine->notice, "a crash will not be remembered", "", error);
     engine->standings[index].on_trial = true;
-    enum verdict verdict = verify_variant(engine->verifier, variant, &engine->table, error);
+    enum verdict verdict = knobs ? verify_setting(engine->verifier, variant, knobs, &engine->table, error)
+                                 : verify_variant(engine->verifier, variant, &engine->table, error);
     engine->standings[index].on_trial = false;
     if (verdict == VERDICT_FATAL)
         error->status = KILN_DEVICE_ERROR;
     else
         trial_end(engine->trial_path, mark);
+    return verdict;
+}
+
+/* Verifies or disables an untried variant. Fails when the device gives no answer. */
+static bool settle(struct engine *engine, size_t index, struct error *error) {
+    if (engine->standings[index].state == VARIANT_UNTRIED && engine->device->variants[index]->needs_blas)
+        await_library(engine, index);
+    if (engine->standings[index].state != VARIANT_UNTRIED || engine->standings[index].on_trial)
+        return true;
+    enum verdict verdict = engine_try(engine, index, NULL, error);
     if (verdict == VERDICT_RIGHT)
         engine->standings[index].state = VARIANT_VERIFIED;
     else if (verdict != VERDICT_UNKNOWN)
@@ -133,14 +121,10 @@ static bool start(struct engine *engine, const struct engine_options *options, s
     struct data_dirs dirs;
     if (!options->tables_dir && !locate_data(&dirs, error))
         return false;
-    const char *tables_dir = options->tables_dir ? options->tables_dir : dirs.tables;
-    if (!table_load_site(&engine->table, options->site_dir, device, engine->notice, error) ||
-        !table_load(&engine->table, tables_dir, device, engine->notice, error))
-        return false;
-    if (engine->table.row_count == 0)
-        return fail(error, KILN_BAD_FILE, "no table in %s has a row that %s can run", tables_dir,
-                    device->info.arch);
-    if (!verifier_create(device, &engine->verifier, error))
+    snprintf(engine->tables_dir, PATH_MAX, "%s", options->tables_dir ? options->tables_dir : dirs.tables);
+    snprintf(engine->site_dir, PATH_MAX, "%s", options->site_dir ? options->site_dir : "");
+    if (!engine_read_tables(engine, &engine->table, error) ||
+        !verifier_create(device, &engine->verifier, error))
         return false;
     verifier_set_helpers(engine->verifier, (struct helpers){.choose = choose_helper, .context = engine});
     disable_crashed(engine);
@@ -159,6 +143,7 @@ bool engine_adopt(struct device *device, const struct engine_options *options, s
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory for the engine");
     }
     made->device = device;
+    made->table_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     if (!start(made, options, error)) {
         engine_close(made);
         return false;

@@ -27,7 +27,21 @@ bool engine_adopt(struct device *device, const struct engine_options *options, s
 void engine_close(struct engine *engine);
 
 struct device *engine_device(const struct engine *engine);
+/* For the thread that plans. Any other holds the table while it reads, which delays only its replacement. */
 const struct table *engine_table(const struct engine *engine);
+const struct table *engine_hold_table(struct engine *engine);
+void engine_release_table(struct engine *engine);
+
+/* Empty when there is none. */
+const char *engine_site_dir(const struct engine *engine);
+
+/* Reads the files again, into a zeroed table that the caller frees whatever comes of it. Any thread. */
+bool engine_read_tables(const struct engine *engine, struct table *table, struct error *error);
+
+/* Each call verifies one new setting of that table, until the last exchanges it with the engine's and sets
+ * *taken. Plans that exist stay valid. A failure names the row, and changes nothing. Same thread as
+ * engine_plan. */
+bool engine_offer_table(struct engine *engine, struct table *table, bool *taken, struct error *error);
 
 /* Fills an empty plan for a call that passed call_check; leaves it empty on failure. A variant's first use
  * verifies it on a queue of the engine's own, which blocks for a moment. One thread at a time. */

@@ -1,4 +1,4 @@
-kernels_sources += files('engine.c', 'forced.c', 'locate.c', 'select.c', 'table.c', 'trial.c', 'verify.c')
+kernels_sources += files('engine.c', 'explain.c', 'forced.c', 'locate.c', 'reload.c', 'select.c', 'table.c', 'trial.c', 'verify.c')
 
 # Relative to the executable, so that an installed tree may be moved.
 data_from_bindir = get_option('libdir') / 'kiln'

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-static bool serves(const struct table_row *row, const int64_t *keys, const void *problem) {
+bool select_matches(const struct table_row *row, const int64_t *keys) {
     for (int i = 0; i < row->condition_count; i++) {
         const struct condition *condition = &row->conditions[i];
         int64_t value = keys[condition->key];
@@ -10,8 +10,12 @@ static bool serves(const struct table_row *row, const int64_t *keys, const void 
                                : value < condition->min || value > condition->max)
             return false;
     }
+    return true;
+}
+
+static bool serves(const struct table_row *row, const int64_t *keys, const void *problem) {
     struct error why;
-    return row->variant->fits(row->variant, problem, row->knobs.values, &why);
+    return select_matches(row, keys) && row->variant->fits(row->variant, problem, row->knobs.values, &why);
 }
 
 const struct table_row *select_row(const struct table *table, const struct family *family,

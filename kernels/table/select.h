@@ -4,6 +4,9 @@
 
 #include "kernels/table/table.h"
 
+/* Whether the keys of a problem of its family meet all the row's conditions. */
+bool select_matches(const struct table_row *row, const int64_t *keys);
+
 /* The first row that matches the problem, and whose variant fits it and is not disabled; or NULL. `disabled`
  * has an entry for each of the device's variants, or is NULL. */
 const struct table_row *select_row(const struct table *table, const struct family *family,

@@ -41,6 +41,7 @@ struct table_row {
     struct resource_claim claim;
     struct row_origin origin;
     bool is_default; /* it asks about nothing but the dtype */
+    bool is_tried;   /* by engine_offer_table */
 };
 
 /* The rows of a device's chain of tables, in order, less those whose variant it lacks. Zero it first. */

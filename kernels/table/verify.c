@@ -274,26 +274,41 @@ static enum verdict try_probe(struct verifier *verifier, struct probe *probe, co
     return verdict;
 }
 
-enum verdict verify_variant(struct verifier *verifier, const struct variant *variant,
-                            const struct table *table, struct error *why) {
+/* `*runs` counts the probes that the variant has run. */
+static enum verdict try_setting(struct verifier *verifier, const struct variant *variant,
+                                const struct knob_values *knobs, int *runs, struct error *why) {
     if (verifier->device_lost) {
         error_set(why, KILN_DEVICE_ERROR, "the device was lost while another variant was checked");
         return VERDICT_UNKNOWN;
     }
+    int most_runs = *runs ? *runs + PROBES_PER_LATER_SETTING : variant->family->probe_count;
+    for (struct probe *probe = verifier->probes; probe && *runs < most_runs; probe = probe->next) {
+        if (probe->family != variant->family)
+            continue;
+        enum verdict verdict = try_probe(verifier, probe, variant, knobs, runs, why);
+        if (verdict != VERDICT_RIGHT) {
+            error_prefix(why, "checking %s", variant_text(variant, knobs).text);
+            return verdict;
+        }
+    }
+    return VERDICT_RIGHT;
+}
+
+enum verdict verify_setting(struct verifier *verifier, const struct variant *variant,
+                            const struct knob_values *knobs, const struct table *table, struct error *why) {
+    verifier->helpers.table = table;
+    return try_setting(verifier, variant, knobs, &(int){1}, why);
+}
+
+enum verdict verify_variant(struct verifier *verifier, const struct variant *variant,
+                            const struct table *table, struct error *why) {
     struct knob_values knobs;
     int runs = 0;
     verifier->helpers.table = table;
     for (size_t cursor = 0; select_next_setting(table, variant, &cursor, &knobs);) {
-        int most_runs = runs ? runs + PROBES_PER_LATER_SETTING : variant->family->probe_count;
-        for (struct probe *probe = verifier->probes; probe && runs < most_runs; probe = probe->next) {
-            if (probe->family != variant->family)
-                continue;
-            enum verdict verdict = try_probe(verifier, probe, variant, &knobs, &runs, why);
-            if (verdict != VERDICT_RIGHT) {
-                error_prefix(why, "checking %s", variant_text(variant, &knobs).text);
-                return verdict;
-            }
-        }
+        enum verdict verdict = try_setting(verifier, variant, &knobs, &runs, why);
+        if (verdict != VERDICT_RIGHT)
+            return verdict;
     }
     if (runs == 0)
         error_prefix(why, "it fits no probe, so it cannot be checked");

@@ -27,7 +27,11 @@ void verifier_set_helpers(struct verifier *verifier, struct helpers helpers);
 enum verdict verify_variant(struct verifier *verifier, const struct variant *variant,
                             const struct table *table, struct error *why);
 
-/* The same with a yield requested before every start and resumption. Adds the stops to `*stops`. */
+/* One more setting of a variant that has passed that. */
+enum verdict verify_setting(struct verifier *verifier, const struct variant *variant,
+                            const struct knob_values *knobs, const struct table *table, struct error *why);
+
+/* verify_variant with a yield requested before every start and resumption. Adds the stops to `*stops`. */
 enum verdict verify_variant_yielding(struct verifier *verifier, const struct variant *variant,
                                      const struct table *table, int *stops, struct error *why);
 

@@ -73,7 +73,8 @@ static void put_device(struct writer *writer, struct daemon *daemon) {
                                          [VARIANT_DISABLED] = "disabled",
                                          [VARIANT_ABSENT] = "absent"};
     const struct device *device = daemon->resources.store.device;
-    put_map(writer, NULL, 6);
+    put_map(writer, NULL, 7);
+    put_text(writer, "site_tables", engine_site_dir(daemon->resources.engine));
     put_text(writer, "spec", device->info.spec);
     put_text(writer, "name", device->info.name);
     put_text(writer, "arch", device->info.arch);
@@ -197,6 +198,8 @@ bool start_query(struct request *request) {
     wire_name topic;
     if (!message_read(&request->message.data, &request->error, REQUIRED("topic", FIELD_NAME, topic)))
         return false;
+    if (strcmp(topic, "shapes") == 0)
+        return start_shapes(request);
     for (size_t i = 0; i < sizeof TOPICS / sizeof *TOPICS; i++) {
         if (strcmp(topic, TOPICS[i].name) != 0)
             continue;
@@ -210,7 +213,8 @@ bool start_query(struct request *request) {
         return true;
     }
     return fail(&request->error, KILN_UNSUPPORTED,
-                "there is no topic '%s'; ask for health, stats, device, ops, tenant or weights", topic);
+                "there is no topic '%s'; ask for health, stats, device, ops, tenant, weights or shapes",
+                topic);
 }
 
 static bool infer_with(const msgpack_object *job, const char *name, int64_t rows, struct tensor *output,

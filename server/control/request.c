@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "protocol/transport.h"
 #include "server/control/connection.h"
@@ -24,6 +25,8 @@ static const struct {
     {"upload", start_upload, false},
     {"publish", start_publish, false},
     {"attach", start_attach, false},
+    {"explain", start_explain, true},
+    {"reload", start_reload, false},
 };
 
 /* The client may act on the reply at once, so what the request held goes first. */
@@ -70,6 +73,14 @@ struct letter *request_resume_with(struct request *request, void (*step)(void *r
 void request_succeed_plainly(void *request) {
     put_map(request_result(request), NULL, 0);
     request_succeed(request);
+}
+
+bool request_check_administrator(struct request *request, const char *deed) {
+    const struct connection *connection = request->connection;
+    if (connection && (connection->peer.uid == 0 || connection->peer.uid == geteuid()))
+        return true;
+    return fail(&request->error, KILN_PERMISSION_DENIED,
+                "only a connection of root or of user %u, who runs the daemon, may %s", geteuid(), deed);
 }
 
 static bool route(struct request *request, const void *data, size_t size) {

@@ -35,6 +35,8 @@ struct request {
     /* For requests about programs */
     struct recording recording;
     struct loaded_program *program;
+
+    SLIST_ENTRY(request) waiting; /* for a reload */
 };
 
 /* Handlers for the two kinds of endpoint. A private one's context is its connection. */
@@ -65,6 +67,12 @@ bool start_release_program(struct request *request);
 bool start_upload(struct request *request);
 bool start_publish(struct request *request);
 bool start_attach(struct request *request);
+bool start_explain(struct request *request);
+bool start_shapes(struct request *request); /* a topic of start_query */
+bool start_reload(struct request *request);
+
+/* Fails unless it came over a connection of root or the daemon's own user. `deed` completes "may". */
+bool request_check_administrator(struct request *request, const char *deed);
 
 /* Steps that the requests about buffers and weights share. The first four fail with request->error set. */
 bool request_find_buffer(struct request *request);

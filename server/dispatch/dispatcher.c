@@ -36,6 +36,11 @@ struct dispatcher {
     int64_t now, last_moved, last_bell_check;
     bool stopping, draining;
     struct letter stop, drain, check, *drained, *lost;
+    struct table_offer {
+        struct letter letter, *answer;
+        struct table *table;
+        struct error *error;
+    } offer;
     struct error fault; /* KILN_OK until the device is lost */
 };
 
@@ -358,6 +363,29 @@ static void on_release(void *context) {
 void dispatcher_release(struct lane *lane, struct buffer *buffer, uint64_t after, struct letter *answer) {
     lane->order = (struct lane_order){.after = after, .buffer = buffer, .answer = answer};
     call(lane->dispatcher, &lane->order.letter, on_release, lane);
+}
+
+static void on_table(void *context) {
+    struct dispatcher *dispatcher = context;
+    struct resources *resources = dispatcher->runner.resources;
+    struct table_offer *offer = &dispatcher->offer;
+    struct error cause = dispatcher->fault;
+    bool taken = false;
+    if (cause.status != KILN_OK || !engine_offer_table(resources->engine, offer->table, &taken, &cause)) {
+        *offer->error = cause;
+        resources->device_suspect |= cause.status == KILN_DEVICE_ERROR;
+    } else if (!taken) {
+        mailbox_post(&dispatcher->inbox, &offer->letter);
+        return;
+    }
+    resources->reloads += taken;
+    mailbox_post(dispatcher->outbox, offer->answer);
+}
+
+void dispatcher_take_table(struct dispatcher *dispatcher, struct table *table, struct error *error,
+                           struct letter *answer) {
+    dispatcher->offer = (struct table_offer){.answer = answer, .table = table, .error = error};
+    call(dispatcher, &dispatcher->offer.letter, on_table, dispatcher);
 }
 
 static void on_drain(void *context) {

@@ -29,6 +29,11 @@ void dispatcher_detach(struct lane *lane, struct letter *answer);
 void dispatcher_await(struct lane *lane, uint64_t after, struct letter *answer);
 void dispatcher_release(struct lane *lane, struct buffer *buffer, uint64_t after, struct letter *answer);
 
+/* Offers the table to the engine, between rounds of work, and answers once `table` is the old one or `error`
+ * is set. One at a time. */
+void dispatcher_take_table(struct dispatcher *dispatcher, struct table *table, struct error *error,
+                           struct letter *answer);
+
 /* Refuses new jobs, and answers once those already submitted have been reported. */
 void dispatcher_drain(struct dispatcher *dispatcher, struct letter *answer);
 

@@ -4,7 +4,9 @@
 
 static struct flight *start(struct flights *flights, size_t first_step) {
     struct flight *flight = flight_at(flights, flights->end);
-    *flight = (struct flight){.first_step = first_step, .ticket = flights->last_ticket};
+    *flight = (struct flight){.first_step = first_step,
+                              .ticket = flights->last_ticket,
+                              .seconds = census_estimate((struct op_cost){0})};
     return flight;
 }
 
@@ -14,12 +16,14 @@ static bool took_off(struct flights *flights, struct flight *flight, struct turn
         return false;
     flight->end_step = flight->first_step + (flight->ticket - flights->last_ticket);
     flights->last_ticket = flight->ticket;
-    flights->end++;
+    if (flights->end++ == flights->first)
+        flights->counted_until = clock_ns();
     turn->flights++;
     return true;
 }
 
-static void add_cost(struct turn *turn, struct op_cost cost) {
+static void add_cost(struct turn *turn, struct flight *flight, struct op_cost cost) {
+    flight->seconds = census_estimate(cost);
     turn->flops += cost.flops;
     turn->bytes += cost.bytes;
 }
@@ -56,7 +60,7 @@ void flights_issue_job(struct flights *flights, struct lane *lane, struct job *j
     turn->is_step = recipe->plan.segment_count > 0;
     turn->unfinished = job->next_step < recipe->step_count;
     if (flight->step.launch)
-        add_cost(turn, recipe_cost(recipe, launch, flight->end_step - recipe->upload_count));
+        add_cost(turn, flight, recipe_cost(recipe, launch, flight->end_step - recipe->upload_count));
     else
         turn->copies++;
 }
@@ -74,11 +78,37 @@ void flights_issue_convoy(struct flights *flights, struct convoy *convoy, struct
     convoy->next_launch = flight->end_step;
     turn->is_step = true;
     turn->unfinished = convoy_has_launches_left(convoy);
-    add_cost(turn, pass_segment_cost(convoy->pass, flight->first_step));
+    add_cost(turn, flight, pass_segment_cost(convoy->pass, flight->first_step));
 }
 
 bool flight_is_unwanted(const struct flight *flight) {
     return flight->convoy ? !convoy_is_wanted(flight->convoy) : lane_wants_stop(flight->lane);
+}
+
+static void spend(const struct flight *flight, double ns, bool has_ended) {
+    const struct convoy *convoy = flight->convoy;
+    if (convoy)
+        tally_spend(pass_tally(convoy->pass), ns,
+                    has_ended && flight->end_step == pass_launch_count(convoy->pass));
+    else
+        tally_spend(&flight->job->recipe->tally, flight->step.launch ? ns : 0,
+                    has_ended && flight->end_step == flight->job->recipe->step_count);
+}
+
+void flights_count_time(struct flights *flights, const struct queue_progress *progress) {
+    uint64_t ended = flights->first;
+    while (ended != flights->end && flight_at(flights, ended)->ticket <= progress->finished)
+        ended++;
+    uint64_t end = ended + (progress->stopped && ended != flights->end);
+    if (end == flights->first)
+        return;
+    int64_t now = clock_ns();
+    double seconds = 0, ns = (double)(now - flights->counted_until);
+    flights->counted_until = now;
+    for (uint64_t at = flights->first; at != end; at++)
+        seconds += flight_at(flights, at)->seconds;
+    for (uint64_t at = flights->first; at != end; at++)
+        spend(flight_at(flights, at), ns * flight_at(flights, at)->seconds / seconds, at != ended);
 }
 
 void flights_land_first(struct flights *flights) {

@@ -18,6 +18,7 @@ struct flight {
     uint64_t ticket;  /* the last step's */
     struct step step; /* a job's first */
     void *pinned;
+    double seconds; /* estimated */
     bool ends_turn;
 };
 
@@ -25,7 +26,8 @@ struct flights {
     struct queue *queue;
     char *pinned; /* copies end in order, so its slots are simply used in rotation */
     uint64_t copies, last_ticket;
-    uint64_t first, end; /* counting from the start */
+    uint64_t first, end;   /* counting from the start */
+    int64_t counted_until; /* the device's time before this is in the census */
     struct flight ring[MAX_FLIGHTS];
 };
 
@@ -39,6 +41,10 @@ void flights_issue_convoy(struct flights *flights, struct convoy *convoy, struct
 
 /* Whether nobody wants the flight's result any more. */
 bool flight_is_unwanted(const struct flight *flight);
+
+/* Divides the time since the last call among the flights that have ended or stopped. Call it before they
+ * land. */
+void flights_count_time(struct flights *flights, const struct queue_progress *progress);
 
 /* The first has run in full. */
 void flights_land_first(struct flights *flights);

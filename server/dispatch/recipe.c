@@ -55,6 +55,7 @@ void recipe_drop(struct recipe *recipe) {
     if (!recipe->program)
         candidate_destroy(recipe->offer.candidate);
     plan_clear(&recipe->plan);
+    tally_clear(&recipe->tally);
     free(recipe->staging);
     buffer_drop(recipe->arena);
     for (int i = 0; i < OP_MAX_OPERANDS; i++)

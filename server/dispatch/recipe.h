@@ -3,6 +3,7 @@
 #ifndef KILN_SERVER_DISPATCH_RECIPE_H
 #define KILN_SERVER_DISPATCH_RECIPE_H
 
+#include "server/census.h"
 #include "server/dispatch/staging.h"
 #include "server/merge/candidate.h"
 #include "server/programs/loaded.h"
@@ -23,6 +24,7 @@ struct recipe {
     struct staging *staging; /* NULL when every operand is used in place */
     size_t upload_count, step_count;
     struct op_cost cost;
+    struct tally tally;
     struct offer offer;                      /* a single op's candidate is the recipe's own */
     _Atomic uint64_t *variant_jobs;          /* its main kernel's counter, or NULL */
     struct buffer *arena;                    /* the cursors, then the scratch */

@@ -171,6 +171,7 @@ static bool collect(struct runner *runner, bool *moved, struct error *error) {
     if (!flights->queue->ops->poll(flights->queue, &progress, error))
         return false;
     uint64_t first = flights->first;
+    flights_count_time(flights, &progress);
     while (runner_busy(runner) && flight_at(flights, flights->first)->ticket <= progress.finished)
         land_first(runner);
     if (progress.stopped && runner_busy(runner)) {

@@ -81,6 +81,7 @@ static bool start_over(struct workspace *workspace, struct recipe *recipe, uint6
                     " bytes of scratch, with its temporaries%s; the limit is %" PRIu64,
                     recipe->rows, scratch, recipe->staging ? " and staged operands" : "", limit);
     plan_clear(&recipe->plan);
+    tally_clear(&recipe->tally);
     buffer_drop(recipe->arena);
     recipe->arena = NULL;
     recipe->cost = (struct op_cost){0};
@@ -153,6 +154,7 @@ static bool plan_next(struct workspace *workspace, struct recipe *recipe, struct
     }
     recipe->cost = total;
     recipe->draft->next_op++;
+    tally_add(&recipe->tally, &workspace->resources->census, &call);
     return plan_absorb(&recipe->plan, &part, error) && note_launches(recipe, first, op, cost, error);
 }
 
@@ -215,7 +217,6 @@ bool solo_prepare(struct workspace *workspace, const void *body, size_t size, ui
         return fail(error, KILN_BAD_MESSAGE, "a run's entry holds %zu bytes, not %zu", size, sizeof entry);
     memcpy(&entry, body, sizeof entry);
     stats_count(&stats->program_runs);
-    *recipe = plan_cache_find(&workspace->runs, &entry, sizeof entry);
-    stats_count(*recipe ? &stats->plan_cache_hits : &stats->plan_cache_misses);
+    *recipe = workspace_find(workspace, &workspace->runs, &entry, sizeof entry);
     return *recipe || build(workspace, entry, job, recipe, error);
 }

@@ -23,10 +23,26 @@ void workspace_init(struct workspace *workspace, struct resources *resources) {
     plan_cache_init(&workspace->cache, resources->config->cached_plans);
 }
 
-/* Every cached recipe uses the arena. Jobs that still need it keep it alive. */
-static void drop_arena(struct workspace *workspace) {
+/* Every cached recipe uses the arena. */
+static void forget_plans(struct workspace *workspace) {
     plan_cache_forget(&workspace->cache, workspace->arena);
     plan_cache_forget(&workspace->runs, workspace->arena);
+}
+
+struct recipe *workspace_find(struct workspace *workspace, struct plan_cache *cache, const void *key,
+                              size_t size) {
+    struct resources *resources = workspace->resources;
+    if (workspace->reloads != resources->reloads)
+        forget_plans(workspace);
+    workspace->reloads = resources->reloads;
+    struct recipe *recipe = plan_cache_find(cache, key, size);
+    stats_count(recipe ? &resources->stats.plan_cache_hits : &resources->stats.plan_cache_misses);
+    return recipe;
+}
+
+/* Jobs that still need it keep it alive. */
+static void drop_arena(struct workspace *workspace) {
+    forget_plans(workspace);
     buffer_drop(workspace->arena);
     workspace->arena = NULL;
 }
@@ -153,6 +169,7 @@ static bool build(struct workspace *workspace, const void *body, size_t size, st
     if (!plan_in_arena(workspace, &call, recipe, error))
         return false;
     recipe_count_steps(recipe);
+    tally_add(&recipe->tally, &workspace->resources->census, &call);
     find_counter(workspace->resources, recipe);
     recipe->offer = offer_of_call(workspace->resources->merger, &call, recipe->buffers);
     return true;
@@ -170,9 +187,7 @@ static bool postpone(struct recipe *recipe, const void *body, size_t size, struc
 
 bool workspace_prepare(struct workspace *workspace, const void *body, size_t size, struct recipe **recipe,
                        struct error *error) {
-    struct stats *stats = &workspace->resources->stats;
-    *recipe = plan_cache_find(&workspace->cache, body, size);
-    stats_count(*recipe ? &stats->plan_cache_hits : &stats->plan_cache_misses);
+    *recipe = workspace_find(workspace, &workspace->cache, body, size);
     if (*recipe)
         return true;
     struct recipe *built = calloc(1, sizeof *built);

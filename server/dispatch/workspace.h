@@ -20,7 +20,9 @@ struct resources {
     struct merger *merger;
     struct store store;
     struct stats stats;
-    bool stages;         /* shared operands are copied to the device, unless attached */
+    struct census census;
+    uint64_t reloads; /* of the tables: plans from before the last are made again. The dispatcher's field. */
+    bool stages;      /* shared operands are copied to the device, unless attached */
     bool device_suspect; /* something failed with KILN_DEVICE_ERROR; the dispatcher's field */
 };
 
@@ -32,6 +34,7 @@ struct workspace {
     struct program_table programs;
     struct buffer *arena;
     struct plan_cache cache, runs; /* of single ops, and of programs */
+    uint64_t reloads;
 };
 
 void workspace_init(struct workspace *workspace, struct resources *resources);
@@ -40,6 +43,10 @@ void workspace_clear(struct workspace *workspace);
 /* Validates and plans a job's body, or finds that already done. Gives the caller a reference. */
 bool workspace_prepare(struct workspace *workspace, const void *body, size_t size, struct recipe **recipe,
                        struct error *error);
+
+/* Gives the caller a reference to the cached recipe for a key, or NULL. */
+struct recipe *workspace_find(struct workspace *workspace, struct plan_cache *cache, const void *key,
+                              size_t size);
 
 /* Makes sure of an arena with that much scratch. Replacing it empties the caches. */
 bool workspace_reserve(struct workspace *workspace, uint64_t scratch, struct error *error);

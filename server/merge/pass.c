@@ -102,6 +102,10 @@ bool pass_launch_segment(struct pass *pass, size_t first, struct queue *queue, b
     return true;
 }
 
+const struct tally *pass_tally(const struct pass *pass) {
+    return &pass->stage->tally;
+}
+
 struct op_cost pass_segment_cost(const struct pass *pass, size_t first) {
     double share = (double)(pass_segment_end(pass, first) - first) / (double)pass_launch_count(pass);
     return (struct op_cost){pass->cost.flops * share, pass->cost.bytes * share};

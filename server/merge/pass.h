@@ -8,6 +8,7 @@
 #ifndef KILN_SERVER_MERGE_PASS_H
 #define KILN_SERVER_MERGE_PASS_H
 
+#include "server/census.h"
 #include "server/merge/candidate.h"
 
 enum {
@@ -40,6 +41,9 @@ size_t pass_launch_count(const struct pass *pass);
 size_t pass_segment_end(const struct pass *pass, size_t index);
 bool pass_launch_segment(struct pass *pass, size_t first, struct queue *queue, bool resume,
                          uint64_t *last_ticket, struct error *error);
+
+/* Of the ops that its members share. */
+const struct tally *pass_tally(const struct pass *pass);
 
 /* An estimate for the launches from `first` to pass_segment_end. */
 struct op_cost pass_segment_cost(const struct pass *pass, size_t first);

@@ -25,7 +25,7 @@ static void unlink_stage(struct merger *merger, struct stage *stage) {
 }
 
 /* Of two that fit, the one that is further planned spares the other its planning. */
-struct stage *pool_take(struct blueprint *blueprint, struct stage_size size) {
+static struct stage *take_fitting(struct blueprint *blueprint, struct stage_size size) {
     struct stage *best = NULL;
     pthread_mutex_lock(&blueprint->merger->pool_lock);
     for (struct stage *each = LIST_FIRST(&blueprint->idle); each && !(best && best->is_planned);
@@ -36,6 +36,13 @@ struct stage *pool_take(struct blueprint *blueprint, struct stage_size size) {
         unlink_stage(blueprint->merger, best);
     pthread_mutex_unlock(&blueprint->merger->pool_lock);
     return best;
+}
+
+struct stage *pool_take(struct blueprint *blueprint, struct stage_size size) {
+    struct stage *stage;
+    while ((stage = take_fitting(blueprint, size)) && stage->reloads != blueprint->merger->resources->reloads)
+        stage_destroy(stage);
+    return stage;
 }
 
 /* Stages that pushed each other out between their slices of planning would never serve a pass. */

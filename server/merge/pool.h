@@ -4,7 +4,8 @@
 
 #include "server/merge/stage.h"
 
-/* An idle stage of that size, which may be only partly planned, or NULL. */
+/* An idle stage of that size, which may be only partly planned, or NULL. None is older than the tables. The
+ * dispatcher's thread only. */
 struct stage *pool_take(struct blueprint *blueprint, struct stage_size size);
 
 /* May destroy the stages that have been idle for longest. */

@@ -118,6 +118,7 @@ struct stage *stage_create(struct blueprint *blueprint, struct stage_size size, 
     stage->blueprint = blueprint;
     stage->size = size;
     stage->born = clock_ns();
+    stage->reloads = stage->merger->resources->reloads;
     stage->serial = ++blueprint->merger->last_serial;
     if (furnish(stage, error))
         return stage;
@@ -127,6 +128,7 @@ struct stage *stage_create(struct blueprint *blueprint, struct stage_size size, 
 
 void stage_destroy(struct stage *stage) {
     plan_clear(&stage->plan);
+    tally_clear(&stage->tally);
     buffer_drop(stage->arena);
     for (int i = 0; i < stage->scratch_count; i++)
         buffer_drop(stage->scratches[i]);

@@ -8,6 +8,7 @@
 #define KILN_SERVER_MERGE_STAGE_H
 
 #include "kernels/core/plan.h"
+#include "server/census.h"
 #include "server/merge/blueprint.h"
 
 enum {
@@ -49,7 +50,9 @@ struct stage {
     size_t *op_ends; /* by op of the form: the index after its launches */
     size_t planned_ops, planned_layers;
     bool is_planned;
+    uint64_t reloads; /* of the tables, when it was made */
     struct op_cost cost;
+    struct tally tally;
 
     struct pass *pass; /* one block from malloc, which pass.c keeps here between passes */
     LIST_ENTRY(stage) blueprint_link;

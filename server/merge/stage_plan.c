@@ -95,9 +95,12 @@ static bool plan_op(struct stage *stage, size_t index, struct error *error) {
     if (form->ways[index] == WAY_BY_MEMBER)
         return true;
     program_bind(op, stage->size.rows, stage->addresses, &call);
-    return (form->ways[index] == WAY_BY_SEQUENCE ? complete_step(stage, &call, error)
-                                                 : call_check(&call, error)) &&
-           stage_plan_call(stage, &call, &stage->plan, &stage->cost, error);
+    if (!(form->ways[index] == WAY_BY_SEQUENCE ? complete_step(stage, &call, error)
+                                               : call_check(&call, error)) ||
+        !stage_plan_call(stage, &call, &stage->plan, &stage->cost, error))
+        return false;
+    tally_add(&stage->tally, &stage->merger->resources->census, &call);
+    return true;
 }
 
 static bool plan_shuttle(struct stage *stage, uint64_t list, uint32_t most_pieces, struct error *error) {

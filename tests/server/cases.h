@@ -4,6 +4,7 @@
 #include "tests/server/checks.h"
 
 TCase *allocator_tests(void);
+TCase *census_tests(void);
 TCase *config_tests(const char *shipped_file);
 TCase *decoder_tests(void);
 TCase *gathering_tests(void);

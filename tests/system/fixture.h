@@ -35,6 +35,7 @@ TCase *program_refusal_tests(void);
 TCase *program_rewrite_tests(void);
 TCase *program_tests(void);
 TCase *refusal_tests(void);
+TCase *reload_tests(void);
 TCase *scheduling_tests(void);
 TCase *sharing_tests(void);
 TCase *stage_tests(void);

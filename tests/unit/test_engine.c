@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "kernels/table/table.h"
 #include "tests/kernels/proxy.h"
 #include "tests/unit/support.h"
 
@@ -195,6 +196,37 @@ START_TEST(restarts_skip_a_variant_that_crashed) {
 }
 END_TEST
 
+/* One row for any gemm, with that depth. */
+static bool offer(int depth, struct error *error) {
+    char text[256];
+    struct table table = {0};
+    int size = snprintf(
+        text, sizeof text,
+        "{\"format\": 1, \"arch\": \"any\", \"rows\": [{\"kernel\": \"gemm\", \"variant\": \"plain\", "
+        "\"launch\": {\"depth\": %d}, \"source\": \"derived\"}]}",
+        depth);
+    bool taken = false,
+         ok = table_parse(&table, "new.json", text, (size_t)size, engine_device(engine), NULL, error);
+    while (ok && !taken)
+        ok = engine_offer_table(engine, &table, &taken, error);
+    table_free(&table);
+    return ok;
+}
+
+START_TEST(a_new_table_is_verified_before_it_serves) {
+    start(NULL);
+    struct error error;
+    assert_error(offer(WRONG_DEPTH, &error), &error, KILN_BAD_FILE,
+                 "new.json: row 1: checking plain depth=7");
+    ck_assert_ptr_eq(serve(ROWS(9), &error), VARIANTS[PLAIN]);
+    ck_assert_int_eq(planned_depth, 1);
+    ck_assert_msg(offer(3, &error), "%s", error.message);
+    ck_assert_ptr_eq(serve(ROWS(2), &error), VARIANTS[PLAIN]);
+    ck_assert_int_eq(planned_depth, 3);
+    stop();
+}
+END_TEST
+
 static const char *const BAD_SPECS[] = {"",        "gpu",     "cuda",    "cuda:",          "cuda:-1",
                                         "cuda:+0", "cuda: 0", "cuda:0x", "hip:4294967296", "cpu:0"};
 
@@ -209,6 +241,7 @@ void add_engine_tests(TCase *tests) {
     tcase_add_test(tests, variants_are_verified_before_their_first_use);
     tcase_add_loop_test(tests, requests_override_rows_and_rows_override_fallbacks, 0, COUNT(SERVED));
     tcase_add_loop_test(tests, bad_overrides_are_refused, 0, COUNT(REFUSED));
+    tcase_add_test(tests, a_new_table_is_verified_before_it_serves);
     tcase_add_test(tests, an_unfit_variant_is_refused);
     tcase_add_test(tests, restarts_skip_a_variant_that_crashed);
     tcase_add_loop_test(tests, device_specs_are_read_strictly, 0, COUNT(BAD_SPECS));
