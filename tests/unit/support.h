@@ -29,6 +29,7 @@ void assert_error(bool ok, const struct error *error, kiln_status status, const 
 void add_attention_tests(TCase *tests);
 void add_blas_tests(TCase *tests);
 void add_block_tests(TCase *tests);
+void add_cell_tests(TCase *tests);
 void add_engine_tests(TCase *tests);
 void add_error_tests(TCase *tests);
 void add_half_tests(TCase *tests);
@@ -42,5 +43,6 @@ void add_shape_tests(TCase *tests);
 void add_step_tests(TCase *tests);
 void add_table_tests(TCase *tests);
 void add_tensor_tests(TCase *tests);
+void add_workload_tests(TCase *tests);
 
 #endif
