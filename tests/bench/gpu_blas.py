@@ -1,6 +1,6 @@
 """f32, f64, c64 and c128 products beside cuBLAS, through torch, on an NVIDIA GPU.
 
-kiln's side runs through a queue of its own as in the daemon, so its time includes the host's holding back of pieces.
+kiln's side runs through its queue as in the daemon, so its time includes the holding back of pieces.
 """
 
 import argparse
@@ -42,8 +42,14 @@ CELLS = [
     Cell(torch.float64, 1, 16384, 16384),
     Cell(torch.float64, 512, 512, 512),
     Cell(torch.float32, 2048, 2048, 2048, trans="nt", bias=True),
-    *(Cell(torch.float32, 128, 768, 768, trans="nt", bias=True, variant=name) for name in ("vendor_f32", "fma_64x64")),
-    *(Cell(torch.float32, 512, 256, 256, trans="nt", bias=True, variant=name) for name in ("vendor_f32", "fma_64x64")),
+    *(
+        Cell(torch.float32, 128, 768, 768, trans="nt", bias=True, variant=name)
+        for name in ("vendor_f32", "fma_64x64")
+    ),
+    *(
+        Cell(torch.float32, 512, 256, 256, trans="nt", bias=True, variant=name)
+        for name in ("vendor_f32", "fma_64x64")
+    ),
     Cell(torch.float32, 2048, 2048, 2048, variant="fma_128x128"),
     *(Cell(dtype, 2048, 2048, 2048, variant="blas_fma") for dtype in ALL[1:]),
 ]
@@ -95,7 +101,9 @@ def main() -> None:
     start = time.perf_counter()
     kernels.plan("gemm", a=square[0], b=square[0], out=square[1], variant="vendor_blas")
     print(f"# {kernels.device_name}; probing, loading and verifying took {time.perf_counter() - start:.2f} s")
-    print(f"{'batch x M x N x K':34}{'variant':13}{'kiln us':>10}{'cuBLAS us':>10}{'speed':>8}{'first call':>11}")
+    print(
+        f"{'batch x M x N x K':34}{'variant':13}{'kiln us':>10}{'cuBLAS us':>10}{'speed':>8}{'first us':>11}"
+    )
     for cell in CELLS:
         measure(kernels, cell)
 

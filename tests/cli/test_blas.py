@@ -75,7 +75,9 @@ def test_the_cpu_says_which_kernel_serves_and_gains_no_thread(draw, library, var
         assert report["stats"]["variants"][variant] == 1 + (variant == "blas_plain")
         if library:
             assert "absent, so kiln's own kernels serve: no OpenBLAS (absent.so" in daemon.kiln("status")
-            forced = daemon.run(KILN, "run", "gemm", "a=a.npy", "b=a.npy", "out=out.npy", "variant=blas_openblas")
+            forced = daemon.run(
+                KILN, "run", "gemm", "a=a.npy", "b=a.npy", "out=out.npy", "variant=blas_openblas"
+            )
             assert "variant blas_openblas is disabled: no OpenBLAS" in forced.stderr
         else:
             assert "blas       OpenBLAS 0." in daemon.kiln("status")

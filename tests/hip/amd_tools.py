@@ -55,7 +55,12 @@ class Tree:
         self.arch = need_target(arch)
         self.kiln = root / KILN.relative_to(BUILD)
         self.objects, self.tables = root / "kernels/gpu", root / "configs/tables"
-        patterns = ["client/cli/kiln", "client/libkiln.so*", "kernels/inspect/kiln-inspect", "kernels/gpu/kiln-blas-probe"]
+        patterns = [
+            "client/cli/kiln",
+            "client/libkiln.so*",
+            "kernels/inspect/kiln-inspect",
+            "kernels/gpu/kiln-blas-probe",
+        ]
         for pattern in [*patterns, "configs/tables/*.json", f"kernels/gpu/*.{arch}.hsaco"]:
             for path in filter(Path.is_file, BUILD.glob(pattern)):
                 copy = root / path.relative_to(BUILD)

@@ -12,7 +12,7 @@ import pytest
 from amd_tools import need_target, stand_in
 from numpy.testing import assert_allclose, assert_array_equal
 from private_daemon import BUILD, TIMEOUT_S, private_daemon
-from test_whole_path import wait_until
+from test_whole_path import calls, wait_until
 
 os.environ.setdefault("KILN_LIBRARY", str(BUILD / "client/libkiln.so"))
 
@@ -70,7 +70,11 @@ def test_row_major_products_arrive_as_their_column_major_transposes():
 @pytest.mark.parametrize(
     ("settings", "status", "cause"),
     [
-        ({"fault": "abort"}, "degraded", "its probe died of signal 6: rocBLAS error: no kernels for this GPU"),
+        (
+            {"fault": "abort"},
+            "degraded",
+            "its probe died of signal 6: rocBLAS error: no kernels for this GPU",
+        ),
         ({"load_while": ".", "variables": {"KILN_BLAS_PROBE_SECONDS": "1"}}, "degraded", "no answer in 1 s"),
         ({"fault": "wrong"}, "degraded", "are wrong"),
         ({"version": 60342134}, "ready", "no rocBLAS (librocblas.so.4"),
@@ -88,7 +92,10 @@ def test_the_portable_kernel_serves_when_the_library_cannot(settings, status, ca
 def test_jobs_and_runs_wait_for_the_library_while_others_are_served():
     a, b = draw(5, 9), draw(9, 7)
     Path("loading").touch()
-    with served(load_while="loading") as (daemon, client), kiln.connect(daemon.socket, timeout=TIMEOUT_S) as second:
+    with (
+        served(load_while="loading") as (daemon, client),
+        kiln.connect(daemon.socket, timeout=TIMEOUT_S) as second,
+    ):
         out, ran = (each.shared((5, 7), "c128") for each in (client, second))
         operands = client.tensor(a), client.tensor(b)
         with pytest.raises(kiln.KilnError, match="deadline"):
@@ -144,6 +151,31 @@ def test_a_long_product_gives_way_between_pieces():
         assert client.query("stats")["yields"] > 0
         assert_array_equal(out, calm)
         assert_allclose(calm, a @ b + 0.5j * c, rtol=0, atol=1e-11)
+
+
+def test_a_product_behind_a_bad_index_waits_and_runs_once():
+    a, b, c = draw(5, 9), draw(9, 7), draw(5, 7)
+    with served(variables={"HIP_STAND_IN_HOLD_WHILE": "hold", "HIP_STAND_IN_INTEGRATED": "1"}) as (_, client):
+        table, ids = client.tensor(np.ones((4, 8), np.float32)), client.tensor(np.int32([0]))
+        row, out = client.run("embedding", table, ids), client.tensor(c)
+        request = {"a": client.tensor(a), "b": client.tensor(b), "c": out, "out": out, "beta": 2}
+        client.run("gemm", **request)
+        out.write(c)
+        ids.write(4)
+        before, launches = len(products()), calls("launch")
+        Path("hold").touch()
+        try:
+            bad = client.submit("embedding", table, ids, out=row)
+            product = client.submit("gemm", **request)
+            wait_until(lambda: calls("launch") > launches)
+            time.sleep(0.1)  # for the product to be sent, if it could be
+        finally:
+            Path("hold").unlink()
+        with pytest.raises(kiln.KilnError, match="is 4 but must be"):
+            bad.wait()
+        product.wait()
+        assert len(products()) == before + 1
+        assert_allclose(out, a @ b + 2 * c, rtol=0, atol=1e-13)
 
 
 def test_a_refused_call_fails_its_job_alone():

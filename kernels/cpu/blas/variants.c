@@ -5,6 +5,8 @@
 enum {
     KNOB_SIDE,
     KNOB_PIECE,
+    ENOUGH_PIECES = 16, /* in a layer: for that many, pieces shrink as far as LEAST_SIDE */
+    LEAST_SIDE = 64,
     CLAIM_TERMS = 1 << 17, /* tiny pieces are claimed this many multiply-adds at a time */
 };
 
@@ -38,7 +40,11 @@ static int32_t even_part(int64_t size, int64_t most) {
 
 /* The number of threads plays no part, so it cannot change the bits. */
 static struct blas_cut cut_of(const struct gemm_problem *problem, const int *knobs) {
-    int64_t side = knobs[KNOB_SIDE] - knobs[KNOB_SIDE] % CPU_BLAS_LANES;
+    int64_t side = knobs[KNOB_SIDE];
+    while (side / 2 >= LEAST_SIDE &&
+           problem->batch * divide_up(problem->m, side) * divide_up(problem->n, side) < ENOUGH_PIECES)
+        side /= 2;
+    side -= side % CPU_BLAS_LANES;
     struct blas_cut cut = {even_part(problem->m, side), even_part(problem->n, side), .matrices = 1};
     int64_t terms = knobs[KNOB_PIECE] * INT64_C(1000000) / (problem->out.dtype == KILN_F64 ? 2 : 8);
     int64_t depth = smaller(terms / cut.rows / cut.cols, CPU_BLAS_MOST_FACTORS / (cut.rows + cut.cols));

@@ -7,7 +7,7 @@
 
 enum {
     KNOB_DEPTH,
-    MOST_LAYERS = 4096
+    MOST_LAYERS = GEMM_MAX_SPLITS
 };
 
 static bool is_along_k(int64_t k_stride, int64_t other_stride) {

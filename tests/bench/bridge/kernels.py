@@ -80,7 +80,14 @@ class Plan:
 class Kernels:
     """On a GPU, kiln's stream becomes torch's current one, if it `shares_stream`."""
 
-    def __init__(self, build: Path, device: str, cpu_threads: int = 0, scratch_size: int = 1 << 30, shares_stream: bool = True) -> None:
+    def __init__(
+        self,
+        build: Path,
+        device: str,
+        cpu_threads: int = 0,
+        scratch_size: int = 1 << 30,
+        shares_stream: bool = True,
+    ) -> None:
         self.library = ctypes.CDLL(str(build.resolve() / "tests/bench/libbench_bridge.so"))
         for name, (result, *arguments) in SIGNATURES.items():
             function = getattr(self.library, f"bridge_{name}")
