@@ -14,4 +14,5 @@ subdir('gpu')
 kernels_lib = static_library('kernels', kernels_sources, link_whole: kernels_parts, dependencies: kernels_deps)
 kernels_dep = declare_dependency(link_with: kernels_lib, dependencies: kernels_deps)
 
+subdir('tune')
 subdir('inspect')

@@ -61,10 +61,13 @@ struct command {
     /* Optional. Whether kiln-inspect takes these arguments as they are, in place of `run`. They end with
      * NULL, and start with the command's name. */
     bool (*is_inspectors)(char *const *argv);
+    /* Optional. Stands in for become_inspector, and may change the arguments first. */
+    bool (*forward)(char **argv, struct error *error);
 };
 
 extern const struct command run_command, ops_command, status_command, bench_command, kernels_command,
-    selftest_command, quantize_command, explain_command, reload_command, import_command, exec_command;
+    selftest_command, quantize_command, explain_command, reload_command, import_command, exec_command,
+    tune_command;
 
 /* The folder of this executable, in PATH_MAX bytes. */
 bool own_folder(char *folder, struct error *error);

@@ -12,9 +12,19 @@ enum {
     MAX_SECONDS = 3600
 };
 
-static const struct command *const COMMANDS[] = {
-    &run_command,   &ops_command,     &quantize_command, &import_command,  &exec_command,     &status_command,
-    &bench_command, &explain_command, &reload_command,   &kernels_command, &selftest_command, NULL};
+static const struct command *const COMMANDS[] = {&run_command,
+                                                 &ops_command,
+                                                 &quantize_command,
+                                                 &import_command,
+                                                 &exec_command,
+                                                 &status_command,
+                                                 &bench_command,
+                                                 &tune_command,
+                                                 &explain_command,
+                                                 &reload_command,
+                                                 &kernels_command,
+                                                 &selftest_command,
+                                                 NULL};
 
 static const struct option OPTIONS[] = {
     {"help", no_argument, NULL, OPTION_HELP},
@@ -178,7 +188,7 @@ static bool hand_over(const struct command *command, char **argv, struct error *
             return true;
         }
     }
-    return become_inspector(argv, error);
+    return (command->forward ? command->forward : become_inspector)(argv, error);
 }
 
 static bool dispatch(int argc, char **argv, const struct command **command, struct error *error) {

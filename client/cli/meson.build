@@ -7,7 +7,7 @@ cli_operands_lib = static_library('cli-operands',
 
 executable('kiln',
   'bench.c', 'bench_gemm.c', 'bench_latency.c', 'bench_startup.c', 'inspect.c', 'main.c', 'ops.c',
-  'product.c', 'run.c', 'status.c', 'tables.c', 'timing.c',
+  'product.c', 'run.c', 'status.c', 'tables.c', 'timing.c', 'tune.c',
   'import.c', 'packed_layer.c', 'quantize.c', 'quantizer.c', 'unpack.c',
   'exec.c',
   c_args: '-DKILN_PLUGIN_DIR="@0@"'.format(get_option('libdir') / 'kiln'),

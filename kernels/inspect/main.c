@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "kernels/inspect/inspect.h"
+#include "kernels/tune/command.h"
 
 enum {
     EXIT_USAGE = 2
@@ -27,6 +28,7 @@ static const struct job {
     {"kernels", 2, run_kernels},
     {"selftest", 3, run_selftest},
     {"bench", 0, inspect_bench},
+    {"tune", 0, tune_run},
     {NULL, 0, NULL},
 };
 

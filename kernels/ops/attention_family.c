@@ -36,6 +36,23 @@ static const struct family_key KEYS[KEY_COUNT] = {
     [KEY_WINDOW] = {"window", NULL}, [KEY_KIND] = {"kind", KINDS},      [KEY_BLOCK] = {"block", NULL},
 };
 
+static const struct key_advice ADVICE[KEY_COUNT] = {
+    [KEY_QK] = {.reach = REACH_EXACT},    [KEY_V] = {.reach = REACH_EXACT},
+    [KEY_GROUP] = {.reach = REACH_EXACT}, [KEY_ROWS] = {.is_batch = true},
+    [KEY_BATCH] = {.is_batch = true},     [KEY_QUERIES] = {.reach = REACH_ANY, .is_batch = true},
+    [KEY_KEYS] = {.is_batch = true},      [KEY_WINDOW] = {.reach = REACH_EXACT},
+    [KEY_BLOCK] = {.reach = REACH_EXACT},
+};
+
+static const struct batch_rule BATCH_RULE = {
+    .key = KEY_QUERIES,
+    .most = ATTENTION_SIZE_GRAIN,
+    .mixes = true,
+    .count_key = KEY_BATCH,
+    .rung_key = KEY_ROWS,
+    .sizes = {{1, 1}, {16, 1}, {1, ATTENTION_SIZE_GRAIN}, {16, ATTENTION_SIZE_GRAIN}, {1, 256}},
+};
+
 static void key_values(const void *erased, int64_t *values) {
     const struct attention_problem *problem = erased;
     kiln_dtype dtype = problem->q.dtype;
@@ -60,6 +77,8 @@ const struct family attention_family = {
     .keys = KEYS,
     .key_count = KEY_COUNT,
     .key_values = key_values,
+    .key_advice = ADVICE,
+    .batch_rule = &BATCH_RULE,
     .probe_count = ATTENTION_PROBE_COUNT,
     .probe = attention_probe,
     .edit_probe = attention_edit_probe,

@@ -20,6 +20,8 @@ static const struct family_key KEYS[KEY_COUNT] = {
     [KEY_KEY_SIZE] = {"key_size", NULL},
 };
 
+static const struct key_advice ADVICE[KEY_COUNT] = {[KEY_KEY_SIZE] = {.reach = REACH_EXACT}};
+
 static void key_values(const void *erased, int64_t *values) {
     const struct delta_problem *problem = erased;
     values[KEY_DTYPE] = problem->q.dtype - KILN_F16;
@@ -97,6 +99,7 @@ const struct family delta_family = {
     .keys = KEYS,
     .key_count = KEY_COUNT,
     .key_values = key_values,
+    .key_advice = ADVICE,
     .probe_count = sizeof PROBES / sizeof *PROBES,
     .probe = make_probe,
     .edit_probe = edit_probe,

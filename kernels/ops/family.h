@@ -36,8 +36,13 @@ struct batch_rule {
     int key;
     int64_t most;
     bool mixes;    /* they may also be part of a larger problem, so the rule binds every row of the table */
-    int count_key; /* counts those that share a batch */
-    int counts[8]; /* where to time them and compare their bits: rising from 1, and ending with 0 */
+    int count_key; /* counts the rows or sequences of a batch */
+    int rung_key;  /* chooses between kernels that sum in one order */
+    /* Where to time them and compare their bits. Each length starts with a count of 1, and a 0 ends the list.
+     */
+    struct batch_size {
+        int count, length;
+    } sizes[8];
 };
 
 struct family {

@@ -57,6 +57,23 @@ static int64_t tiles_along(int64_t size) {
     return (size + KEY_TILE_SIZE - 1) / KEY_TILE_SIZE;
 }
 
+static const struct key_advice ADVICE[KEY_COUNT] = {
+    [KEY_LAYOUT] = {.is_batch = true},
+    [KEY_M] = {.reach = REACH_STEPPED, .granule = 64, .is_batch = true},
+    [KEY_N] = {.reach = REACH_STEPPED, .granule = 64},
+    [KEY_BATCH] = {.reach = REACH_STEPPED, .is_batch = true},
+    [KEY_ROWS] = {.reach = REACH_ANY, .is_batch = true},
+    [KEY_TILES] = {.reach = REACH_STEPPED, .is_batch = true},
+};
+
+static const struct batch_rule BATCH_RULE = {
+    .key = KEY_ROWS,
+    .most = GEMM_INVARIANT_ROWS,
+    .count_key = KEY_ROWS,
+    .rung_key = KEY_M,
+    .sizes = {{1, 1}, {8, 1}, {16, 1}, {32, 1}, {GEMM_INVARIANT_ROWS, 1}},
+};
+
 static void key_values(const void *erased, int64_t *values) {
     const struct gemm_problem *problem = erased;
     values[KEY_DTYPE] = problem->b.dtype - KILN_F16;
@@ -119,6 +136,8 @@ const struct family gemm_family = {
     .keys = KEYS,
     .key_count = KEY_COUNT,
     .key_values = key_values,
+    .key_advice = ADVICE,
+    .batch_rule = &BATCH_RULE,
     .probe_count = sizeof PROBES / sizeof *PROBES,
     .probe = make_probe,
 };
@@ -144,6 +163,7 @@ const struct family gated_gemm_family = {
     .keys = KEYS,
     .key_count = KEY_COUNT,
     .key_values = key_values,
+    .key_advice = ADVICE,
     .probe_count = sizeof GATED_PROBES / sizeof *GATED_PROBES,
     .probe = make_gated_probe,
 };

@@ -32,6 +32,15 @@ static const struct family_key KEYS[KEY_COUNT] = {
     [KEY_D_COUNT] = {"d_count", NULL},
 };
 
+static const struct key_advice ADVICE[KEY_COUNT] = {
+    [KEY_M] = {.reach = REACH_STEPPED, .granule = 64},
+    [KEY_N] = {.reach = REACH_STEPPED, .granule = 64},
+    [KEY_TILES] = {.reach = REACH_STEPPED},
+    [KEY_A_COUNT] = {.reach = REACH_EXACT},
+    [KEY_B_COUNT] = {.reach = REACH_EXACT},
+    [KEY_D_COUNT] = {.reach = REACH_EXACT},
+};
+
 static void key_values(const void *erased, int64_t *values) {
     const struct gemm_multi_problem *problem = erased;
     const struct gemm_problem *gemm = &problem->gemm;
@@ -76,6 +85,7 @@ const struct family gemm_multi_family = {
     .keys = KEYS,
     .key_count = KEY_COUNT,
     .key_values = key_values,
+    .key_advice = ADVICE,
     .probe_count = sizeof PROBES / sizeof *PROBES,
     .probe = make_probe,
 };

@@ -56,6 +56,26 @@ static int code_bits(kiln_dtype dtype) {
     return 8 * dtype_block_bytes(dtype) / dtype_block_elements(dtype);
 }
 
+static const struct key_advice ADVICE[KEY_COUNT] = {
+    [KEY_A_BITS] = {.reach = REACH_IMPLIED},
+    [KEY_B_BITS] = {.reach = REACH_IMPLIED},
+    [KEY_M] = {.reach = REACH_ANY, .is_batch = true},
+    [KEY_N] = {.reach = REACH_STEPPED, .granule = 64},
+    [KEY_ROWS] = {.reach = REACH_ANY, .is_batch = true},
+    [KEY_GROUPS] = {.reach = REACH_EXACT},
+    [KEY_GROUP_ROWS] = {.reach = REACH_STEPPED, .is_batch = true},
+    [KEY_BLOCK_K] = {.reach = REACH_EXACT},
+    [KEY_TILES] = {.reach = REACH_STEPPED, .is_batch = true},
+};
+
+static const struct batch_rule BATCH_RULE = {
+    .key = KEY_ROWS,
+    .most = GEMM_INVARIANT_ROWS,
+    .count_key = KEY_ROWS,
+    .rung_key = KEY_GROUP_ROWS,
+    .sizes = {{1, 1}, {8, 1}, {16, 1}, {32, 1}, {GEMM_INVARIANT_ROWS, 1}},
+};
+
 static void key_values(const void *erased, int64_t *values) {
     const struct quant_gemm_problem *problem = erased;
     int64_t block_k = smaller(problem->a.block_k, problem->b.block_k),
@@ -173,6 +193,8 @@ const struct family quant_gemm_family = {
     .keys = KEYS,
     .key_count = KEY_COUNT,
     .key_values = key_values,
+    .key_advice = ADVICE,
+    .batch_rule = &BATCH_RULE,
     .probe_count = sizeof PROBES / sizeof *PROBES,
     .probe = make_probe,
     .edit_probe = quant_probe_set_indices,

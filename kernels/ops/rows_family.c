@@ -1,4 +1,5 @@
 /* The families of ops along one axis: their table keys and their probes. */
+#include "kernels/ops/gemm_problem.h"
 #include "kernels/ops/rows.h"
 
 /* In the order of rows_kind. */
@@ -6,6 +7,14 @@ static const char *const KINDS[] = {"rms_norm", "layer_norm", "softmax", "log_so
                                     "mean",     "argmax",     "top_k",   "sample",      NULL};
 
 static const struct family_key KEYS[] = {{"op", KINDS}, {"rows", NULL}, {"columns", NULL}};
+
+static const struct key_advice ADVICE[sizeof KEYS / sizeof *KEYS] = {[1] = {.is_batch = true}};
+
+static const struct batch_rule BATCH_RULE = {.key = 1,
+                                             .most = GEMM_INVARIANT_ROWS,
+                                             .count_key = 1,
+                                             .rung_key = 1,
+                                             .sizes = {{1, 1}, {GEMM_INVARIANT_ROWS, 1}}};
 
 static void key_values(const void *erased, int64_t *values) {
     const struct rows_problem *problem = erased;
@@ -87,6 +96,8 @@ const struct family rows_family = {
     .keys = KEYS,
     .key_count = sizeof KEYS / sizeof *KEYS,
     .key_values = key_values,
+    .key_advice = ADVICE,
+    .batch_rule = &BATCH_RULE,
     .probe_count = sizeof ROWS_PROBES / sizeof *ROWS_PROBES,
     .probe = make_rows_probe,
 };

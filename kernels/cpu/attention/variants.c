@@ -52,12 +52,17 @@ static bool plan_launches(const struct variant *variant, struct device *device, 
     return true;
 }
 
+static const struct knob_advice ADVICE[] = {
+    {"rows", false, 4, {96, 192, 384, 768}},
+    {0},
+};
+
 #define FLASH_VARIANT(isa, title, ...)                                                                       \
     {                                                                                                        \
         .name = "flash_" #isa, .family = &attention_family,                                                  \
         .summary = title ": blocks of keys with a running softmax, for prefill, decode and any mix",         \
-        .knobs = {{"rows", 0, 0, WIDE_MAX_ROWS}, {__VA_ARGS__}}, .detail = &attention_kernels_##isa,         \
-        .fits = variant_fits_all, .plan = plan_launches                                                      \
+        .advice = ADVICE, .knobs = {{"rows", 0, 0, WIDE_MAX_ROWS}, {__VA_ARGS__}},                           \
+        .detail = &attention_kernels_##isa, .fits = variant_fits_all, .plan = plan_launches                  \
     }
 
 const struct variant CPU_ATTENTION_VARIANTS[ISA_COUNT] = {

@@ -87,10 +87,17 @@ static bool multi_plan(const struct variant *variant, struct device *device, con
     return plan_job(variant, device, problem, gemm_rows(problem) <= GEMM_INVARIANT_ROWS, tuning, plan, error);
 }
 
+static const struct knob_advice ADVICE[] = {
+    {"mc", false, 3, {96, 192, 384}},
+    {"nc", false, 4, {64, 128, 256, 512}},
+    {"kc", false, 3, {128, 256, 512}},
+    {0},
+};
+
 #define STREAM_VARIANT(isa, title)                                                                           \
     {                                                                                                        \
         .name = "stream_" #isa, .family = &gemm_family,                                                      \
-        .summary = title ", up to 64 rows: reads the weights once",                                          \
+        .summary = title ", up to 64 rows: reads the weights once", .advice = ADVICE,                        \
         .knobs = {{"nc", 0, 0, GEMM_MAX_BLOCK_COLS}, {"share_a", -1, -1, 1}}, .detail = &gemm_kernels_##isa, \
         .fits = stream_fits, .plan = stream_plan                                                             \
     }
@@ -98,7 +105,7 @@ static bool multi_plan(const struct variant *variant, struct device *device, con
 #define PACKED_VARIANT(isa, title)                                                                           \
     {                                                                                                        \
         .name = "packed_" #isa, .family = &gemm_family,                                                      \
-        .summary = title ", over 64 rows: packs blocks of both operands",                                    \
+        .summary = title ", over 64 rows: packs blocks of both operands", .advice = ADVICE,                  \
         .knobs = {{"mc", 0, 0, GEMM_MAX_BLOCK_ROWS},                                                         \
                   {"nc", 0, 0, GEMM_MAX_BLOCK_COLS},                                                         \
                   {"kc", 0, 0, GEMM_MAX_STEP},                                                               \
@@ -118,7 +125,7 @@ const struct variant CPU_GEMM_VARIANTS[ISA_COUNT][CPU_GEMM_VARIANTS_PER_ISA] = {
 #define MULTI_VARIANT(isa, title)                                                                            \
     {                                                                                                        \
         .name = "multi_" #isa, .family = &gemm_multi_family,                                                 \
-        .summary = title ": combines the factors while it packs them",                                       \
+        .summary = title ": combines the factors while it packs them", .advice = ADVICE,                     \
         .knobs = {{"mc", 0, 0, GEMM_MAX_BLOCK_ROWS},                                                         \
                   {"nc", 0, 0, GEMM_MAX_BLOCK_COLS},                                                         \
                   {"kc", 0, 0, GEMM_MAX_MULTI_STEP},                                                         \

@@ -6,11 +6,18 @@
 #include "kernels/ops/routing_problem.h"
 #include "kernels/ops/unblock_problem.h"
 
+static const struct knob_advice ADVICE[] = {
+    {"mc", false, 2, {96, 192}},
+    {"nc", false, 4, {64, 128, 256, 512}},
+    {0},
+};
+
 #define VARIANTS(isa, title)                                                                                 \
     {                                                                                                        \
         {.name = "quant_" #isa,                                                                              \
          .family = &quant_gemm_family,                                                                       \
          .summary = title ": streams the weights for few rows, and packs them for many",                     \
+         .advice = ADVICE,                                                                                   \
          .knobs = {{"mc", 0, 0, PACKED_MAX_SIDE}, {"nc", 0, 0, QUANT_MAX_BLOCK_COLS}},                       \
          .detail = &quant_kernels_##isa,                                                                     \
          .fits = quant_product_fits,                                                                         \

@@ -15,6 +15,7 @@ extern const struct variant PORTABLE_ATTENTION_VARIANTS[];
  * only in the batch must agree on them. */
 // clang-format off
 #define ATTENTION_SPLIT_KNOBS {"chunk", 256, 16, 1 << 20}, {"spread", 100, 1, 1600}
+#define ATTENTION_SPLIT_ADVICE {"chunk", true, 4, {512, 128, 1024, 2048}}, {"spread", true, 4, {200, 300, 400, 50}}
 // clang-format on
 enum {
     KNOB_CHUNK,

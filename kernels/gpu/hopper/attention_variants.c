@@ -143,10 +143,13 @@ static bool plan_hopper(const struct variant *variant, struct device *device, co
     return attention_plan_steps(variant, device, problem, knobs, &shape, add_main, plan, error);
 }
 
+static const struct knob_advice ADVICE[] = {ATTENTION_SPLIT_ADVICE, {"prefetch", false, 2, {0, 24}}, {0}};
+
 #define VARIANT(name_, ...)                                                                                  \
     {.name = #name_,                                                                                         \
      .family = &attention_family,                                                                            \
      .summary = "wgmma and TMA: prefill, decode and mixed batches",                                          \
+     .advice = ADVICE,                                                                                       \
      .knobs = {ATTENTION_SPLIT_KNOBS, {"prefetch", 12, 0, 64}},                                              \
      .detail = &(const struct kernel){__VA_ARGS__},                                                          \
      .fits = fits,                                                                                           \

@@ -37,6 +37,7 @@ static bool plan_gated(const struct variant *variant, struct device *device, con
     {                                                                                                        \
         .name = "hopper_gated_" #rows "x" #cols, .family = &gated_gemm_family,                               \
         .summary = "wgmma and TMA, with the gate in the epilogue", .knobs = HOPPER_KNOBS,                    \
+        .advice = HOPPER_ADVICE,                                                                             \
         .detail = &(const struct hopper_kernel){"hopper_gemm_gated", rows, cols, false}, .fits = fits,       \
         .plan = plan_gated                                                                                   \
     }

@@ -26,6 +26,8 @@ enum {
         }                                                                                                    \
     }
 
+extern const struct knob_advice HOPPER_ADVICE[];
+
 static inline struct divisor divisor_of(int64_t value) {
     uint32_t shift = 31;
     while (INT64_C(1) << (shift - 31) < value)

@@ -9,6 +9,13 @@ enum {
     MAX_COPIED_ELEMENTS = 128 << 20,
 };
 
+const struct knob_advice HOPPER_ADVICE[] = {
+    {"splits", true, 2, {2, 4}},     {"cluster_m", false, 2, {2, 4}},
+    {"cluster_n", false, 2, {2, 4}}, {"cluster_k", true, 5, {2, 3, 4, 6, 8}},
+    {"shared_kib", false, 1, {113}}, {"band", false, 3, {32, 8, 4}},
+    {"lead", false, 2, {8, 24}},     {0},
+};
+
 static bool knobs_fit(const struct hopper_kernel *kernel, const int *knobs, struct error *why) {
     int down = knobs[KNOB_CLUSTER_M], across = knobs[KNOB_CLUSTER_N], deep = knobs[KNOB_CLUSTER_K];
     if (down * across * deep > HOPPER_MAX_CLUSTER)
@@ -102,8 +109,8 @@ static bool plan_hopper(const struct variant *variant, struct device *device, co
 #define HOPPER(name_, summary_, source, rows, cols, is_skinny)                                               \
     {                                                                                                        \
         .name = (name_), .family = &gemm_family, .summary = (summary_), .knobs = HOPPER_KNOBS,               \
-        .detail = &(const struct hopper_kernel){source, rows, cols, is_skinny}, .fits = fits,                \
-        .plan = plan_hopper                                                                                  \
+        .advice = HOPPER_ADVICE, .detail = &(const struct hopper_kernel){source, rows, cols, is_skinny},     \
+        .fits = fits, .plan = plan_hopper                                                                    \
     }
 #define WIDE(rows, cols)                                                                                     \
     HOPPER("hopper_wide_" #rows "x" #cols, "wgmma and TMA, compute-bound", "hopper_gemm_wide", rows, cols,   \

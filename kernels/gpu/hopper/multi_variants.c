@@ -54,6 +54,7 @@ static bool plan_multi(const struct variant *variant, struct device *device, con
     {                                                                                                        \
         .name = "hopper_multi_" #rows "x" #cols, .family = &gemm_multi_family,                               \
         .summary = "wgmma and TMA, with the d's in the epilogue", .knobs = HOPPER_KNOBS,                     \
+        .advice = HOPPER_ADVICE,                                                                             \
         .detail = &(const struct hopper_kernel){"hopper_gemm_multi", rows, cols, false}, .fits = fits,       \
         .plan = plan_multi                                                                                   \
     }

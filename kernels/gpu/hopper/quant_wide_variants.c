@@ -198,8 +198,9 @@ static bool plan_fp8(const struct variant *variant, struct device *device, const
 #define WIDE(kind, summary_, source, rows, cols)                                                             \
     {                                                                                                        \
         .name = "hopper_" #kind "_" #rows "x" #cols, .family = &quant_gemm_family, .summary = (summary_),    \
-        .knobs = HOPPER_KNOBS, .detail = &(const struct hopper_kernel){source, rows, cols, false},           \
-        .fits = fits_##kind, .plan = plan_##kind                                                             \
+        .knobs = HOPPER_KNOBS, .advice = HOPPER_ADVICE,                                                      \
+        .detail = &(const struct hopper_kernel){source, rows, cols, false}, .fits = fits_##kind,             \
+        .plan = plan_##kind                                                                                  \
     }
 #define FP8(rows, cols)                                                                                      \
     WIDE(fp8, "wgmma on fp8, scaled in f32 for each 128 of K", "hopper_quant_wide", rows, cols)

@@ -255,9 +255,17 @@ static bool plan_stream(const struct variant *variant, struct device *device, co
     return hopper_plan_quant(variant, device, problem, knobs, add_stream, plan, error);
 }
 
+static const struct knob_advice ADVICE[] = {
+    {"splits", false, 3, {2, 4, 8}},
+    {"depth", false, 3, {2, 4, 8}},
+    {"pace", false, 2, {2, 4}},
+    {0},
+};
+
 #define VARIANT(kind, summary_, rows, arranges, most_depth)                                                  \
     {                                                                                                        \
         .name = "hopper_" kind "_" #rows, .family = &quant_gemm_family, .summary = (summary_),               \
+        .advice = ADVICE,                                                                                    \
         .knobs = {{"splits", 1, 1, MAX_STREAM_SPLITS},                                                       \
                   {"depth", 1, 1, most_depth},                                                               \
                   {"pace", 1, 1, STREAM_MAX_STAGES}},                                                        \

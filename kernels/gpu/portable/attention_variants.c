@@ -155,10 +155,12 @@ static bool plan_flash(const struct variant *variant, struct device *device, con
     return attention_plan_steps(variant, device, problem, knobs, &shape, add_main, plan, error);
 }
 
+static const struct knob_advice ADVICE[] = {ATTENTION_SPLIT_ADVICE, {0}};
+
 #define FLASH(columns, has_decode)                                                                           \
     {                                                                                                        \
         .name = "flash_" #columns, .family = &attention_family,                                              \
-        .summary = "matrix cores, any problem with heads of up to " #columns,                                \
+        .summary = "matrix cores, any problem with heads of up to " #columns, .advice = ADVICE,              \
         .knobs = {ATTENTION_SPLIT_KNOBS},                                                                    \
         .detail = &(const struct flash_kernels){columns, PREFILL_ROWS_##columns, has_decode}, .fits = fits,  \
         .plan = plan_flash                                                                                   \

@@ -50,10 +50,16 @@ static bool plan_portable(const struct variant *variant, struct device *device, 
     return gemm_plan_steps(variant, device, problem, knobs, copy_a, add_main, plan, error);
 }
 
+static const struct knob_advice ADVICE[] = {
+    {"splits", true, 4, {2, 4, 8, 16}},
+    {0},
+};
+
 #define PORTABLE(name_, summary_, ...)                                                                       \
     {                                                                                                        \
-        .name = (name_), .family = &gemm_family, .summary = (summary_), .knobs = {GEMM_SPLITS_KNOB},         \
-        .detail = &(const struct portable_kernel){__VA_ARGS__}, .fits = fits, .plan = plan_portable          \
+        .name = (name_), .family = &gemm_family, .summary = (summary_), .advice = ADVICE,                    \
+        .knobs = {GEMM_SPLITS_KNOB}, .detail = &(const struct portable_kernel){__VA_ARGS__}, .fits = fits,   \
+        .plan = plan_portable                                                                                \
     }
 #define TILED(source, rows, cols)                                                                            \
     PORTABLE("tiled_" #rows "x" #cols, "matrix cores, any shape and strides", source, rows, cols,            \

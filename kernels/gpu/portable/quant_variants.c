@@ -254,10 +254,15 @@ static bool plan_product(const struct variant *variant, struct device *device, c
            (args.splits == 1 || gemm_add_finish(gpu, &sum, plan, error));
 }
 
+static const struct knob_advice ADVICE[] = {
+    {"splits", true, 5, {1, 2, 4, 8, 16}},
+    {0},
+};
+
 /* 0 splits are as many as fill the device. */
 #define QUANT(name_, summary_, ...)                                                                          \
     {                                                                                                        \
-        .name = (name_), .family = &quant_gemm_family, .summary = (summary_),                                \
+        .name = (name_), .family = &quant_gemm_family, .summary = (summary_), .advice = ADVICE,              \
         .knobs = {{"splits", 0, 0, GEMM_MAX_SPLITS}}, .detail = &(const struct quant_kernel){__VA_ARGS__},   \
         .fits = fits, .plan = plan_product                                                                   \
     }

@@ -1,0 +1,225 @@
+#include "kernels/tune/evidence.h"
+
+#include <math.h>
+
+#include "kernels/table/select.h"
+#include "kernels/tune/described.h"
+#include "kernels/tune/start.h"
+
+#define LEAST_NOISE 0.001
+/* From the median deviation of normal samples to the standard error of their median, before the root. */
+#define DEVIATION_TO_ERROR (1.4826 * 1.2533)
+
+const char *const OUTCOME_NAMES[] = {"untried", "passed", "unfit", "unchecked", "wrong", "crashed", NULL};
+
+void evidence_init(struct evidence *evidence) {
+    *evidence = (struct evidence){.step_indices = must_have(json_object()),
+                                  .setting_indices = must_have(json_object())};
+    APPEND(evidence->settings, evidence->setting_count) = (struct setting){0};
+}
+
+static void free_step(struct step *step) {
+    for (int i = 0; i < step->trial_count; i++)
+        free(step->trials[i].why);
+    for (int i = 0; i < step->match_count; i++) {
+        free(step->matches[i].settings);
+        free(step->matches[i].seconds);
+    }
+    free(step->trials);
+    free(step->matches);
+    free(step->cell);
+    free(step);
+}
+
+void evidence_free(struct evidence *evidence) {
+    for (int i = 0; i < evidence->step_count; i++)
+        free_step(evidence->steps[i]);
+    free(evidence->steps);
+    free(evidence->settings);
+    free(evidence->row_settings);
+    table_free(&evidence->table);
+    described_free(evidence);
+    json_decref(evidence->start);
+    json_decref(evidence->step_indices);
+    json_decref(evidence->setting_indices);
+    json_decref(evidence->attempt);
+}
+
+bool evidence_set_start(struct evidence *evidence, json_t *start, struct error *error) {
+    struct table table = {0};
+    if (!start_parse(start, &evidence->device, &table, error)) {
+        table_free(&table);
+        return false;
+    }
+    json_incref(start);
+    json_decref(evidence->start);
+    table_free(&evidence->table);
+    free(evidence->row_settings);
+    evidence->start = start;
+    evidence->table = table;
+    evidence->row_settings = zeroed(table.row_count, sizeof(int));
+    for (size_t i = 0; i < table.row_count; i++)
+        evidence->row_settings[i] = evidence_setting(evidence, table.rows[i].variant, &table.rows[i].knobs);
+    for (int i = 0; i < evidence->step_count; i++)
+        step_update(evidence, evidence->steps[i]);
+    return true;
+}
+
+int evidence_setting(struct evidence *evidence, const struct variant *variant,
+                     const struct knob_values *knobs) {
+    for (int i = 1; i < evidence->setting_count; i++)
+        if (evidence->settings[i].variant == variant &&
+            memcmp(&evidence->settings[i].knobs, knobs, sizeof *knobs) == 0)
+            return i;
+    struct setting added = {.variant = variant, .knobs = *knobs};
+    APPEND(evidence->settings, evidence->setting_count) = added;
+    return evidence->setting_count - 1;
+}
+
+struct variant_text setting_text(const struct setting *setting) {
+    const struct variant *variant = setting->variant;
+    struct variant_text out;
+    size_t used = (size_t)snprintf(out.text, sizeof out.text, "%s", variant ? variant->name : "none");
+    for (int i = 0; variant && i < variant_knob_count(variant) && used < sizeof out.text; i++)
+        if (setting->knobs.values[i] != variant->knobs[i].fallback)
+            used += (size_t)snprintf(out.text + used, sizeof out.text - used, " %s=%d",
+                                     variant->knobs[i].name, setting->knobs.values[i]);
+    return out;
+}
+
+bool setting_is_usable(const struct evidence *evidence, int setting) {
+    const struct setting *self = &evidence->settings[setting];
+    for (size_t i = 0; !self->is_barred && i < evidence->device.variant_count; i++)
+        if (evidence->device.variants[i] == self->variant)
+            return true;
+    return false;
+}
+
+const struct trial *step_trial(const struct step *step, int setting) {
+    static const struct trial UNTRIED = {.setting = NO_SETTING};
+    for (int i = 0; i < step->trial_count; i++)
+        if (step->trials[i].setting == setting)
+            return &step->trials[i];
+    return &UNTRIED;
+}
+
+struct trial *step_edit_trial(struct step *step, int setting) {
+    for (int i = 0; i < step->trial_count; i++)
+        if (step->trials[i].setting == setting)
+            return &step->trials[i];
+    APPEND(step->trials, step->trial_count) = (struct trial){.setting = setting};
+    return &step->trials[step->trial_count - 1];
+}
+
+static int compare_doubles(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static double sort_for_median(double *values, int count) {
+    qsort(values, (size_t)count, sizeof *values, compare_doubles);
+    return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
+static const double *samples_in(const struct match *match, int setting) {
+    for (int i = 0; i < match->count; i++)
+        if (match->settings[i] == setting)
+            return match->seconds + (size_t)i * (size_t)match->rounds;
+    return NULL;
+}
+
+/* Disturbances only add time, so of a few samples the least says most. */
+static double typical(const double *samples, int count) {
+    double *copy = memcpy(zeroed((size_t)count, sizeof *copy), samples, (size_t)count * sizeof *copy);
+    double median = sort_for_median(copy, count), least = copy[0];
+    free(copy);
+    return count < FULL_ROUNDS ? least : median;
+}
+
+static void estimate(const struct step *step, struct trial *trial) {
+    double *ratios = NULL;
+    trial->is_timed = false;
+    trial->rounds = 0;
+    for (const struct match *match = step->matches; match < step->matches + step->match_count; match++) {
+        const double *own = samples_in(match, trial->setting);
+        const double *current = own ? samples_in(match, step->current) : NULL;
+        if (!current || (match->rounds < FULL_ROUNDS && trial->rounds))
+            continue;
+        trial->is_timed = true;
+        trial->seconds = typical(own, match->rounds);
+        trial->ratio = log(trial->seconds / typical(current, match->rounds));
+        for (int round = 0; match->rounds >= FULL_ROUNDS && round < match->rounds; round++)
+            APPEND(ratios, trial->rounds) = log(own[round] / current[round]);
+    }
+    if (!ratios)
+        return;
+    trial->ratio = sort_for_median(ratios, trial->rounds);
+    for (int i = 0; i < trial->rounds; i++)
+        ratios[i] = fabs(ratios[i] - trial->ratio);
+    trial->noise =
+        fmax(DEVIATION_TO_ERROR * sort_for_median(ratios, trial->rounds) / sqrt(trial->rounds), LEAST_NOISE);
+    free(ratios);
+}
+
+int step_first_row(const struct evidence *evidence, const struct step *step) {
+    for (size_t i = 0; i < evidence->table.row_count; i++) {
+        const struct table_row *row = &evidence->table.rows[i];
+        if (row->variant->family == step->family && select_matches(row, step->keys) &&
+            step_trial(step, evidence->row_settings[i])->outcome != OUTCOME_UNFIT)
+            return (int)i;
+    }
+    return -1;
+}
+
+void step_update(const struct evidence *evidence, struct step *step) {
+    int row = step_first_row(evidence, step);
+    int setting = row >= 0 ? evidence->row_settings[row] : step->is_optional ? NO_KERNEL : NO_SETTING;
+    bool is_known = step_trial(step, setting)->outcome != OUTCOME_UNTRIED;
+    step->row = row;
+    step->current = is_known ? setting : NO_SETTING;
+    for (int i = 0; step->matches && i < step->trial_count; i++)
+        estimate(step, &step->trials[i]);
+}
+
+bool step_has_baseline(const struct step *step) {
+    const struct trial *trial = step_trial(step, step->current);
+    return trial->outcome == OUTCOME_PASSED && trial->is_timed;
+}
+
+const json_t *step_held_knobs(const struct evidence *evidence, const struct step *step) {
+    return step->row < 0
+               ? NULL
+               : json_object_get(start_row(evidence->start, &evidence->table.rows[step->row]), "hold");
+}
+
+static bool hold_knobs(const struct evidence *evidence, const struct step *step, struct setting *setting) {
+    const json_t *names = step_held_knobs(evidence, step);
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const struct table_row *row = &evidence->table.rows[step->row];
+        const char *name = json_string_value(json_array_get(names, i));
+        int value = row->knobs.values[variant_knob_index(row->variant, name)];
+        if (variant_knob_index(setting->variant, name) < 0 ||
+            !variant_set_knob(setting->variant, &setting->knobs, name, value, &(struct error){0}))
+            return false;
+    }
+    return true;
+}
+
+int step_held_setting(struct evidence *evidence, const struct step *step, int setting) {
+    struct setting held = evidence->settings[setting];
+    return hold_knobs(evidence, step, &held) ? evidence_setting(evidence, held.variant, &held.knobs)
+                                             : NO_SETTING;
+}
+
+bool step_allows(const struct evidence *evidence, const struct step *step, int setting) {
+    struct setting held = evidence->settings[setting];
+    return hold_knobs(evidence, step, &held) &&
+           memcmp(&held.knobs, &evidence->settings[setting].knobs, sizeof held.knobs) == 0;
+}
+
+const struct knob_advice *knob_advice_of(const struct variant *variant, int knob) {
+    for (const struct knob_advice *advice = variant->advice; advice && advice->name; advice++)
+        if (strcmp(advice->name, variant->knobs[knob].name) == 0)
+            return advice;
+    return NULL;
+}
