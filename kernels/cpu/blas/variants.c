@@ -81,10 +81,14 @@ static bool openblas_fits(const struct variant *variant, const void *problem, co
     return ((const struct blas_problem *)problem)->gemm.k > 0 || fail(why, KILN_BAD_VARIANT, "K is 0");
 }
 
+/* `piece` bounds how long work cannot yield, so speed must not choose it. */
+static const struct knob_advice ADVICE[] = {{"side", false, 4, {64, 128, 192, 256}}, {.name = "piece"}, {0}};
+
 const struct variant CPU_BLAS_VARIANTS[CPU_BLAS_VARIANT_COUNT] = {
     {.name = "blas_openblas",
      .family = &blas_family,
      .summary = "OpenBLAS, one call for each tile",
+     .advice = ADVICE,
      .knobs = {{"side", 256, CPU_BLAS_LANES, CPU_BLAS_MOST_SIDE}, {"piece", 136, 1, 512}},
      .needs_blas = true,
      .fits = openblas_fits,
@@ -92,6 +96,7 @@ const struct variant CPU_BLAS_VARIANTS[CPU_BLAS_VARIANT_COUNT] = {
     {.name = "blas_plain",
      .family = &blas_family,
      .summary = "Portable C, in f64",
+     .advice = ADVICE,
      .knobs = {{"side", 96, CPU_BLAS_LANES, CPU_BLAS_MOST_SIDE}, {"piece", 10, 1, 64}},
      .fits = variant_fits_all,
      .plan = plan_job},

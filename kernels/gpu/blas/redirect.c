@@ -143,11 +143,15 @@ static bool plan_steps(const struct variant *variant, struct device *device, con
 #define PIECE_KNOB                                                                                           \
     { "piece", 272, 1, 1100 }
 
+/* It bounds how long work cannot yield, so speed must not choose it. */
+static const struct knob_advice ADVICE[] = {{.name = "piece"}, {0}};
+
 const struct variant VENDOR_BLAS_VARIANTS[] = {
     {.name = "vendor_blas",
      .family = &blas_family,
      .summary = "cuBLAS or rocBLAS, in pieces",
      .knobs = {PIECE_KNOB},
+     .advice = ADVICE,
      .needs_blas = true,
      .fits = fits,
      .plan = plan_steps},
@@ -155,6 +159,7 @@ const struct variant VENDOR_BLAS_VARIANTS[] = {
      .family = &gemm_family,
      .summary = "cuBLAS or rocBLAS, in pieces: f32 with over 64 rows",
      .knobs = {PIECE_KNOB},
+     .advice = ADVICE,
      .needs_blas = true,
      .fits = fits_f32,
      .plan = plan_steps},
