@@ -18,7 +18,10 @@ kernels_sources += files(
   'quant_product_reference.c', 'quantize.c', 'routing_family.c')
 kernels_sources += files('expert_gemm.c', 'gather.c')
 kernels_sources += files('decode_family.c', 'decode_reference.c', 'decode_step.c')
-kernels_sources += files('gemm_multi.c', 'gemm_multi_family.c', 'gemm_multi_reference.c')
+kernels_sources += files(
+  'contraction.c', 'contraction_cost.c', 'contraction_product.c', 'contraction_spec.c', 'einsum.c', 'factorized_matmul.c',
+  'factorized_reference.c', 'factorized_svd.c', 'gemm_multi.c', 'gemm_multi_family.c', 'gemm_multi_reference.c', 'numbers.c',
+  'qkv_projection.c')
 
 kernels_sources += files('block_data.c', 'unblock_family.c')
 kernels_sources += files(

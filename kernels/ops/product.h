@@ -50,6 +50,18 @@ static inline bool product_reads_c(const struct product *product) {
         .type = PARAM_DTYPE                                                                                  \
     }
 
+/* out = a * b, to which an op may add. */
+static inline struct product product_plain(const struct tensor *a, const struct tensor *b,
+                                           const struct tensor *out) {
+    static const struct tensor ABSENT;
+    return (struct product){.a = {.name = "a", .tensor = a},
+                            .b = {.name = "b", .tensor = b},
+                            .bias = &ABSENT,
+                            .c = &ABSENT,
+                            .out = out,
+                            .alpha = 1};
+}
+
 /* The `detail` of an op that is a product. */
 struct product_reader {
     struct product (*read)(const struct call *call);

@@ -138,7 +138,7 @@ static void serve(struct dispatcher *dispatcher, struct lane *lane) {
         lane->awaited = false;
         mailbox_post(dispatcher->outbox, lane->order.answer);
     }
-    if (lane->leaving && lane->flights == 0)
+    if (lane->leaving && lane_is_at_rest(lane))
         let_go(lane);
     else if (moved)
         lane->last_moved = dispatcher->last_moved = dispatcher->now;
@@ -234,6 +234,7 @@ static void *run(void *context) {
 }
 
 static void destroy(struct dispatcher *dispatcher) {
+    errands_close(dispatcher->runner.resources->errands);
     runner_close(&dispatcher->runner);
     mailbox_close(&dispatcher->inbox);
     close_fd(&dispatcher->epoll_fd);

@@ -156,7 +156,7 @@ static struct job *open_job(struct lane *lane, struct entry_header header) {
     job->next_step = 0;
     job->stopped_step = NO_STEP;
     job->chained = header.flags & ENTRY_CHAIN;
-    job->goes_solo = false;
+    job->goes_solo = job->errand_ended = false;
     job->deadline = NO_DEADLINE;
     job->verdict = job->error.status = KILN_OK;
     return job;
@@ -224,6 +224,34 @@ static bool has_steps_left(const struct job *job) {
     return job->error.status == KILN_OK && job->next_step < job->recipe->step_count;
 }
 
+static bool drop_errand(struct lane *lane) {
+    if (lane->errand && errand_abandon(lane->errand))
+        lane->errand = NULL;
+    return !lane->errand;
+}
+
+/* Moves the host step of a job along, if it stands there. It starts once the launches before it have run. */
+static bool waits_for_host(struct lane *lane, struct job *job) {
+    struct resources *resources = lane->workspace.resources;
+    const struct host_step *step = job->recipe->plan.host_step;
+    if (job->errand_ended || job->next_step != job->recipe->upload_count + step->launch)
+        return false;
+    if (job->flights > 0)
+        return true;
+    if (job->verdict != KILN_OK)
+        return !drop_errand(lane);
+    if (!lane->errand)
+        return errand_start(&resources->errands, resources->store.device, lane->tenant, step, &lane->errand,
+                            &job->error);
+    if (!errand_collect(lane->errand, &job->error))
+        return true;
+    if (job->error.status != KILN_OK)
+        error_prefix(&job->error, "%s", job->recipe->op->name);
+    lane->errand = NULL;
+    job->errand_ended = true;
+    return false;
+}
+
 struct job *lane_next_job(struct lane *lane) {
     for (; !lane->ended && lane->issued < lane->admitted - lane->planning; lane->issued++) {
         struct job *job = job_numbered(lane, lane->issued + 1);
@@ -234,6 +262,8 @@ struct job *lane_next_job(struct lane *lane) {
             error_set(&job->error, KILN_CANCELLED,
                       "job %" PRIu64 " was chained to job %" PRIu64 ", which ended with %s", job->number,
                       lane->issued, status_name(before));
+        if (has_steps_left(job) && job->recipe->plan.host_step && waits_for_host(lane, job))
+            return NULL;
         if (job->flights == 0 && has_steps_left(job))
             job_accept_verdict(job);
         if (has_steps_left(job))
@@ -312,9 +342,13 @@ void lane_hurry(struct lane *lane) {
         lane->hurried = lane_complete(lane);
 }
 
+bool lane_is_at_rest(struct lane *lane) {
+    return lane->flights == 0 && drop_errand(lane);
+}
+
 bool lane_may_sleep(struct lane *lane) {
     if (lane->ended)
-        return lane->flights == 0;
+        return !lane->leaving && lane_is_at_rest(lane);
     return lane->completed == lane->admitted &&
            (lane->reported == lane->completed || ring_writer_may_sleep(&lane->completions)) &&
            (!has_free_slot(lane) || ring_reader_may_sleep(&lane->submissions));

@@ -5,6 +5,7 @@
 
 #include "protocol/clock.h"
 #include "protocol/ring.h"
+#include "server/dispatch/errand.h"
 #include "server/dispatch/scheduler.h"
 #include "server/dispatch/workspace.h"
 #include "server/mailbox.h"
@@ -24,6 +25,7 @@ struct job {
     bool chained;
     bool counted;        /* against its tenant's queue depth */
     bool goes_solo;      /* a pass has turned it away */
+    bool errand_ended;   /* its plan's host step is behind it */
     int64_t deadline;    /* or NO_DEADLINE */
     kiln_status verdict; /* unless KILN_OK, it was cancelled or is late, and ends once it is off the device */
     struct error error;  /* KILN_OK until it fails */
@@ -58,6 +60,7 @@ struct lane {
     uint64_t last_condemned; /* the latest job that got a verdict while in flight */
     bool ended;              /* it admits and issues nothing more */
     uint64_t drain_mark;     /* entries from this ring position on are refused */
+    struct errand *errand;   /* of the first job that is not yet issued, or NULL */
     STAILQ_HEAD(, buffer) releases;
 
     /* For the runner */
@@ -115,6 +118,9 @@ void lane_release(struct lane *lane, struct buffer *buffer, uint64_t last_job);
 
 /* If only the client can move the lane now, asks it to ring the bell when it does and returns true. */
 bool lane_may_sleep(struct lane *lane);
+
+/* Whether an ended lane has nothing on the device, and no thread can touch its scratch any more. */
+bool lane_is_at_rest(struct lane *lane);
 
 /* Gives its open jobs' places in the tenant's queue back, when it leaves. */
 void lane_abandon_jobs(struct lane *lane);

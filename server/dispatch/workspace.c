@@ -126,6 +126,7 @@ static bool plan_steps(struct workspace *workspace, const struct call *checked, 
         return false;
     uint64_t image_size = staged ? recipe->staging->size : 0;
     recipe->plan.scratch = base + image_size;
+    recipe->plan.takes_host_step = true;
     if (!engine_plan_promptly(workspace->resources->engine, &call, &recipe->plan, error))
         return false;
     *scratch = recipe->plan.launch_count ? image_size + recipe->plan.scratch_size : 0;

@@ -18,6 +18,7 @@ struct resources {
     const struct config *config;
     struct engine *engine;
     struct merger *merger;
+    struct errands *errands; /* the dispatcher's; NULL until the first */
     struct store store;
     struct stats stats;
     struct census census;

@@ -109,13 +109,19 @@ static bool check_effort(const struct loader *loader, struct error *error) {
                 RECORDING_OVERLAP_STEPS);
 }
 
+static bool check_on_device(const struct op *op, struct error *error) {
+    return !op->has_host_step ||
+           fail(error, KILN_UNSUPPORTED, "%s has a step on the host, so it runs only as a job of its own",
+                op->name);
+}
+
 static bool load_op(struct loader *loader, const void *body, size_t size, struct error *error) {
     struct program *program = loader->program;
     if (program->op_count == loader->recording->op_count)
         return miscounted(loader->recording, error);
     struct program_op *op = &program->ops[program->op_count];
     recording_start_op(op, (int32_t)program->op_count);
-    if (!decode_call(body, size, resolve, loader, &op->call, error) ||
+    if (!decode_call(body, size, resolve, loader, &op->call, error) || !check_on_device(op->call.op, error) ||
         !recording_check_op(program, op, error) || !check_effort(loader, error))
         return program_blame(op->number, error);
     program->op_count++;

@@ -73,7 +73,8 @@ def run_and_wait(plan: Plan) -> None:
     plan.kernels.wait()
 
 
-def measure(name: str, make: Callable[[], Work], on_cpu: bool) -> None:
+def measure(name: str, make: Callable[[], Work], on_cpu: bool) -> float:
+    """Prints a line, and returns how many times as long the peer takes."""
     first = make()
     sets = [first, *(make() for _ in range(count_sets(first.size, 8) - 1))]
     run_and_wait(first.plan)
@@ -86,8 +87,9 @@ def measure(name: str, make: Callable[[], Work], on_cpu: bool) -> None:
         ours, theirs = time_on_cpu([[partial(run_and_wait, work.plan) for work in sets], peers])
     else:
         ours, theirs = time_on_gpu([[work.plan for work in sets], peers])
-    figures = f"{ours:10.1f}{first.size / ours / 1e3:8.0f}{theirs:11.1f}{theirs / ours:7.1f}x"
+    figures = f"{ours:10.1f}{first.size / ours / 1e3:8.0f}{theirs:11.1f}{theirs / ours:7.2f}x"
     print(f"{name:28}{first.plan.variant:22}{figures}")
+    return theirs / ours
 
 
 def begin(description: str | None, sizes: str) -> tuple[Kernels, bool]:

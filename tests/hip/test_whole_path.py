@@ -4,6 +4,7 @@ import json
 import subprocess
 import time
 from contextlib import ExitStack
+from ctypes.util import find_library
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,17 @@ def test_a_discrete_gpu_stages(target, units):
         assert not [variant for variant in device["variants"] if variant["state"] == "disabled"]
         assert multiply(daemon) == 2
     assert calls("register") == 0
+
+
+@pytest.mark.skipif(not find_library("openblas"), reason="OpenBLAS is not installed")
+def test_a_host_step_reads_and_writes_a_discrete_gpu():
+    a, b = np.random.default_rng(1).standard_normal((2, 20, 20), np.float32)
+    np.save("a.npy", a)
+    np.save("b.npy", b)
+    with hip_daemon("gfx1151") as daemon:
+        daemon.kiln("run", "factorized_matmul", *GEMM[2:], "rank=3")
+    u, s, vt = np.linalg.svd(a @ b)
+    np.testing.assert_allclose(np.load("out.npy"), u[:, :3] * s[:3] @ vt[:3], atol=1e-3)
 
 
 def test_more_keys_than_one_tile_may_take_are_refused_unless_a_window_hides_them():

@@ -89,7 +89,7 @@ static void draw_indices(struct sample *sample) {
 }
 
 struct sample *glue_sample(const char *title, uint64_t seed, const char *words, ...) {
-    char text[256], *rest = text;
+    char text[512], *rest = text;
     va_list arguments;
     va_start(arguments, words);
     vsnprintf(text, sizeof text, words, arguments);

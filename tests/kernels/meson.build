@@ -9,7 +9,7 @@ harness_lib = static_library('harness',
   'block_cases.c',
   'rows_case.c', 'rows_cases.c', 'rows_sequences.c',
   'append_cases.c', 'decode_cases.c', 'shuttle_cases.c', 'delta_cases.c',
-  'blas_cases.c', 'gated_cases.c', 'glue_case.c', 'glue_cases.c', 'glue_sequences.c',
+  'blas_cases.c', 'dense_cases.c', 'gated_cases.c', 'glue_case.c', 'glue_cases.c', 'glue_sequences.c',
   dependencies: kernels_dep)
 harness_dep = declare_dependency(link_with: harness_lib, dependencies: kernels_dep)
 

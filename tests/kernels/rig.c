@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "kernels/core/host_step.h"
 #include "kernels/table/forced.h"
 
 enum {
@@ -54,6 +55,7 @@ static enum run_outcome plan_calls(struct rig *rig, const struct contender *cont
         struct call call = sample_call_at(sample, i, rig->memory.image.address);
         struct plan *plan = &run->plans[i];
         plan->scratch = memory_scratch(&rig->memory);
+        plan->takes_host_step = i == 0;
         bool planned = contender->variant &&
                        forced_plan_helped(rig->device, (struct helpers){.table = engine_table(rig->engine)},
                                           contender->variant, &contender->knobs, &call, plan, error);
@@ -144,13 +146,23 @@ static bool run_round(struct rig *rig, struct run *run, struct position *at, siz
     return !yielding || queue->ops->reopen(queue, error);
 }
 
+static bool run_host_step(struct device *device, const struct host_step *step, struct error *error) {
+    char *memory;
+    bool ok = host_step_fetch(step, device, &memory, error) && host_step_compute(step, memory, error) &&
+              host_step_deliver(step, device, memory, error);
+    free(memory);
+    return ok;
+}
+
 static bool execute(struct rig *rig, struct contender *contender, struct run *run, enum pacing pacing,
                     struct error *error) {
     int most_stops = FEWEST_STOPS + TILES_WHILE_STOPPING / rig->device->info.units;
+    const struct host_step *step = run->plans[0].host_step;
     for (struct position at = {0}; at.next < run->launch_count;) {
         bool alone = pacing == ONE_BY_ONE || at.stops == most_stops;
-        if (!run_round(rig, run, &at, alone ? at.next + 1 : run->launch_count, alone ? ONE_BY_ONE : pacing,
-                       error))
+        size_t end = step && at.next < step->launch ? step->launch : run->launch_count;
+        if (!run_round(rig, run, &at, alone ? at.next + 1 : end, alone ? ONE_BY_ONE : pacing, error) ||
+            (step && at.next == step->launch && !at.stops && !run_host_step(rig->device, step, error)))
             return false;
         contender->stops += at.stops > 0;
     }

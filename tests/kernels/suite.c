@@ -71,6 +71,8 @@ static const struct section {
     {"glue_sequences", check_glue_sequences, false},
     {"glue_invariance", check_glue_invariance, true},
     {"blas", check_blas_cases, false},
+    {"multi", check_multi_cases, false},
+    {"dense", check_dense_ops, true},
     {"gated", check_gated_cases, false},
     {"append", check_append_cases, false},
     {"decode", check_decode_cases, false},

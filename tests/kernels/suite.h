@@ -38,6 +38,8 @@ void check_glue_cases(struct rig *rig);
 void check_glue_sequences(struct rig *rig);
 void check_glue_invariance(struct rig *rig);
 void check_blas_cases(struct rig *rig);
+void check_multi_cases(struct rig *rig);
+void check_dense_ops(struct rig *rig);
 void check_gated_cases(struct rig *rig);
 void check_append_cases(struct rig *rig);
 void check_decode_cases(struct rig *rig);

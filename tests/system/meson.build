@@ -12,3 +12,6 @@ test('system', system_tests, depends: [kilnd, kilnd_faulty], suite: 'system', ti
 
 test('systemd unit', find_program('verify_unit.sh'), args: [files('../../systemd/kilnd.service'), kilnd],
   suite: 'system')
+
+# For tests/python/test_host_steps.py.
+shared_module('gated_lapack', 'gated_lapack.c', name_prefix: '', dependencies: cc.find_library('dl', required: false))

@@ -90,7 +90,23 @@ static void write_moe(const struct script *script) {
           {"w_down", &down}, {"out", &out});
 }
 
-static void (*const WRITERS[])(const struct script *) = {write_gemm, write_gemm_quant, write_moe};
+static void write_qkv_projection(const struct script *script) {
+    kiln_tensor x = in_data(script, 0, script->rows, 64), w = in_weights(script, 0, 64, WIDTH);
+    kiln_tensor all = in_data(script, 1, script->rows, WIDTH);
+    kiln_tensor q = columns_of(all, 0, 12, 1), k = columns_of(all, 12, 6, 1), v = columns_of(all, 18, 6, 1);
+    issue(script, "qkv_projection", "kv_size=6", {"x", &x}, {"w", &w}, {"q", &q}, {"k", &k}, {"v", &v});
+}
+
+static void write_gemm_multi(const struct script *script) {
+    kiln_tensor a0 = in_data(script, 0, script->rows, 40), a1 = in_data(script, 1, script->rows, 40);
+    kiln_tensor b0 = in_weights(script, 0, 40, WIDTH), d0 = in_weights(script, 1, 1, WIDTH);
+    kiln_tensor out = in_data(script, 2, script->rows, WIDTH);
+    issue(script, "gemm_multi", "a_op=mul d_ops=add,mul", {"a0", &a0}, {"a1", &a1}, {"b0", &b0}, {"d0", &d0},
+          {"d1", &out}, {"out", &out});
+}
+
+static void (*const WRITERS[])(const struct script *) = {write_gemm, write_gemm_quant, write_moe,
+                                                         write_qkv_projection, write_gemm_multi};
 static float results[MERGING_QUORUM][AREAS * AREA];
 
 /* Each member has data and a row count of its own. `data` gets all of it. */

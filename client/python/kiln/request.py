@@ -45,9 +45,13 @@ def _plain(name: str, value: Any) -> Any:
         return float(value)
     if isinstance(value, numbers.Complex):
         return complex(value)
+    if isinstance(value, tuple | list) and value and all(isinstance(item, str) for item in value):
+        return ",".join(value)
     if isinstance(value, tuple | list):
         return tuple(native.signed(item, name) for item in value)
-    raise TypeError(f"parameter {name} must be a number, a text or a list of integers, not {value!r}")
+    raise TypeError(
+        f"parameter {name} must be a number, a text or a list of integers or texts, not {value!r}"
+    )
 
 
 def _fill(param: native.Param, name: str, value: Any) -> None:
