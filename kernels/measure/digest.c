@@ -26,7 +26,7 @@ static struct tensor with_last_axis(struct tensor tensor, int64_t size, int64_t 
 
 static struct tensor as_real(struct tensor tensor) {
     bool has_parts = dtype_in(tensor.dtype, DTYPES_COMPLEX);
-    tensor.dtype = real_dtype_of(tensor.dtype);
+    tensor.dtype = part_dtype(tensor.dtype);
     for (int axis = 0; has_parts && axis < tensor.rank; axis++)
         tensor.strides[axis] *= 2;
     return has_parts && tensor.rank < KILN_MAX_RANK ? with_last_axis(tensor, 2, 1) : tensor;

@@ -10,6 +10,7 @@
 #include "kernels/core/arithmetic.h"
 #include "kernels/core/random.h"
 #include "kernels/ops/block_data.h"
+#include "kernels/ops/reference.h"
 #include "protocol/element.h"
 
 enum {
@@ -41,7 +42,7 @@ static double draw(struct spread spread, bool is_integer, uint64_t *random_state
 }
 
 static void fill(struct pattern *pattern, uint64_t end) {
-    kiln_dtype dtype = real_dtype_of(pattern->key.dtype);
+    kiln_dtype dtype = part_dtype(pattern->key.dtype);
     char *bytes = pattern->window + pattern->filled;
     int64_t blocks = (int64_t)(end - pattern->filled) / dtype_block_bytes(dtype);
     pattern->filled = end;

@@ -5,11 +5,6 @@
 
 #include "kernels/ops/specimen.h"
 
-/* Of a complex dtype's parts; any other is its own. */
-static inline kiln_dtype real_dtype_of(kiln_dtype dtype) {
-    return dtype == KILN_C64 ? KILN_F32 : dtype == KILN_C128 ? KILN_F64 : dtype;
-}
-
 /* A list of those made so far, which starts NULL. */
 struct pattern;
 

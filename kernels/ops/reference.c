@@ -42,10 +42,6 @@ void *host_element(const struct tensor *tensor, int64_t offset) {
     return (void *)(uintptr_t)(tensor->address + (uint64_t)(offset * dtype_bits(tensor->dtype) >> 3));
 }
 
-static kiln_dtype part_dtype(kiln_dtype dtype) {
-    return dtype == KILN_C64 ? KILN_F32 : dtype == KILN_C128 ? KILN_F64 : dtype;
-}
-
 double host_part(const struct tensor *tensor, int64_t offset, int part) {
     if (dtype_parts(tensor->dtype) == 1)
         return host_value(tensor, offset);

@@ -10,6 +10,11 @@ struct expected {
     double *values, *bounds;
 };
 
+/* Of a complex dtype's parts; any other is its own. */
+static inline kiln_dtype part_dtype(kiln_dtype dtype) {
+    return dtype == KILN_C64 ? KILN_F32 : dtype == KILN_C128 ? KILN_F64 : dtype;
+}
+
 /* A complex element has two entries there, its real part and then its imaginary one. */
 static inline int dtype_parts(kiln_dtype dtype) {
     return dtype == KILN_C64 || dtype == KILN_C128 ? 2 : 1;
