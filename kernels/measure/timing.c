@@ -39,8 +39,9 @@ static bool prepare(struct runner *runner, double lap_seconds, struct error *err
     if ((runner->estimate == 0 && !runner_estimate(runner, error)) ||
         !runner_plan_copies(runner, workload->copies, error))
         return false;
-    bool is_graph = workload->meter->queue->ops->replay &&
+    bool is_short = !workload_is_cold(workload) ||
                     runner->estimate < SHORT_LAUNCH_SECONDS * (double)runner->plans[0].launch_count;
+    bool is_graph = is_short && workload->meter->queue->ops->replay;
     int64_t calls = (int64_t)fmax(1, fmin(round(lap_seconds / runner->estimate), MOST_CALLS));
     if (is_graph)
         calls = round_up(smaller(calls, MOST_GRAPH_CALLS), workload->copies);
@@ -152,6 +153,11 @@ bool runners_time(struct runner *const *runners, int count, int rounds, double l
         missing = 0;
         for (int i = 0; i < count; i++)
             missing = (int)larger(missing, rounds - race.taken[i]);
+    }
+    for (int i = 0; ok && i < count; i++) { /* a single run that was held up makes laps too short */
+        double seconds = samples_median(samples + (size_t)i * (size_t)rounds, rounds);
+        if (seconds < runners[i]->estimate / 2)
+            runners[i]->estimate = seconds;
     }
     free(numbers);
     return ok;
