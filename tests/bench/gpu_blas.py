@@ -15,6 +15,8 @@ import torch
 from bridge import Kernels
 from bridge.kernels import DTYPES
 
+Action = Callable[[], object]
+
 ALL = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 ROUNDS, ROUND_SECONDS = 5, 0.012
 
@@ -62,7 +64,7 @@ def factor(cell: Cell, rows: int, columns: int, trans: str) -> tuple[torch.Tenso
     return stored, stored if trans == "n" else stored.mT if trans == "t" else stored.mH
 
 
-def time_calls(call: Callable[[], object], wait: Callable[[], object], count: int) -> float:
+def time_calls(call: Action, wait: Action, count: int) -> float:
     start = time.perf_counter()
     for _ in range(count):
         call()
@@ -81,7 +83,7 @@ def measure(kernels: Kernels, cell: Cell) -> None:
         extras["bias"] = bias = torch.randn(cell.n, dtype=cell.dtype, device="cuda")
         peer = partial(torch.addmm, bias, left, right, out=expected)
     plan = kernels.plan("gemm", a=a, b=b, out=out, trans_a=cell.trans[0], trans_b=cell.trans[1], **extras)
-    sides = [(plan, kernels.wait), (peer, torch.cuda.synchronize)]
+    sides: list[tuple[Action, Action]] = [(plan, kernels.wait), (peer, torch.cuda.synchronize)]
     time_calls(*sides[1], 1)
     first = time_calls(*sides[0], 1)
     count = min(200, round(ROUND_SECONDS / time_calls(*sides[1], 1)) + 1)

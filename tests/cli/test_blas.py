@@ -49,6 +49,13 @@ def test_fortran_order_and_empty_axes(run, draw, dtype):
     assert_array_equal(run("copy", x=np.asfortranarray(a)), a)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("spec", "of_b"), [("aij,jak->kia", (5, 3, 2)), ("aij,ja->i", (5, 3))])
+def test_einsum_has_these_dtypes_too(run, draw, dtype, spec, of_b):
+    a, b = draw(dtype, 3, 4, 5), draw(dtype, *of_b)
+    assert_close(run("einsum", f"spec={spec}", a=a, b=b), np.einsum(spec, a, b), dtype)
+
+
 def test_f64_keeps_its_range_and_digits_through_an_activation(run, draw):
     x, w, bias = draw(np.float64, 6, 11), draw(np.float64, 5, 11), draw(np.float64, 5)
     sums = x @ w.T + bias

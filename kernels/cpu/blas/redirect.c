@@ -9,6 +9,10 @@ enum {
     CBLAS_NO_TRANSPOSE = 111
 };
 
+enum {
+    FEWEST_CALLERS = 3 /* two SVDs may be inside it for seconds, and a tile must not wait for them */
+};
+
 #define CBLAS_GEMM(scalar)                                                                                   \
     void (*)(int, int, int, int, int, int, scalar, const void *, int, const void *, int, scalar, void *, int)
 
@@ -19,9 +23,9 @@ enum library_state cpu_blas_load(struct library *library, struct error *account)
     if (!openblas_find("cblas_dgemm", &dgemm, account) || !openblas_find("cblas_cgemm", &cgemm, account) ||
         !openblas_find("cblas_zgemm", &zgemm, account))
         return LIBRARY_ABSENT;
-    /* Every tile would wait for any other call, even for a whole SVD. */
-    if (openblas_most_callers() == 1) {
-        error_set(account, KILN_UNSUPPORTED, "%s was built for one thread", openblas_name());
+    if (openblas_most_callers() < FEWEST_CALLERS) {
+        error_set(account, KILN_UNSUPPORTED, "%s was built for fewer than %d threads", openblas_name(),
+                  FEWEST_CALLERS);
         return LIBRARY_ABSENT;
     }
     error_set(account, KILN_OK, "%s", openblas_name());
