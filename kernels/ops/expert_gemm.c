@@ -112,7 +112,7 @@ static bool lower(const struct call *call, struct planner *planner, struct error
     struct quant_gemm_problem product = {.m = (int32_t)tensor_elements(ids),
                                          .call_rows = (int32_t)ids->shape[0],
                                          .groups = (int32_t)b.values->shape[0]};
-    quant_claim_spans(&product, planner);
+    quant_claim_spans(&product, product.m, planner);
     struct tensor rows = quant_claim_rows(&(struct tensor){.rank = 2, .shape = {product.m, a->shape[2]}},
                                           quant_precision(a->dtype, b.values->dtype), planner);
     struct routing_problem routing = {.rows = product.m,

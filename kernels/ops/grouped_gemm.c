@@ -118,7 +118,7 @@ static bool lower(const struct call *call, struct planner *planner, struct error
                                          .groups = parts.groups,
                                          .ragged = tensor_present(parts.sizes),
                                          .out = quant_view_of(parts.out)};
-    quant_claim_spans(&product, planner);
+    quant_claim_spans(&product, product.m, planner);
     struct routing_problem bound = {
         .step = ROUTING_BOUND,
         .rows = parts.rows,

@@ -155,7 +155,7 @@ static bool lower(const struct call *call, struct planner *planner, struct error
         return true;
     struct quant_gemm_problem sorted = {
         .m = moe.tokens * moe.top_k, .call_rows = moe.tokens, .groups = moe.experts};
-    quant_claim_spans(&sorted, planner);
+    quant_claim_spans(&sorted, moe.tokens, planner);
     struct routing_problem choose = {
         .step = ROUTING_CHOOSE,
         .rows = moe.tokens,

@@ -42,8 +42,9 @@ bool quant_set_factors(struct quant_gemm_problem *problem, const struct scaled *
 /* The most rows of a span, once the problem has call_rows. */
 int32_t quant_span_rows(const struct quant_gemm_problem *problem);
 
-/* Sets spans and most_spans, once the problem has m, call_rows and groups. */
-void quant_claim_spans(struct quant_gemm_problem *problem, struct planner *planner);
+/* Sets spans and most_spans, once the problem has m, call_rows and groups. No group has over `busiest` rows.
+ */
+void quant_claim_spans(struct quant_gemm_problem *problem, int64_t busiest, struct planner *planner);
 
 /* quant_product_reference.c */
 

@@ -157,10 +157,10 @@ int32_t quant_span_rows(const struct quant_gemm_problem *problem) {
     return (int32_t)clamp(problem->call_rows, 1, SPAN_MAX_ROWS);
 }
 
-void quant_claim_spans(struct quant_gemm_problem *problem, struct planner *planner) {
+void quant_claim_spans(struct quant_gemm_problem *problem, int64_t busiest, struct planner *planner) {
     /* Each group that has a row starts a span, and only a full span can start another. */
-    int64_t started = smaller(problem->groups, problem->m);
-    int64_t most = started + (problem->m - started) / quant_span_rows(problem);
+    int64_t started = smaller(problem->groups, problem->m), full = quant_span_rows(problem);
+    int64_t most = smaller(started + (problem->m - started) / full, started * divide_up(busiest, full));
     problem->most_spans = (int32_t)most;
     problem->spans = plan_claim_scratch(planner->plan,
                                         sizeof(struct span_list) + (uint64_t)most * sizeof(struct row_span));

@@ -137,7 +137,7 @@ class Graph(ExitStack):
         ]
 
     def allocate(self, backend: int, planned: bool) -> None:
-        """A planned graph has weights and reuses memory, as llama.cpp's do. Otherwise each tensor has its own."""
+        """A planned graph has weights and reuses memory, as llama.cpp's do."""
         for role, context in self.contexts.items():
             if planned and role == "work":
                 buffer_type = self.ggml.call("backend_get_default_buffer_type", backend)

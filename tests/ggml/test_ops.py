@@ -5,9 +5,9 @@ import re
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 
+import layers
 import numpy as np
 import pytest
-import layers
 from gguf_files import TYPES as WEIGHT_TYPES
 from graphs import TYPES, Graph, Library
 from llama_cpp import PLUGIN, PREFIX, sanitizer_environment

@@ -109,7 +109,7 @@ static bool narrate(struct planner *planner, const struct family *family, const 
         fprintf(stream, "%s %dx%dx%d; ", family->keys[0].choices[keys[0]], (int)convert->batch, convert->rows,
                 convert->columns);
     } else {
-        fprintf(stream, "%s; ", family->keys[0].choices[keys[0]]);
+        fprintf(stream, "%s; ", family->keys[0].choices ? family->keys[0].choices[keys[0]] : family->name);
     }
     return true;
 }
@@ -132,6 +132,9 @@ static const char *const STEPS[][2] = {
     {"grouped_gemm a=f16[0,8] b=f16[2,4,8] offsets=i64[3]", "bound; "},
     {MOE EXPERTS "top_k=3",
      "choose; bf16*bf16>bf16 12x16x32 a/4,32 spans 8; bf16*bf16>f32 12x32x16 a/12,16 spans 8; sum; "},
+    {"expert_gemm a=f32[1,1,8] b=f16[5,4,8] ids=i32[1,3]", "spread; f16*f16>f32 3x4x8 a/3,8 spans 3; "},
+    {"expert_gemm a=f16[2,3,8] b=f16[2,4,8] ids=i32[2,3]",
+     "choose; spread; f16*f16>f16 6x4x8 a/6,8 spans 4; elementwise; "},
     {"dequantize q=i8[2,3,4,8] scale=f32[2,3,1,1]", "dequantize 1x24x8; "},
     {"quantize x=f32[2,3,5,8] q=i8[2,3,5,8] scale=f32[2,3,3,1] block=2,0", "quantize 6x5x8; "},
 };

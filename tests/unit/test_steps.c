@@ -70,9 +70,10 @@ START_TEST(a_wrong_helper_is_not_held_against_a_variant) {
         "{\"kernel\": \"routing\", \"variant\": \"routing_generic\", \"source\": \"derived\"},"
         "{\"kernel\": \"quant_gemm\", \"variant\": \"idle\", \"source\": \"derived\"},"
         "{\"kernel\": \"quant_gemm\", \"variant\": \"quant_generic\", \"source\": \"derived\"},"
+        "{\"kernel\": \"elementwise\", \"variant\": \"elementwise_generic\", \"source\": \"derived\"},"
         "{\"kernel\": \"convert\", \"variant\": \"convert_generic\", \"source\": \"derived\"}]}";
     static const char *const NAMES[] = {"quant_generic", "quant_generic", "routing_generic",
-                                        "convert_generic"};
+                                        "convert_generic", "elementwise_generic"};
     struct variant variants[COUNT(NAMES)];
     const struct variant *list[COUNT(NAMES)];
     struct error error;
@@ -90,8 +91,12 @@ START_TEST(a_wrong_helper_is_not_held_against_a_variant) {
     ck_assert_msg(proxy_open_engine(&proxy, cpu, list, COUNT(NAMES), TABLE, (struct engine_options){0},
                                     &engine, &error),
                   "%s", error.message);
-    for (size_t i = 0; i < COUNT(NAMES); i++)
-        ck_assert_int_eq(engine_variant_state(engine, i, NULL), i ? VARIANT_VERIFIED : VARIANT_DISABLED);
+    for (size_t i = 0; i < COUNT(NAMES); i++) {
+        const char *reason = NULL;
+        enum variant_state state = engine_variant_state(engine, i, &reason);
+        ck_assert_msg(state == (i ? VARIANT_VERIFIED : VARIANT_DISABLED), "%s: %s", variants[i].name,
+                      reason ? reason : "it is enabled");
+    }
     engine_close(engine);
     cpu->ops->close(cpu);
 }
