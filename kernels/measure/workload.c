@@ -8,8 +8,10 @@
 
 enum {
     MOST_COPIES = 128,
-    CACHED_COPIES = 8,  /* of a cell that stays in the cache however many there are */
-    MOST_ROTATIONS = 8, /* of memory, for operands such as a table, of which a call touches little */
+    CACHED_COPIES = 8, /* of a cell that stays in the cache however many there are */
+    /* Of memory, for operands such as experts, of which a call touches a part. A CPU fills it slowly. */
+    MOST_ROTATIONS = 16,
+    MOST_HOST_ROTATIONS = 4,
 };
 
 static bool own_content(struct content *content, uint64_t size, struct error *error) {
@@ -67,7 +69,8 @@ static bool is_cold_with(const struct workload *workload, int64_t copies) {
 static int count_copies(const struct workload *workload) {
     const struct meter *meter = workload->meter;
     int64_t rotation = (int64_t)meter->options.rotation_bytes;
-    int64_t room = smaller(MOST_ROTATIONS * rotation, (int64_t)meter->device->info.memory_size / 4);
+    int rotations = meter->device->info.reads_host_memory ? MOST_HOST_ROTATIONS : MOST_ROTATIONS;
+    int64_t room = smaller(rotations * rotation, (int64_t)meter->device->info.memory_size / 4);
     int64_t most = clamp(room / (int64_t)workload->cell.size, 1, MOST_COPIES);
     if (!is_cold_with(workload, most))
         return (int)smaller(most, CACHED_COPIES);

@@ -1,8 +1,11 @@
+#include <stdio.h>
+
 #include "kernels/ops/contraction.h"
 #include "kernels/ops/estimate.h"
 #include "kernels/ops/numbers.h"
 #include "kernels/ops/product.h"
 #include "kernels/ops/scaled.h"
+#include "kernels/ops/specimen.h"
 
 static const struct operand_spec OPERANDS[SIDES] = {
     [SIDE_A] = {"a", "as in spec", .summary = "any dtype that gemm takes"},
@@ -102,6 +105,31 @@ static bool reference(const struct call *call, struct expected *outputs, struct 
     return true;
 }
 
+/* The slice gets a spec of its own, with a letter for each index that is left. */
+static void slice(struct call *call, struct slicer *slicer) {
+    struct contraction whole = contraction_of(call);
+    for (int side = 0; side < SIDES; side++)
+        call->operands[side] = whole.origins[side];
+    char letters[SIDES][KILN_MAX_RANK + 1] = {0};
+    for (int i = 0; i < whole.count; i++) {
+        const struct contraction_index *index = &whole.indices[i];
+        struct window window = {0, index->size};
+        if (index->sides & IN_OUT)
+            window = slicer_pick(slicer, index->size, index->sides == PART_BATCH ? 1 : 2, 1);
+        for (int side = 0; side < SIDES; side++) {
+            struct tensor *tensor = &call->operands[side];
+            if (!(index->sides >> side & 1))
+                continue;
+            letters[side][tensor->rank] = (char)('a' + i);
+            tensor->shape[tensor->rank] = index->size;
+            tensor->strides[tensor->rank++] = index->strides[side];
+            slice_axis(call, tensor, 1, window);
+        }
+    }
+    snprintf(call->params[SPEC].text, sizeof call->params[SPEC].text, "%s,%s->%s", letters[SIDE_A],
+             letters[SIDE_B], letters[SIDE_OUT]);
+}
+
 const struct op einsum_op = {
     .name = "einsum",
     .summary = "numpy.einsum(spec, a, b)",
@@ -110,6 +138,7 @@ const struct op einsum_op = {
     .params = PARAMS,
     .param_count = PARAM_COUNT,
     .main_family = &gemm_family,
+    .specimen = &(const struct specimen){.slice = slice},
     .infer = infer,
     .cost = cost,
     .lower = lower,

@@ -46,19 +46,49 @@ static void slice_product(struct call *call, struct slicer *slicer) {
 const struct specimen GEMM_SPECIMEN = {.weights = "b bias", .slice = slice_product};
 const struct specimen LINEAR_SPECIMEN = {.weights = "w bias", .slice = slice_product};
 
+/* slice_axis for places that lie `step` apart. */
+static void slice_apart(struct call *call, const struct tensor *operand, int back, struct window window,
+                        int64_t step) {
+    slice_axis(call, operand, back, window);
+    if (operand->rank >= back)
+        call->operands[operand - call->operands].strides[operand->rank - back] *= step;
+}
+
 /* One column, since a view cannot step from several of the gate's rows to up's. */
 static void slice_gated(struct call *call, struct slicer *slicer) {
     struct product product = product_read(call);
-    struct tensor *w = &call->operands[product.b.tensor - call->operands];
-    int64_t half = w->shape[0] / 2;
+    int64_t half = product.b.tensor->shape[0] / 2;
     struct window column = slicer_pick(slicer, half, 1, 1);
     slice_rows(call, slicer, &product);
     slice_result(call, 1, column);
-    slice_axis(call, w, 2, (struct window){column.first, 2});
-    w->strides[0] *= half;
+    slice_apart(call, product.b.tensor, 2, (struct window){column.first, 2}, half);
 }
 
 const struct specimen GATED_LINEAR_SPECIMEN = {.weights = "w", .slice = slice_gated};
+
+/* One column of each output, which lie evenly apart in w. */
+static void slice_qkv(struct call *call, struct slicer *slicer) {
+    struct product product = product_read(call);
+    const struct tensor *outputs = operand_named(call, "q");
+    int64_t q = size_from_end(&outputs[0], 1), kv = size_from_end(&outputs[1], 1);
+    int64_t column = larger(q - kv, 0) + slicer_pick(slicer, smaller(q, kv), 1, 1).first;
+    for (int back = 2; back <= outputs->rank; back++) {
+        struct window rows = slicer_pick(slicer, size_from_end(outputs, back), back == 2 ? ROWS : 1, 1);
+        slice_axis(call, product.a.tensor, back, rows);
+        slice_axis(call, product.bias, back, rows);
+        for (int part = 0; part < 3; part++)
+            slice_axis(call, &outputs[part], back, rows);
+    }
+    for (int part = 0; part < 3; part++)
+        slice_axis(call, &outputs[part], 1, (struct window){part ? column + kv - q : column, 1});
+    slice_apart(call, product.b.tensor, product.b.transposed ? 2 : 1, (struct window){column, 3}, kv);
+    slice_apart(call, product.bias, 1, (struct window){column, 3}, kv);
+    for (int i = 0; i < call->op->param_count; i++) /* the sizes become thirds */
+        if (call->op->params[i].type == PARAM_INT)
+            call->params[i].integer = 0;
+}
+
+const struct specimen QKV_SPECIMEN = {.weights = "w bias", .slice = slice_qkv};
 
 static void slice_terms(struct call *call, struct slicer *slicer) {
     const struct tensor *out = operand_named(call, "out");

@@ -5,6 +5,7 @@
 #include "kernels/ops/elementwise.h"
 #include "kernels/ops/product.h"
 #include "kernels/ops/reference.h"
+#include "kernels/ops/specimen.h"
 
 enum {
     X,
@@ -210,6 +211,7 @@ const struct op qkv_projection_op = {
     .is_product = true,
     .detail = &(const struct product_reader){product_of},
     .main_family = &gemm_family,
+    .specimen = &QKV_SPECIMEN,
     .infer = infer,
     .cost = product_cost,
     .by_rows = product_by_rows,

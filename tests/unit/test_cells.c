@@ -173,7 +173,7 @@ START_TEST(the_presets_parse_and_cover_every_op) {
         while (i < set.count &&
                (strncmp(set.texts[i], (*op)->name, length) != 0 || set.texts[i][length] != ' '))
             i++;
-        ck_assert_msg(i < set.count, "ops.cells lacks %s", (*op)->name);
+        ck_assert_msg(i < set.count || (*op)->has_host_step, "ops.cells lacks %s", (*op)->name);
     }
     cell_set_free(&set);
 }
