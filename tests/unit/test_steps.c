@@ -48,6 +48,12 @@ END_TEST
 
 static struct device *cpu;
 
+static bool fits_on_cpu(const struct variant *variant, const void *problem, const int *knobs,
+                        struct error *why) {
+    const struct variant *real = variant->detail;
+    return real->fits(real, problem, knobs, why);
+}
+
 static bool plan_on_cpu(const struct variant *variant, struct device *device, const void *problem,
                         const int *knobs, struct plan *plan, struct error *error) {
     (void)device;
@@ -83,6 +89,7 @@ START_TEST(a_wrong_helper_is_not_held_against_a_variant) {
         variants[i] = *real;
         variants[i].name = i ? real->name : "idle";
         variants[i].detail = real;
+        variants[i].fits = fits_on_cpu;
         variants[i].plan = i ? plan_on_cpu : plan_nothing;
         list[i] = &variants[i];
     }
