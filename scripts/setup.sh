@@ -5,6 +5,7 @@
 venv=$root/.venv
 hip=$root/.hip
 torch=$root/.torch
+llama=$root/.llama
 
 # Debian's name for each package, then the command, header or Python module that shows it is there.
 BUILD_PACKAGES=(gcc:cc libc6-dev:stdio.h meson:meson ninja-build:ninja pkg-config:pkg-config libuv1-dev:uv.h
@@ -15,7 +16,7 @@ AMD_PACKAGES=(clang-22:clang-22 lld-22:ld.lld-22)
 AMD_TEST_PACKAGES=(llvm-22:llvm-objdump-22)
 LINT_PACKAGES=(git:git clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck)
 
-TEST_TOOLS=(pytest pytest-xdist numpy safetensors ml_dtypes "tinygrad==0.14.0")
+TEST_TOOLS=(pytest pytest-xdist numpy safetensors ml_dtypes gguf huggingface_hub "tinygrad==0.14.0")
 MODEL_TOOLS=(huggingface_hub "tokenizers<1" jinja2)
 TORCH_TOOLS=("transformers==5.17.*" pytest pytest-xdist ml_dtypes safetensors)
 LINT_TOOLS=("ruff==0.17.*" "mypy==2.5.*")
@@ -75,6 +76,14 @@ want_torch() {
     if [[ -x $torch/bin/python ]]; then
         "$torch/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action=ignore \
             "${TORCH_TOOLS[@]}"
+    fi
+}
+
+# For the tests and the benchmark of the ggml plugin.
+want_llama() {
+    if [[ -z ${KILN_LLAMA:-} && ! -x $llama/bin/llama-bench ]] && is_present micromamba; then
+        echo "Fetching llama.cpp (about 200 MB)"
+        micromamba create -qy -p "$llama" -c conda-forge 'llama.cpp=9222=cpu*' || echo "Going on without llama.cpp" >&2
     fi
 }
 
@@ -155,6 +164,7 @@ prepare_checks() {
     {
         need_python "${TEST_TOOLS[@]}" "${MODEL_TOOLS[@]}" "${LINT_TOOLS[@]}"
         want_torch
+        want_llama
     } &
     local fetching=$!
     trap wait EXIT

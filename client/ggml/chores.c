@@ -20,7 +20,7 @@ int64_t chore_outcome(const struct chore *chore) {
 void chores_resolve(chore_list *chores, const struct script *script) {
     for (size_t i = 0; i < chores->count; i++) {
         struct chore *chore = &chores->items[i];
-        chore->offset = chore->target.dtype ? script_annex_offset(script, &chore->target) : -1;
+        chore->offset = chore->target.dtype ? script_offset(script, &chore->target) : -1;
     }
 }
 
@@ -33,14 +33,25 @@ static bool do_cells(const struct chore *chore, char *annex) {
     return true;
 }
 
-bool chores_do(const chore_list *chores, char *annex) {
+bool chores_do(const chore_list *chores, const kiln_buffer *annex) {
+    char *bytes = annex ? kiln_buffer_data(annex) : NULL;
     for (size_t i = 0; i < chores->count; i++) {
         const struct chore *chore = &chores->items[i];
-        if (chore->kind == CHORE_CELLS ? !do_cells(chore, annex) : chore_outcome(chore) != chore->outcome)
+        if (chore->kind == CHORE_CELLS ? !do_cells(chore, bytes) : chore_outcome(chore) != chore->outcome)
             return false;
-        if (chore->kind != CHORE_CELLS && chore->offset >= 0)
-            memcpy(annex + chore->offset, chore->source ? chore->source : chore->numbers,
+        if ((chore->kind == CHORE_COPY || chore->kind == CHORE_NUMBERS) && bytes && chore->offset >= 0)
+            memcpy(bytes + chore->offset, chore->source ? chore->source : chore->numbers,
                    (size_t)chore->size);
+    }
+    return true;
+}
+
+bool chores_send(const chore_list *chores, kiln_buffer *depot, struct error *error) {
+    for (size_t i = 0; depot && i < chores->count; i++) {
+        const struct chore *chore = &chores->items[i];
+        if (chore->kind == CHORE_SEND && chore->offset >= 0 &&
+            !done(kiln_buffer_write(depot, (size_t)chore->offset, chore->source, (size_t)chore->size), error))
+            return false;
     }
     return true;
 }

@@ -107,7 +107,12 @@ static struct plan *make_plan(const struct gg_graph *graph, struct error *error)
 }
 
 static bool prepare(const struct plan *plan) {
-    return chores_do(&plan->chores, plan->program->annex ? kiln_buffer_data(plan->program->annex) : NULL);
+    return chores_do(&plan->chores, plan->program->buffers[SITE_ANNEX]);
+}
+
+static bool run(const struct plan *plan, struct error *error) {
+    return chores_send(&plan->chores, plan->program->buffers[SITE_DEPOT], error) &&
+           program_run(plan->program, error);
 }
 
 static bool compute_part(const struct gg_graph *graph, struct error *error) {
@@ -118,14 +123,14 @@ static bool compute_part(const struct gg_graph *graph, struct error *error) {
     if (plan && is_unchanged(plan, graph) && prepare(plan)) {
         TAILQ_REMOVE(&plans, plan, link);
         TAILQ_INSERT_HEAD(&plans, plan, link);
-        return program_run(plan->program, error);
+        return run(plan, error);
     }
     if (plan)
         drop(plan);
     plan = make_plan(graph, error);
     return plan &&
            (prepare(plan) || fail(error, KILN_INVALID_ARGUMENT, "a graph's inputs changed while it ran")) &&
-           program_run(plan->program, error);
+           run(plan, error);
 }
 
 bool compute_graph(const struct gg_graph *graph, struct error *error) {

@@ -20,10 +20,10 @@ struct host host;
 /* A program that opened ggml with RTLD_LOCAL, as Python does, shows its symbols only through the loader's
  * handle. */
 static gg_slot find(void *loader, const char *name) {
-    void *address = loader ? dlsym(loader, name) : NULL;
+    void *address = dlsym(RTLD_DEFAULT, name);
     gg_slot function;
-    if (!address)
-        address = dlsym(RTLD_DEFAULT, name);
+    if (!address && loader)
+        address = dlsym(loader, name);
     memcpy(&function, &address, sizeof function);
     return function;
 }

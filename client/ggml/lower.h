@@ -34,6 +34,10 @@ const struct rule *rule_of(const struct gg_tensor *node);
  * agreed. */
 kiln_tensor lower_view(struct lowering *lowering, const struct gg_tensor *tensor);
 
+/* Before lower_view, for a mask. A pass carries little of a member's shared memory, so the host copies a
+ * large input to the device first. */
+void lower_send_ahead(struct lowering *lowering, const struct gg_tensor *tensor);
+
 /* Where to write all of a node's result. It is dense and overlaps no source, even for an op in place. */
 kiln_tensor lower_output(struct lowering *lowering, const struct gg_tensor *node);
 

@@ -179,8 +179,10 @@ static bool attend_by_mask(struct lowering *lowering, const struct attention *at
     kiln_tensor mask = {0}, caches[2];
     for (int i = 0; i < 2; i++)
         caches[i] = view_swap(lower_view(lowering, node->src[K + i]), 1, 2);
-    if (attention->mask)
+    if (attention->mask) {
+        lower_send_ahead(lowering, attention->mask);
         mask = view_slice(view_slice(lower_view(lowering, attention->mask), 2, 0, tokens), 3, 0, keys);
+    }
     if (attention->mask && node_real(node, ALIBI_BIAS) > 0)
         mask = apply_slopes(lowering, mask, attention->q.shape[2], node_real(node, ALIBI_BIAS));
     /* With the cache as one page the tokens come first, so the products on either side can merge. */

@@ -212,7 +212,7 @@ int64_t lower_cells(struct lowering *lowering, const struct cells *cells, kiln_t
         if (known->kind == CHORE_CELLS && memcmp(&known->cells, cells, sizeof *cells) == 0)
             return known->outcome;
     }
-    *lists = script_area(&lowering->script, true, KILN_I32,
+    *lists = script_area(&lowering->script, SITE_ANNEX, KILN_I32,
                          SHAPE(CELLS_SLOTS + cells->tokens + cells_table_width(cells)));
     struct chore chore = {CHORE_CELLS, .cells = *cells, .target = *lists};
     chore.outcome = chore_outcome(&chore);
@@ -229,7 +229,7 @@ kiln_tensor lower_private_list(struct lowering *lowering, int64_t count, const i
             memcmp(known->numbers, chore.numbers, sizeof chore.numbers) == 0)
             return known->target;
     }
-    chore.target = script_area(&lowering->script, true, KILN_I32, SHAPE(count));
+    chore.target = script_area(&lowering->script, SITE_ANNEX, KILN_I32, SHAPE(count));
     lowering_add_chore(lowering, chore);
     return chore.target;
 }

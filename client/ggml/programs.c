@@ -5,7 +5,7 @@
 enum {
     MOST_PROGRAMS = 256,
     MOST_OPS = 16384, /* half of what the daemon allows, which also counts the fills that it adds */
-    MOST_ANNEX_BYTES = 64 << 20
+    MOST_BUFFER_BYTES = 64 << 20
 };
 
 /* The one used last comes first. */
@@ -14,7 +14,8 @@ static TAILQ_HEAD(program_list, program) programs = TAILQ_HEAD_INITIALIZER(progr
 static void release(struct program *program) {
     TAILQ_REMOVE(&programs, program, link);
     kiln_program_release(program->handle);
-    kiln_buffer_release(program->annex);
+    for (int site = 0; site < SITE_BUFFERS; site++)
+        kiln_buffer_release(program->buffers[site]);
     free(program->words);
     free(program);
 }
@@ -24,11 +25,11 @@ static void make_room(const struct script *script, void (*evicted)(const struct 
     for (struct program *program = TAILQ_FIRST(&programs), *next; program; program = next) {
         next = TAILQ_NEXT(program, link);
         ops += program->op_count;
-        if (++count > MOST_PROGRAMS || ops > MOST_OPS || bytes > MOST_ANNEX_BYTES) {
+        if (++count > MOST_PROGRAMS || ops > MOST_OPS || bytes > MOST_BUFFER_BYTES) {
             evicted(program);
             release(program);
-        } else if (program->annex) {
-            bytes += kiln_buffer_size(program->annex);
+        } else {
+            bytes += program->buffer_bytes;
         }
     }
 }
@@ -46,10 +47,14 @@ static bool record(struct program *program, const struct script *script, struct 
     kiln_program_options options = {.struct_size = sizeof options, .max_rows = program->rows};
     if (script->live_ops == 0)
         return true;
-    if ((script->annex_size &&
-         !done(kiln_shared_create(session_client(), script->annex_size, &program->annex), error)) ||
+    const size_t *sizes = script->sizes;
+    kiln_buffer **buffers = program->buffers;
+    if ((sizes[SITE_ANNEX] &&
+         !done(kiln_shared_create(session_client(), sizes[SITE_ANNEX], &buffers[SITE_ANNEX]), error)) ||
+        (sizes[SITE_DEPOT] &&
+         !done(kiln_device_create(session_client(), sizes[SITE_DEPOT], &buffers[SITE_DEPOT]), error)) ||
         !done(kiln_program_create(session_client(), &options, &program->handle), error) ||
-        !script_record(script, program->handle, program->annex, error) ||
+        !script_record(script, program->handle, buffers, error) ||
         !done(kiln_program_finish(program->handle), error))
         return false;
     describe(program);
@@ -73,6 +78,7 @@ struct program *programs_get(struct script *script, void (*evicted)(const struct
     *program = (struct program){.words = script->words.items,
                                 .word_count = count,
                                 .op_count = script->live_ops,
+                                .buffer_bytes = script->sizes[SITE_ANNEX] + script->sizes[SITE_DEPOT],
                                 .rows = script->tokens ? script->tokens : 1};
     script->words.items = NULL;
     TAILQ_INSERT_HEAD(&programs, program, link);

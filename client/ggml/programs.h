@@ -10,10 +10,10 @@
 struct program {
     TAILQ_ENTRY(program) link;
     uint64_t *words;
-    size_t word_count, op_count;
+    size_t word_count, op_count, buffer_bytes;
     int64_t rows;
-    kiln_program *handle; /* NULL if it has no ops */
-    kiln_buffer *annex;
+    kiln_program *handle;               /* NULL if it has no ops */
+    kiln_buffer *buffers[SITE_BUFFERS]; /* or NULL */
 };
 
 /* Finds or makes the program of a finished script. To make room it may release others, after telling

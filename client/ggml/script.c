@@ -1,7 +1,7 @@
 #include "client/ggml/script.h"
 
 enum {
-    ANNEX_ALIGNMENT = 256,
+    AREA_ALIGNMENT = 256,
     MOST_OPERANDS = 24
 };
 
@@ -13,11 +13,11 @@ static struct operand *operands_of(const struct script *script, const struct scr
     return script->operands.items + op->first_operand;
 }
 
-kiln_tensor script_area(struct script *script, bool in_annex, kiln_dtype dtype, uint32_t rank,
+kiln_tensor script_area(struct script *script, enum site site, kiln_dtype dtype, uint32_t rank,
                         const int64_t *shape) {
     kiln_tensor view = {.buffer = SCRIPT_AREA | script->areas.count, .dtype = dtype};
     view = view_reshape(view, rank, shape);
-    struct area area = {dtype, view_elements(&view), shape[rank - 1], in_annex, .place = -1};
+    struct area area = {dtype, view_elements(&view), shape[rank - 1], site, .place = -1};
     script->lacks_memory |= !array_push(&script->areas, area);
     return view;
 }
@@ -121,10 +121,10 @@ static void settle_view(const struct script *script, kiln_tensor *view, bool has
 static void place_area(struct script *script, struct area *area) {
     if (!area || area->place >= 0)
         return;
-    area->place = (int64_t)(area->in_annex ? script->annex_size : script->temporaries++);
-    if (area->in_annex)
-        script->annex_size +=
-            ((size_t)bytes_of(area->dtype, area->count) / ANNEX_ALIGNMENT + 1) * ANNEX_ALIGNMENT;
+    area->place = (int64_t)(area->site == SITE_TEMPORARY ? script->temporaries++ : script->sizes[area->site]);
+    if (area->site != SITE_TEMPORARY)
+        script->sizes[area->site] +=
+            ((size_t)bytes_of(area->dtype, area->count) / AREA_ALIGNMENT + 1) * AREA_ALIGNMENT;
 }
 
 static void spell(struct script *script, uint64_t word) {
@@ -135,7 +135,7 @@ static void spell_operand(struct script *script, const struct operand *operand) 
     const kiln_tensor *view = &operand->view;
     const struct area *area = area_of(script, view);
     spell(script, (uintptr_t)operand->name);
-    spell(script, area ? SCRIPT_AREA | (uint64_t)area->place << 1 | area->in_annex : view->buffer);
+    spell(script, area ? SCRIPT_AREA | (uint64_t)area->place << 2 | area->site : view->buffer);
     spell(script, area ? (uint64_t)bytes_of(area->dtype, area->count) : 0);
     spell(script, view->offset);
     spell(script, (uint64_t)view->dtype << 32 | view->rank);
@@ -173,7 +173,7 @@ bool script_finish(struct script *script, struct error *error) {
     return !script->lacks_memory || no_memory(error);
 }
 
-int64_t script_annex_offset(const struct script *script, const kiln_tensor *view) {
+int64_t script_offset(const struct script *script, const kiln_tensor *view) {
     const struct area *area = area_of(script, view);
     return area->place < 0 ? -1 : area->place + (int64_t)view->offset;
 }
@@ -181,7 +181,7 @@ int64_t script_annex_offset(const struct script *script, const kiln_tensor *view
 struct recorder {
     const struct script *script;
     kiln_program *program;
-    const kiln_buffer *annex;
+    kiln_buffer *const *buffers;
     uint64_t *temporaries; /* their ids, or 0 until they are declared */
 };
 
@@ -200,8 +200,8 @@ static bool resolve(const struct recorder *recorder, kiln_tensor *view, struct e
     const struct area *area = area_of(recorder->script, view);
     if (!area) {
         view->buffer &= ~SCRIPT_WEIGHTS;
-    } else if (area->in_annex) {
-        view->buffer = kiln_buffer_id(recorder->annex);
+    } else if (area->site != SITE_TEMPORARY) {
+        view->buffer = kiln_buffer_id(recorder->buffers[area->site]);
         view->offset += (uint64_t)area->place;
     } else if (recorder->temporaries[area->place] || declare(recorder, area, error)) {
         view->buffer = recorder->temporaries[area->place];
@@ -231,9 +231,9 @@ static bool record_op(const struct recorder *recorder, const struct script_op *o
     return done(kiln_program_add(recorder->program, &request), error);
 }
 
-bool script_record(const struct script *script, kiln_program *program, const kiln_buffer *annex,
+bool script_record(const struct script *script, kiln_program *program, kiln_buffer *const *buffers,
                    struct error *error) {
-    struct recorder recorder = {script, program, annex, calloc(script->temporaries + 1, sizeof(uint64_t))};
+    struct recorder recorder = {script, program, buffers, calloc(script->temporaries + 1, sizeof(uint64_t))};
     bool recorded = recorder.temporaries || no_memory(error);
     for (size_t i = 0; recorded && i < script->ops.count; i++)
         recorded = !script->ops.items[i].name || record_op(&recorder, &script->ops.items[i], error);

@@ -12,13 +12,20 @@
 #define SCRIPT_WEIGHTS (1ULL << 61)
 #define SCRIPT_AREA (1ULL << 62)
 
-/* A temporary, or a part of the annex: the program's own shared buffer, which the host fills before each run.
- */
+/* A program has up to two buffers of its own, which the host fills before each run. */
+enum site {
+    SITE_ANNEX, /* shared */
+    SITE_DEPOT, /* on the device */
+    SITE_TEMPORARY,
+    SITE_BUFFERS = SITE_TEMPORARY
+};
+
 struct area {
     kiln_dtype dtype;
     int64_t count, width; /* of its elements, and of a row of them */
-    bool in_annex, is_read, has_rows;
-    int64_t place; /* once finished: a temporary's number, an offset in the annex, or -1 if it is unused */
+    enum site site;
+    bool is_read, has_rows;
+    int64_t place; /* once finished: a temporary's number, an offset in its buffer, or -1 if it is unused */
 };
 
 struct script_op {
@@ -36,10 +43,10 @@ struct script {
 
     /* Once finished. Scripts with equal words make the same program. */
     ARRAY_OF(uint64_t) words;
-    size_t live_ops, temporaries, annex_size;
+    size_t live_ops, temporaries, sizes[SITE_BUFFERS];
 };
 
-kiln_tensor script_area(struct script *script, bool in_annex, kiln_dtype dtype, uint32_t rank,
+kiln_tensor script_area(struct script *script, enum site site, kiln_dtype dtype, uint32_t rank,
                         const int64_t *shape);
 void script_add(struct script *script, const char *op, const struct operand *operands,
                 const kiln_param *params);
@@ -50,14 +57,14 @@ bool script_can_wait(const struct script *script, size_t first, size_t end);
 void script_postpone(struct script *script, size_t first, size_t end);
 void script_drop(struct script *script, size_t first, size_t end);
 
-/* Drops the ops whose results nothing reads, marks the rows, and lays out the annex. */
+/* Drops the ops whose results nothing reads, marks the rows, and lays out the buffers. */
 bool script_finish(struct script *script, struct error *error);
 
-/* Where a view of the annex lies in it, or -1 if no op reads it. */
-int64_t script_annex_offset(const struct script *script, const kiln_tensor *view);
+/* Where a view of the annex or the depot lies in it, or -1 if no op reads it. */
+int64_t script_offset(const struct script *script, const kiln_tensor *view);
 
 /* Adds a finished script's temporaries and ops to the recording. */
-bool script_record(const struct script *script, kiln_program *program, const kiln_buffer *annex,
+bool script_record(const struct script *script, kiln_program *program, kiln_buffer *const *buffers,
                    struct error *error);
 
 void script_clear(struct script *script);

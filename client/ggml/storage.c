@@ -7,6 +7,11 @@
 
 #include "client/ggml/host.h"
 
+enum {
+    LARGE_INPUT_BYTES = 4096, /* a quarter of what a pass carries for a member */
+    MOST_SENDING_TOKENS = 16  /* more are a prompt, which gains little by merging */
+};
+
 static kiln_tensor at_home(const struct value *root) {
     return (kiln_tensor){.buffer =
                              kiln_buffer_id(root->home.buffer) | (root->home.is_weights ? SCRIPT_WEIGHTS : 0),
@@ -36,9 +41,10 @@ static bool is_displaced(const struct lowering *lowering, const struct value *ro
     return false;
 }
 
-static kiln_tensor set_aside(struct lowering *lowering, const struct value *root) {
-    struct chore chore = {CHORE_COPY, root->home.host, .size = (int64_t)host.size_of(root->tensor)};
-    chore.target = script_area(&lowering->script, true, KILN_U8, SHAPE(chore.size));
+static kiln_tensor set_aside(struct lowering *lowering, const struct value *root, enum site site) {
+    struct chore chore = {site == SITE_DEPOT ? CHORE_SEND : CHORE_COPY, root->home.host,
+                          .size = (int64_t)host.size_of(root->tensor)};
+    chore.target = script_area(&lowering->script, site, KILN_U8, SHAPE(chore.size));
     lowering_add_chore(lowering, chore);
     chore.target.dtype = root->dtype;
     return chore.target;
@@ -50,7 +56,19 @@ static void give_storage(struct lowering *lowering, struct value *root) {
     if (!root->has_home || is_displaced(lowering, root))
         root->storage = temporary_like(lowering, root->tensor, root->dtype);
     else
-        root->storage = root->is_crowded && !root->writers ? set_aside(lowering, root) : at_home(root);
+        root->storage =
+            root->is_crowded && !root->writers ? set_aside(lowering, root, SITE_ANNEX) : at_home(root);
+}
+
+void lower_send_ahead(struct lowering *lowering, const struct gg_tensor *tensor) {
+    if (!lower_peek_input(lowering, tensor) || lower_tokens(lowering) == 0 ||
+        lower_tokens(lowering) > MOST_SENDING_TOKENS)
+        return;
+    struct value *root = values_find(&lowering->values, tensor)->root;
+    if (!root->is_sent && host.size_of(root->tensor) > LARGE_INPUT_BYTES) {
+        root->storage = set_aside(lowering, root, SITE_DEPOT);
+        root->is_sent = true;
+    }
 }
 
 /* Moves a view from rows of `width` elements to rows `pitch` apart. False if it runs across their ends. */
@@ -120,7 +138,7 @@ void lowering_store_result(struct lowering *lowering, struct value *node) {
 kiln_tensor lower_temporary(struct lowering *lowering, kiln_dtype dtype, uint32_t rank,
                             const int64_t *shape) {
     return lowering->is_trial ? view_reshape((kiln_tensor){.dtype = dtype}, rank, shape)
-                              : script_area(&lowering->script, false, dtype, rank, shape);
+                              : script_area(&lowering->script, SITE_TEMPORARY, dtype, rank, shape);
 }
 
 kiln_tensor lower_constant(struct lowering *lowering, kiln_dtype dtype, int64_t count, const void *data) {

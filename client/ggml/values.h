@@ -29,7 +29,7 @@ struct value {
     kiln_tensor result;  /* of an op in place, before it is copied there */
     const struct gg_tensor *written_by;
     size_t first_op, end_op;
-    bool is_absorbed;
+    bool is_absorbed, is_sent;
 };
 
 struct values {

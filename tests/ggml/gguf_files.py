@@ -151,7 +151,7 @@ def tiny_model(
     keys: Mapping[str, Any] | None = None,
     layer: Mapping[str, tuple[int, ...]] | None = None,
 ) -> Path:
-    """Random weights that keep activations near 1, so every op matters to the logits. `layer` replaces the dense one."""
+    """Its activations stay near 1, so every op matters to the logits. `layer` replaces the dense one."""
     shape, generator = shape or Shape(), np.random.default_rng(1)
 
     def make(name: str, sizes: tuple[int, ...]) -> Tensor:
@@ -215,7 +215,7 @@ def _byte_pairs(folder: Path) -> dict[str, Any]:
 
 
 def smol_model(path: Path, folder: Path, kind: str = "F16", widened: bool = False) -> Path:
-    """SmolLM2-135M. `widened` pads its rows of 576 with zeros to 768, which K-quants divide; it computes the same."""
+    """SmolLM2-135M. `widened` is the same function, with rows padded to 768 so that K-quants divide them."""
     hidden = 768 if widened else 576
     shape, share = Shape(hidden, 1536, 30, hidden // 64, hidden // 192, 64, 49152), 576 / hidden
     read = _bf16_reader(folder / "model.safetensors")

@@ -7,13 +7,15 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from gguf_files import Array
 from private_daemon import BUILD, ROOT, TIMEOUT_S, Daemon
 
 PREFIX = Path(os.environ.get("KILN_LLAMA") or ROOT / ".llama")
@@ -37,20 +39,27 @@ def smol_checkpoint() -> Path:
     return Path(hf_hub_download(SMOL, "model.safetensors")).parent
 
 
-def sanitizer_environment() -> dict[str, str]:
-    """A plugin that was built with ASan needs its runtime loaded first. llama.cpp's own leaks are not ours."""
-    if b"__asan_init" not in PLUGIN.read_bytes():
-        return {}
-    runtime = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
-    return {"LD_PRELOAD": f"{runtime} libstdc++.so.6", "ASAN_OPTIONS": "detect_leaks=0"}
+def sanitizer_environment(*preloads: Path) -> dict[str, str]:
+    """A plugin built with ASan needs its runtime loaded first. llama.cpp's own leaks are not ours."""
+    first = []
+    if b"__asan_init" in PLUGIN.read_bytes():
+        runtime = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
+        first = [runtime, "libstdc++.so.6"]
+    return {"LD_PRELOAD": " ".join(map(str, [*first, *preloads])), "ASAN_OPTIONS": "detect_leaks=0"}
 
 
-def command_of(daemon: Daemon | None, program: str, *arguments: Word, prefix: Path = PREFIX) -> list[str]:
+def command_of(
+    daemon: Daemon | None,
+    program: str,
+    *arguments: Word,
+    prefix: Path = PREFIX,
+    preloads: Sequence[Path] = (),
+) -> list[str]:
     """With no daemon, it runs on llama.cpp's CPU."""
     words = [str(prefix / "bin" / f"llama-{program}"), *map(str, arguments)]
     if daemon is None:
         return [*words, "--device", "none"]
-    settings = [f"{name}={value}" for name, value in sanitizer_environment().items()]
+    settings = [f"{name}={value}" for name, value in sanitizer_environment(*preloads).items()]
     return [str(daemon.command), "--socket", str(daemon.socket), "exec", "--", "env", *settings, *words]
 
 
@@ -102,34 +111,43 @@ def splits_in(log: str) -> set[int]:
     return {int(count) for line in lines for count in re.findall(r"(?<![=\d])\d+", line)}
 
 
+def read_text(
+    daemon: Daemon | None, model: Path, *arguments: Word, prefix: Path = PREFIX
+) -> tuple[Array, Array, str]:
+    """Of each token that llama-perplexity scores: every log-probability, and the true token's. Then the log.
+
+    They come from its file, since it can exit before it has printed its result.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "logits")
+        options = ("-m", model, "-f", TEXT, "--save-all-logits", path, "--no-warmup", "-fit", "off", "-v")
+        log = run(daemon, "perplexity", *options, *arguments, prefix=prefix).stderr
+        length, vocabulary, chunks = map(int, np.fromfile(path, np.int32, 3, offset=8))
+        tokens = np.fromfile(path, np.int32, length * chunks, offset=20)
+        row = np.dtype([("step", "f4"), ("least", "f4"), ("codes", "u2", vocabulary + vocabulary % 2)])
+        rows = np.fromfile(path, row, offset=20 + tokens.nbytes)
+    values = rows["least"][:, None] + rows["step"][:, None] * rows["codes"][:, :vocabulary]
+    scored = tokens.reshape(chunks, length)[:, length // 2 + 1 :].ravel()
+    return values, values[np.arange(len(scored)), scored], log
+
+
 @dataclass
 class Comparison:
-    divergence: float  # the mean Kullback-Leibler divergence from the CPU's distributions, in nats
-    ratio: float  # of the perplexities
+    divergence: float  # the worst token's Kullback-Leibler divergence from the CPU's distribution, in nats
+    perplexity: float
+    ratio: float  # to the CPU's perplexity
     log: str
 
 
 def compare(daemon: Daemon, model: Path, *arguments: Word, prefix: Path = PREFIX) -> Comparison:
     """Reads the text on llama.cpp's CPU, and then through kiln."""
-    with tempfile.TemporaryDirectory() as folder:
-        common = (
-            "-m",
-            model,
-            "-f",
-            TEXT,
-            "--kl-divergence-base",
-            Path(folder, "logits"),
-            "--no-warmup",
-            "-fit",
-            "off",
-        )
-        run(None, "perplexity", *common, *arguments, prefix=prefix)
-        result = run(daemon, "perplexity", *common, *arguments, "--kl-divergence", "-v", prefix=prefix)
-    log = result.stdout + result.stderr
-    found = [re.search(rf"Mean +{name} *: *(\S+)", log) for name in ("KLD", r"PPL\(Q\)/PPL\(base\)")]
-    if not found[0] or not found[1]:
-        raise RuntimeError(f"llama-perplexity gave no result:\n{log[-4000:]}")
-    return Comparison(float(found[0][1]), float(found[1][1]), log)
+    expected, expected_scores, _ = read_text(None, model, *arguments, prefix=prefix)
+    actual, scores, log = read_text(daemon, model, *arguments, prefix=prefix)
+    # The divergence's leading term, which the file's rounding does not bias.
+    weights, difference = np.exp(expected), actual - expected
+    divergence = (weights * (difference - (weights * difference).sum(1, keepdims=True)) ** 2).sum(1).max() / 2
+    ratio = np.exp(expected_scores.mean() - scores.mean())
+    return Comparison(float(divergence), float(np.exp(-scores.mean())), float(ratio), log)
 
 
 @dataclass
@@ -150,6 +168,9 @@ class Server:
         finally:
             connection.close()
 
+    def output(self) -> str:
+        return self.log.read_text(errors="replace")
+
     def is_ready(self) -> bool:
         try:
             return self.ask("/health")[0] == 200
@@ -160,7 +181,7 @@ class Server:
         request = {"prompt": prompt, "n_predict": count, "temperature": 0, "ignore_eos": True, **options}
         status, answer = self.ask("/completion", request)
         if status != 200:
-            raise RuntimeError(f"llama-server answered {status}: {answer}\n{self.log.read_text()[-4000:]}")
+            raise RuntimeError(f"llama-server answered {status}: {answer}\n{self.output()[-4000:]}")
         return answer
 
 
@@ -177,7 +198,7 @@ def server(daemon: Daemon | None, model: Path, *arguments: Word) -> Iterator[Ser
             running, deadline = Server(process, path, log), time.monotonic() + TIMEOUT_S
             while not running.is_ready():
                 if process.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(f"llama-server did not become ready:\n{log.read_text()[-4000:]}")
+                    raise RuntimeError(f"llama-server did not become ready:\n{running.output()[-4000:]}")
                 time.sleep(0.02)
             yield running
         finally:
