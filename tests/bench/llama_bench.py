@@ -33,6 +33,7 @@ class Result:
     rate: float  # tokens a second, over all the processes
     copies: float = 0  # of the weights, in the daemon
     pass_size: float = 0
+    pass_us: float = 0  # on the device
 
 
 def watch(processes: list[subprocess.Popen[bytes]], at_start: Callable[[], None]) -> list[list[float]]:
@@ -70,7 +71,9 @@ def decode(daemon: Daemon | None, model: Path, tokens: int, count: int = 1, *opt
     stats = []
 
     def note() -> None:
-        stats.append(llama_cpp.stats(daemon) if daemon else {})
+        if daemon:
+            with kiln.connect(daemon.socket) as client:
+                stats.append(client.query("stats") | {"device_ns": client.query("tenant")["device_ns"]})
 
     with ExitStack() as stack:
         processes = []
@@ -88,7 +91,8 @@ def decode(daemon: Daemon | None, model: Path, tokens: int, count: int = 1, *opt
     passes = after["merging"]["passes"] - before["merging"]["passes"]
     if runs < count * tokens * (ROUNDS - 1) or not passes:
         raise RuntimeError(f"kiln did not do the work: {runs} runs in {passes} passes")
-    return Result(rate, after["weights_bytes"] / model.stat().st_size, runs / passes)
+    pass_us = (after["device_ns"] - before["device_ns"]) / passes / 1e3
+    return Result(rate, after["weights_bytes"] / model.stat().st_size, runs / passes, pass_us)
 
 
 def best_plain(model: Path, count: int) -> tuple[float, str]:
@@ -115,16 +119,15 @@ def generate_rate(daemon: Daemon, scheme: str | None) -> float:
         return statistics.median(once(stream) for _ in range(ROUNDS))
 
 
-def report(what: str, ours: float, peer: float, peer_name: str, target: float) -> None:
-    verdict = "met" if ours >= target * peer else "MISSED"
+def report(count: int, ours: Result, peer: float, peer_name: str, target: float) -> None:
+    verdict = "met" if ours.rate >= target * peer else "MISSED"
     print(
-        f"  {what}: {ours:.1f} tokens/s, {ours / peer:.2f}x {peer_name} ({peer:.1f}); "
-        f"target {target}x: {verdict}"
+        f"  {count} at once: {ours.rate:.1f} tokens/s, {ours.rate / peer:.2f}x {peer_name} ({peer:.1f}); "
+        f"target {target}x: {verdict}\n"
+        f"    {ours.copies:.2f} copies of the weights; a pass has {ours.pass_size:.1f} processes "
+        f"and takes {ours.pass_us:.0f} us",
+        flush=True,
     )
-
-
-def report_crowd(result: Result) -> None:
-    print(f"    {result.copies:.2f} copies of the weights; {result.pass_size:.1f} processes in a pass")
 
 
 def smol(folder: Path, kind: str) -> Path:
@@ -142,19 +145,16 @@ def on_cpu(daemon: Daemon, folder: Path, kind: str, crowded: bool) -> None:
     for count, target in [(1, 0.9), (CPU_CROWD, 2)][: 1 + crowded]:
         result = decode(daemon, model, CPU_TOKENS, count)
         peer, options = best_plain(model, count)
-        report(f"{count} at once", result.rate, peer, f"llama.cpp's CPU with {options}", target)
-        if count > 1:
-            report_crowd(result)
+        report(count, result, peer, f"llama.cpp's CPU with {options}", target)
 
 
 def on_gpu(daemon: Daemon, folder: Path, kind: str, crowded: bool) -> None:
     model, scheme = random_gguf(folder / "model.gguf", "1b", kind), NEAREST_SCHEME.get(kind, "int4")
-    alone = decode(daemon, model, GPU_TOKENS).rate
-    report("1 at once", alone, generate_rate(daemon, scheme), f"kiln-generate in {scheme or 'bf16'}", 0.7)
+    alone = decode(daemon, model, GPU_TOKENS)
+    report(1, alone, generate_rate(daemon, scheme), f"kiln-generate in {scheme or 'bf16'}", 0.7)
     if crowded:
         result = decode(daemon, model, GPU_TOKENS, GPU_CROWD)
-        report(f"{GPU_CROWD} at once", result.rate, alone, "one", 5)
-        report_crowd(result)
+        report(GPU_CROWD, result, alone.rate, "one", 5)
 
 
 def main() -> None:
