@@ -80,6 +80,7 @@ template <int ROWS> class WaveWork {
             }
             land_rows(steps, batch);
             if (!COPIES_DIRECTLY) {
+                await_loads(); // none is left, or the compiler would wait between the next ones
                 start_rows(k + BLOCKS_BATCH);
                 start_weights_if(ends_step, steps);
             }

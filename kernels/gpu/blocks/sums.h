@@ -25,10 +25,7 @@ struct Batch {
                 return add2<KILN_F16>(raised(word, pair), twice(0xe400 + zero));
             });
         else if (!ADDS_BF16_PAIRS)
-            set_pairs([&](uint32_t word, int pair) {
-                return exact_bf16_pair(float(word >> 16 * pair & 255) - float(zero),
-                                       float(word >> (16 * pair + 8) & 255) - float(zero));
-            });
+            widen_through_f32(zero);
         else if (zero < 128)
             set_pairs([&](uint32_t word, int pair) {
                 return add2<KILN_BF16>(raised(word, pair), twice(0xc300 + zero));
@@ -51,6 +48,17 @@ struct Batch {
     }
 
   private:
+    // One instruction converts a whole byte, unless the compiler traces it to a field or subtracts first.
+    DEVICE void widen_through_f32(int zero) {
+        const float lowering = zero ? as<float>(opaque(as<int>(float(zero)))) : 0;
+#pragma unroll
+        for (LineCodes &line : codes)
+            line.set_words([&](int part, int half, int column) { return uint32_t(opaque(int(line.words[part][half][column / 4]))); });
+        set_pairs([&](uint32_t word, int pair) {
+            return exact_bf16_pair(float(word >> 16 * pair & 255) - lowering, float(word >> (16 * pair + 8) & 255) - lowering);
+        });
+    }
+
     template <class Pair> DEVICE void set_pairs(Pair pair_of) {
 #pragma unroll
         for (int half = 0; half < 2 * BLOCKS_PARTS; half++)
