@@ -2,7 +2,7 @@
 #include "kernels/gpu/blocks/product.h"
 #include "kernels/gpu/blocks/unblock.h"
 
-constexpr int RESIDENT = WAVE == 32 ? 2 : 1;
+[[maybe_unused]] constexpr int RESIDENT = WAVE == 32 ? 2 : 1;
 
 KERNEL(blocks_8x128, BLOCKS_THREADS, RESIDENT, blocks_args, blocks_product<BLOCKS_WAVE_ROWS>)
 KERNEL(blocks_64x128, BLOCKS_THREADS, PADS_QUADS ? 1 : RESIDENT, blocks_args, blocks_product<BLOCKS_ROWS>)

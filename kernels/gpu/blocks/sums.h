@@ -53,9 +53,12 @@ struct Batch {
         const float lowering = zero ? as<float>(opaque(as<int>(float(zero)))) : 0;
 #pragma unroll
         for (LineCodes &line : codes)
-            line.set_words([&](int part, int half, int column) { return uint32_t(opaque(int(line.words[part][half][column / 4]))); });
+            line.set_words([&](int part, int half, int column) {
+                return uint32_t(opaque(int(line.words[part][half][column / 4])));
+            });
         set_pairs([&](uint32_t word, int pair) {
-            return exact_bf16_pair(float(word >> 16 * pair & 255) - lowering, float(word >> (16 * pair + 8) & 255) - lowering);
+            return exact_bf16_pair(float(word >> 16 * pair & 255) - lowering,
+                                   float(word >> (16 * pair + 8) & 255) - lowering);
         });
     }
 
