@@ -35,21 +35,23 @@ class Cell:
 
 CELLS = [
     *(Cell(dtype, 2048, 2048, 2048) for dtype in ALL),
-    *(Cell(dtype, 2048, 2048, 2048, trans="ct") for dtype in ALL),
+    Cell(torch.complex128, 2048, 2048, 2048, trans="ct"),
+    Cell(torch.complex64, 256, 256, 256, batch=512),
+    Cell(torch.float64, 3000, 5000, 3500),
+    Cell(torch.float64, 2048, 2048, 2048, variant="blas_fma"),
+]
+ALL_CELLS = [
+    *(Cell(dtype, 2048, 2048, 2048, trans=trans) for trans in ("nn", "ct") for dtype in ALL),
     *(Cell(dtype, 256, 256, 256, batch=512) for dtype in ALL),
     *(Cell(dtype, 3000, 5000, 3500) for dtype in ALL),
-    Cell(torch.float32, 8192, 8192, 8192),
-    Cell(torch.float64, 8192, 8192, 8192),
+    *(Cell(dtype, 8192, 8192, 8192) for dtype in ALL[:2]),
     Cell(torch.float64, 512, 512, 1 << 18),
     Cell(torch.float64, 1, 16384, 16384),
     Cell(torch.float64, 512, 512, 512),
     Cell(torch.float32, 2048, 2048, 2048, trans="nt", bias=True),
     *(
-        Cell(torch.float32, 128, 768, 768, trans="nt", bias=True, variant=name)
-        for name in ("vendor_f32", "fma_64x64")
-    ),
-    *(
-        Cell(torch.float32, 512, 256, 256, trans="nt", bias=True, variant=name)
+        Cell(torch.float32, m, n, k, trans="nt", bias=True, variant=name)
+        for m, n, k in [(128, 768, 768), (128, 768, 2048), (1024, 2048, 1024)]  # round the tables' thresholds
         for name in ("vendor_f32", "fma_64x64")
     ),
     Cell(torch.float32, 2048, 2048, 2048, variant="fma_128x128"),
@@ -98,7 +100,9 @@ def measure(kernels: Kernels, cell: Cell) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
-    kernels = Kernels(parser.parse_args().build, "cuda:0", shares_stream=False)
+    parser.add_argument("--all", action="store_true", help="four times as many cells")
+    arguments = parser.parse_args()
+    kernels = Kernels(arguments.build, "cuda:0", shares_stream=False)
     square = torch.ones(2, 8, 8, dtype=torch.float64, device="cuda")
     start = time.perf_counter()
     kernels.plan("gemm", a=square[0], b=square[0], out=square[1], variant="vendor_blas")
@@ -106,7 +110,7 @@ def main() -> None:
     print(
         f"{'batch x M x N x K':34}{'variant':13}{'kiln us':>10}{'cuBLAS us':>10}{'speed':>8}{'first us':>11}"
     )
-    for cell in CELLS:
+    for cell in ALL_CELLS if arguments.all else CELLS:
         measure(kernels, cell)
 
 

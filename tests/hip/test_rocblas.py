@@ -59,12 +59,12 @@ def test_row_major_products_arrive_as_their_column_major_transposes():
 
         multiply(client, draw(3, 5, 10).real.copy(), draw(3, 10, 6).real.copy())
         assert products()[-1] == "d NN 6 5 10 6 10 6 3"
-        count, square = len(products()), np.float32(draw(256, 256).real)
+        count, x, w = len(products()), np.float32(draw(65, 2048).real), np.float32(draw(2048, 256).real)
         assert multiply(client, draw(0, 5, 9), b).shape == (0, 5, 7)
-        multiply(client, square[:64], square)
+        multiply(client, x[:, :64], w[:64])
         assert len(products()) == count
-        assert_allclose(multiply(client, square[:65], square), square[:65] @ square, rtol=0, atol=1e-3)
-        assert products()[-1] == "s NN 256 65 256 256 256 256 1"
+        assert_allclose(multiply(client, x, w), x @ w, rtol=0, atol=1e-3)
+        assert products()[-1] == "s NN 256 65 2048 256 2048 256 1"
 
 
 @pytest.mark.parametrize(
@@ -114,6 +114,11 @@ def test_jobs_and_runs_wait_for_the_library_while_others_are_served():
         assert_allclose(out, a @ b, rtol=0, atol=1e-13)
         assert_array_equal(ran, out)
         assert products()[-3:] == ["z NN 7 5 9 7 9 7 1"] * 3
+
+
+def test_few_rows_never_go_to_the_library():
+    with served() as (_, client), pytest.raises(kiln.KilnError, match="the row count is 64"):
+        multiply(client, np.ones((64, 8), np.float32), np.ones((8, 8), np.float32), variant="vendor_f32")
 
 
 def test_a_daemon_stops_while_its_probe_hangs():
