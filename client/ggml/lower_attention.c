@@ -83,7 +83,8 @@ static bool attend_paged(struct lowering *lowering, const struct attention *atte
 static const struct gg_tensor *append_to(struct lowering *lowering, const struct gg_tensor *cache,
                                          int64_t tokens) {
     const struct gg_tensor *append = lower_last_writer(lowering, cache);
-    if (!append || rule_of(append)->lower != lower_set_rows)
+    const struct rule *maker = rule_of(node_root(cache)); /* a cache is no result of the graph */
+    if (!append || rule_of(append)->lower != lower_set_rows || !maker || maker->lower)
         return NULL;
     size_t element = (size_t)dtype_size(node_dtype(cache)), pitch = append->nb[1];
     const struct gg_tensor *rows = append->src[1];

@@ -1,3 +1,5 @@
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 
 import llama_cpp
@@ -57,3 +59,16 @@ def work(daemon):
 
     since()
     return since
+
+
+@pytest.fixture(scope="session")
+def apart(daemon, _llama):
+    """Calls a function in a process that can load the plugin."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        with pytest.MonkeyPatch.context() as patch:
+            for name, value in (
+                llama_cpp.sanitizer_environment() | {"KILN_SOCKET": str(daemon.socket)}
+            ).items():
+                patch.setenv(name, value)
+            pool.submit(int).result()
+        yield lambda function, *arguments: pool.submit(function, *arguments).result()

@@ -4,12 +4,14 @@ import ctypes
 from collections.abc import Callable
 from contextlib import ExitStack
 from ctypes import POINTER, c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import gguf_files
 import numpy as np
 from gguf_files import Array
+from llama_cpp import PLUGIN, PREFIX
 
 TYPES = {name: facts[0] for name, facts in gguf_files.TYPES.items()} | {"I32": 26, "I64": 27, "Q4_1": 3}
 STORAGE = {"F32": "f4", "F16": "f2", "BF16": "u2", "I32": "i4", "I64": "i8"}
@@ -168,3 +170,15 @@ class Graph(ExitStack):
             return data
         values: Array = np.ndarray(tensor.ne[::-1], STORAGE[kind], data, strides=tensor.nb[::-1])
         return (values.astype("u4") << 16).view("f4") if kind == "BF16" else values.copy()
+
+
+@cache
+def back_ends() -> tuple[Library, int, int]:
+    """ggml, with its CPU and kiln. Only for a process that `apart` has started."""
+    ggml = Library(PREFIX / "lib/libggml.so.0")
+    assert ggml.call("backend_load", bytes(PLUGIN))
+    cpu, kiln = (ggml.call("backend_init_by_name", name, None) for name in (b"CPU", b"KILN0"))
+    assert cpu
+    assert kiln
+    ggml.call("backend_cpu_set_n_threads", cpu, 1)
+    return ggml, cpu, kiln

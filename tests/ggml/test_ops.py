@@ -1,16 +1,12 @@
 """Every op that the plugin claims, against ggml's CPU back end. Shapes are in ggml's order."""
 
-import multiprocessing
 import re
-from concurrent.futures import ProcessPoolExecutor
-from functools import cache
 
 import layers
 import numpy as np
 import pytest
 from gguf_files import TYPES as WEIGHT_TYPES
-from graphs import TYPES, Graph, Library
-from llama_cpp import PLUGIN, PREFIX, sanitizer_environment
+from graphs import TYPES, Graph, back_ends
 from private_daemon import ROOT
 
 # The most that an element may differ, as a part of its size plus the typical size.
@@ -265,17 +261,6 @@ DECLINED = {
 # These run in a process of their own, since ggml aborts on errors and a sanitized plugin needs a preload.
 
 
-@cache
-def back_ends():
-    ggml = Library(PREFIX / "lib/libggml.so.0")
-    assert ggml.call("backend_load", bytes(PLUGIN))
-    cpu, kiln = (ggml.call("backend_init_by_name", name, None) for name in (b"CPU", b"KILN0"))
-    assert cpu
-    assert kiln
-    ggml.call("backend_cpu_set_n_threads", cpu, 1)
-    return ggml, cpu, kiln
-
-
 def built(build):
     graph = Graph(back_ends()[0])
     results = build(graph) or []
@@ -302,16 +287,6 @@ def ops_with_cases():
 def refusals(name):
     with built(DECLINED[name]) as graph:
         return graph.op_names(refused_by=back_ends()[2])
-
-
-@pytest.fixture(scope="module")
-def apart(daemon, _llama):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        with pytest.MonkeyPatch.context() as patch:
-            for name, value in (sanitizer_environment() | {"KILN_SOCKET": str(daemon.socket)}).items():
-                patch.setenv(name, value)
-            pool.submit(int).result()
-        yield lambda function, *arguments: pool.submit(function, *arguments).result()
 
 
 @pytest.mark.parametrize("name", CASES)
