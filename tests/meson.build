@@ -6,6 +6,7 @@ skip_args = ['-c', 'echo "SKIP: $0"; exit 77']
 
 subdir('unit')
 subdir('kernels')
+subdir('tune')
 subdir('cpu')
 subdir('gpu')
 subdir('hip')

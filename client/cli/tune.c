@@ -1,54 +1,90 @@
 /* `kiln tune`. kiln-inspect does the work, after this has asked the daemon what only a client can. */
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "client/cli/daemon.h"
 
-enum {
-    SHAPES_OPTION_SIZE = 64
+/* Options that this adds. Those that are not needed stay empty. */
+struct answers {
+    char shapes[64], site[PATH_MAX + 32], reloader[PATH_MAX + 32];
 };
 
 /* The option names a file that the next program inherits. */
-static bool ask_for_shapes(const char *socket_dir, char option[SHAPES_OPTION_SIZE], struct error *error) {
-    kiln_client *client;
-    json_t *answer = NULL;
-    if (!succeeded(kiln_connect(&(kiln_connect_options){.struct_size = sizeof(kiln_connect_options),
-                                                        .socket_dir = socket_dir},
-                                &client),
-                   error))
+static bool ask_for_shapes(kiln_client *client, struct answers *answers, struct error *error) {
+    json_t *answer;
+    if (!daemon_query(client, "shapes", &answer, error))
         return false;
-    bool ok = daemon_query(client, "shapes", &answer, error);
-    kiln_disconnect(client);
-    int file = ok ? memfd_create("shapes", 0) : -1;
-    if (ok && (file < 0 || json_dumpfd(answer, file, JSON_COMPACT) != 0))
-        ok = fail(error, KILN_SYSTEM_ERROR, "cannot keep the daemon's shapes: %s", strerror(errno));
+    int file = memfd_create("shapes", 0);
+    bool ok = (file >= 0 && json_dumpfd(answer, file, JSON_COMPACT) == 0) ||
+              fail(error, KILN_SYSTEM_ERROR, "cannot keep the daemon's shapes: %s", strerror(errno));
     json_decref(answer);
-    snprintf(option, SHAPES_OPTION_SIZE, "--shapes=/proc/self/fd/%d", file);
+    snprintf(answers->shapes, sizeof answers->shapes, "--shapes=/proc/self/fd/%d", file);
     return ok;
 }
 
-static bool forward(char **argv, struct error *error) {
-    static const char SOCKET[] = "--socket=";
-    static char shapes[SHAPES_OPTION_SIZE];
-    const char *socket_dir = NULL;
-    bool wants_shapes = false;
-    char **kept = argv + 2;
-    for (char **each = kept; *each; each++) {
-        if (strcmp(*each, "--socket") == 0 && each[1]) {
-            socket_dir = *++each;
-        } else if (strncmp(*each, SOCKET, strlen(SOCKET)) == 0) {
-            socket_dir = *each + strlen(SOCKET);
-        } else if (strcmp(*each, "--seen") != 0) {
-            *kept++ = *each;
-        } else if (!wants_shapes) {
-            wants_shapes = true;
-            *kept++ = shapes;
-        }
+static void ask_for_site(kiln_client *client, struct answers *answers) {
+    struct error ignored;
+    json_t *device;
+    char folder[PATH_MAX];
+    if (!daemon_query(client, "device", &device, &ignored))
+        return;
+    if (*member_text(device, "site_tables") && own_folder(folder, &ignored)) {
+        snprintf(answers->site, sizeof answers->site, "--daemon-site=%s", member_text(device, "site_tables"));
+        snprintf(answers->reloader, sizeof answers->reloader, "--reloader=%s/kiln", folder);
     }
-    *kept = NULL;
-    return (!wants_shapes || ask_for_shapes(socket_dir, shapes, error)) && become_inspector(argv, error);
+    json_decref(device);
+}
+
+/* Only its shapes need a daemon. */
+static bool ask(bool wants_shapes, struct answers *answers, struct error *error) {
+    kiln_connect_options options = {.struct_size = sizeof options};
+    kiln_client *client;
+    if (!succeeded(kiln_connect(&options, &client), error))
+        return !wants_shapes;
+    ask_for_site(client, answers);
+    bool ok = !wants_shapes || ask_for_shapes(client, answers, error);
+    kiln_disconnect(client);
+    return ok;
+}
+
+/* Takes out the options that concern the daemon, and counts the rest. `kiln reload` inherits the socket. */
+static size_t take_own_options(char **argv, bool *wants_shapes) {
+    static const char SOCKET[] = "--socket=";
+    size_t kept = 0;
+    for (char **each = argv; *each; each++) {
+        if (strcmp(*each, "--socket") == 0 && each[1])
+            setenv("KILN_SOCKET", *++each, true);
+        else if (strncmp(*each, SOCKET, strlen(SOCKET)) == 0)
+            setenv("KILN_SOCKET", *each + strlen(SOCKET), true);
+        else if (strcmp(*each, "--seen") == 0)
+            *wants_shapes = true;
+        else
+            argv[kept++] = *each;
+    }
+    return kept;
+}
+
+static bool forward(char **argv, struct error *error) {
+    struct answers answers = {0};
+    bool wants_shapes = false;
+    size_t count = take_own_options(argv + 2, &wants_shapes), used = 2;
+    if (!ask(wants_shapes, &answers, error))
+        return false;
+    char *added[] = {answers.shapes, answers.site, answers.reloader};
+    char **all = calloc(used + sizeof added / sizeof *added + count + 1, sizeof *all);
+    if (!all)
+        return fail(error, KILN_OUT_OF_MEMORY, "no memory for the arguments");
+    all[1] = argv[1];
+    for (size_t i = 0; i < sizeof added / sizeof *added; i++)
+        if (*added[i])
+            all[used++] = added[i];
+    memcpy(all + used, argv + 2, count * sizeof *all);
+    bool ok = become_inspector(all, error);
+    free(all);
+    return ok;
 }
 
 static bool always(char *const *argv) {
@@ -80,8 +116,8 @@ const struct command tune_command = {
         "  --reuse           go on from the store, as after Ctrl-C\n"
         "  --reselect        decide again from one or more stores, with no device\n"
         "Result:\n"
-        "  --apply           write the site table, which the daemon consults first\n"
-        "  --site DIR        its folder; by default /etc/kiln/tables for root, else ~/.config/kiln/tables\n"
+        "  --apply           write the site table, and have a running daemon load it\n"
+        "  --site DIR        its folder; by default the daemon's\n"
         "  --output FILE     write a whole table for this architecture\n\n"
         "Examples:\n"
         "  kiln tune --model ~/models/llama/config.json --budget 5m --apply\n"

@@ -34,6 +34,9 @@ static const struct option OPTIONS[] = {
     {"device", required_argument, NULL, 'd'},
     {"cpu-isa", required_argument, NULL, 'i'},
     {"threads", required_argument, NULL, 'j'},
+    /* The client adds these two when a daemon is running. */
+    {"daemon-site", required_argument, NULL, 'D'},
+    {"reloader", required_argument, NULL, 'R'},
     {0},
 };
 
@@ -107,6 +110,30 @@ static bool add_shapes(struct tuning *tuning, const char *path, struct error *er
            fail(error, KILN_BAD_FILE, "the daemon has seen no calls to tune; run your work on it first");
 }
 
+static void take_plain(int option, const char *value, struct tune_arguments *arguments,
+                       struct model_options *model) {
+    const struct {
+        int option;
+        const char **text;
+    } texts[] = {
+        {'y', &model->dtype},
+        {'r', &model->rows},
+        {'t', &arguments->engine.tables_dir},
+        {'o', &arguments->output},
+        {'d', &arguments->engine.device},
+        {'i', &arguments->engine.device_options.cpu_isa},
+        {'S', &arguments->named_site},
+        {'D', &arguments->daemon_site},
+        {'R', &arguments->reloader},
+    };
+    for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
+        if (texts[i].option == option)
+            *texts[i].text = value;
+    arguments->reuse |= option == 'u';
+    arguments->reselect |= option == 'e';
+    arguments->apply |= option == 'a';
+}
+
 static bool take_setting(int option, const char *value, struct tune_arguments *arguments,
                          struct model_options *model, struct error *error) {
     switch (option) {
@@ -120,29 +147,13 @@ static bool take_setting(int option, const char *value, struct tune_arguments *a
         return parse_threads(value, &arguments->engine.device_options.cpu_threads, error);
     case 'h':
         return add_shapes(&arguments->tuning, value, error);
-    case 'S':
-        arguments->names_site = true;
-        return snprintf(arguments->site_dir, PATH_MAX, "%s", value) < PATH_MAX ||
-               misuse(error, "--site is too long");
     case 's':
         APPEND(arguments->stores, arguments->store_count) = value;
         return true;
     default:
-        break;
+        take_plain(option, value, arguments, model);
+        return true;
     }
-    const char **texts[] = {&model->dtype,
-                            &model->rows,
-                            &arguments->engine.tables_dir,
-                            &arguments->output,
-                            &arguments->engine.device,
-                            &arguments->engine.device_options.cpu_isa};
-    const char *letters = "yrtodi", *letter = strchr(letters, option);
-    if (letter)
-        *texts[letter - letters] = value;
-    arguments->reuse |= option == 'u';
-    arguments->reselect |= option == 'e';
-    arguments->apply |= option == 'a';
-    return true;
 }
 
 static bool take_settings(int argc, char **argv, struct tune_arguments *arguments,
@@ -181,9 +192,13 @@ static bool take_cells(int argc, char **argv, struct tuning *tuning, struct mode
     return ok;
 }
 
-static void find_site(char dir[PATH_MAX]) {
+static void find_site(struct tune_arguments *arguments) {
+    const char *known = arguments->named_site ? arguments->named_site : arguments->daemon_site;
+    char *dir = arguments->site_dir;
     const char *config = getenv("XDG_CONFIG_HOME"), *home = getenv("HOME");
-    if (geteuid() != 0 && config && config[0] == '/')
+    if (known)
+        snprintf(dir, PATH_MAX, "%s", known);
+    else if (geteuid() != 0 && config && config[0] == '/')
         snprintf(dir, PATH_MAX, "%s/kiln/tables", config);
     else if (geteuid() != 0 && home)
         snprintf(dir, PATH_MAX, "%s/.config/kiln/tables", home);
@@ -194,10 +209,10 @@ static void find_site(char dir[PATH_MAX]) {
 bool tune_arguments_parse(int argc, char **argv, struct tune_arguments *arguments, struct error *error) {
     struct model_options model = {0};
     *arguments = (struct tune_arguments){.tuning.loss_limit = DEFAULT_LOSS_LIMIT};
-    find_site(arguments->site_dir);
     if (!take_settings(argc, argv, arguments, &model, error) ||
         !take_cells(argc, argv, &arguments->tuning, model, error))
         return false;
+    find_site(arguments);
     if (arguments->store_count == 0)
         APPEND(arguments->stores, arguments->store_count) = "kiln-tune.jsonl";
     bool has_cells = arguments->tuning.cells.count > 0;

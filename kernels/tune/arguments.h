@@ -13,7 +13,9 @@ struct tune_arguments {
     int store_count; /* at least 1 */
     const char *output;
     char site_dir[PATH_MAX];
-    bool names_site, reuse, reselect, apply;
+    const char *named_site, *daemon_site; /* may be NULL */
+    const char *reloader;                 /* the path of `kiln`, if that daemon is running */
+    bool reuse, reselect, apply;
 };
 
 /* Reads the files that name cells too. Fails with KILN_INVALID_ARGUMENT when the command line is at fault. */

@@ -4,7 +4,8 @@
 
 /* Logarithms of slow-downs from a step's best. */
 #define HOPELESS_NEARBY 0.15
-#define ALLOWANCE_PER_DOUBLING 0.12
+#define MOST_CHANGE 0.35 /* for each unit of distance: a size and its count of tiles both add to that */
+#define USUAL_CHANGE 0.15
 #define UNKNOWN_VARIANT 0.02 /* expected of fallbacks that no similar step has tried */
 #define UNKNOWN_SETTING 0.08
 #define WORTH_REFINING 0.25
@@ -100,11 +101,10 @@ static double expected_lag(const struct proposal *proposal, int setting) {
     for (int i = 0; i < proposal->neighbour_count && opinions < OPINIONS; i++) {
         const struct neighbour *neighbour = &proposal->neighbours[i];
         const struct trial *trial = step_trial(neighbour->step, setting);
-        double behind = trial->ratio - neighbour->best_ratio,
-               allowance = ALLOWANCE_PER_DOUBLING * neighbour->distance;
+        double behind = trial->ratio - neighbour->best_ratio, distance = neighbour->distance;
         opinions += trial->is_timed;
-        if (trial->is_timed && behind <= HOPELESS_NEARBY + allowance)
-            lag = fmin(lag, behind / (1 + neighbour->distance / 2) + neighbour->distance / 200);
+        if (trial->is_timed && behind <= HOPELESS_NEARBY + MOST_CHANGE * distance)
+            lag = fmin(lag, fmax(behind - USUAL_CHANGE * distance, behind / 10) + distance / 200);
     }
     struct knob_values fallbacks = variant_fallbacks(self->variant);
     if (opinions == 0)

@@ -1,5 +1,6 @@
 #include "kernels/tune/command.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -23,7 +24,7 @@ static void print_path(const char *before, const char *path, const char *after) 
 
 /* Other starting tables than the daemon's have no site table before them, unless one is to be written. */
 static const char *starting_site(const struct tune_arguments *arguments) {
-    return !arguments->engine.tables_dir || arguments->apply || arguments->names_site ? arguments->site_dir
+    return !arguments->engine.tables_dir || arguments->apply || arguments->named_site ? arguments->site_dir
                                                                                       : NULL;
 }
 
@@ -93,8 +94,6 @@ static bool apply(const struct tune_arguments *arguments, const struct evidence 
     bool ok = start_read(NULL, arguments->site_dir, &evidence->device, &site, error) &&
               write_table(arguments, evidence, rules, site, path, error);
     json_decref(site);
-    if (ok)
-        puts("A daemon takes it at its next start, or on `kiln reload`.");
     return ok;
 }
 
@@ -120,6 +119,18 @@ static bool decide(const struct tune_arguments *arguments, const struct evidence
     return ok;
 }
 
+/* Becomes `kiln reload` if a running daemon reads that folder. */
+static bool announce(const struct tune_arguments *arguments, struct error *error) {
+    if (!arguments->reloader || !arguments->daemon_site ||
+        strcmp(arguments->daemon_site, arguments->site_dir) != 0) {
+        puts("A daemon with that folder as its site_tables takes it at its next start, or on `kiln reload`.");
+        return true;
+    }
+    fflush(stdout);
+    execl(arguments->reloader, "kiln", "reload", NULL);
+    return fail(error, KILN_SYSTEM_ERROR, "cannot run `kiln reload`: %s", strerror(errno));
+}
+
 bool tune_run(int argc, char **argv, struct error *error) {
     struct tune_arguments arguments;
     struct evidence evidence;
@@ -130,6 +141,7 @@ bool tune_run(int argc, char **argv, struct error *error) {
               read_evidence(&arguments, &evidence, error) &&
               decide(&arguments, &evidence, interruption != 0, error);
     evidence_free(&evidence);
+    ok = ok && (interruption || !arguments.apply || announce(&arguments, error));
     tune_arguments_free(&arguments);
     if (interruption) {
         fflush(stdout);

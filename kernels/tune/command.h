@@ -5,7 +5,8 @@
 #include "protocol/error.h"
 
 /* argv[0] is the job's name. Fails with KILN_INVALID_ARGUMENT when the command line is at fault. After an
- * interruption it reports, and ends the process with that signal. */
+ * interruption it reports, and ends the process with that signal; after --apply it may become `kiln reload`.
+ */
 bool tune_run(int argc, char **argv, struct error *error);
 
 #endif
