@@ -73,7 +73,7 @@ void bench_print_summary(const struct bench_report *report) {
                "%.0f%%.\n",
                count, exp(logs / (double)count) * 100, worst + 1, report->results[worst].place.part * 100);
     if (any_cached)
-        puts("* So small that it stays in the cache.");
+        puts("* It touches too little memory to leave the cache.");
 }
 
 /* JSON takes only valid UTF-8. */

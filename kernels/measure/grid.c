@@ -122,24 +122,21 @@ static struct span choice_at(const char *text) {
     return (struct span){text, length};
 }
 
-/* `open` is at a brace. Gives 0 if it does not close. */
+/* `open` is at a brace. */
 static size_t count_choices(const char *open) {
-    size_t count = 0;
-    do {
-        open += 1 + choice_at(open + 1).length;
+    size_t count = 1;
+    while (*(open += 1 + choice_at(open + 1).length) == ',')
         count++;
-    } while (*open == ',');
-    return *open == '}' ? count : 0;
+    return count;
 }
 
 static bool count_cells(const char *grid, size_t *cells, struct error *error) {
     *cells = 1;
     for (const char *open = grid; (open = strchr(open, '{')); open++) {
-        size_t choices = count_choices(open);
-        if (choices == 0 || strcspn(open, BLANKS) < strcspn(open, "}"))
+        if (open[1 + strcspn(open + 1, "{} \t")] != '}')
             return fail(error, KILN_BAD_PARAMETER, "%.*s: braces must close, with no blank or brace inside",
                         (int)strcspn(open, BLANKS), open);
-        if ((*cells *= choices) > GRID_MAX_CELLS)
+        if ((*cells *= count_choices(open)) > GRID_MAX_CELLS)
             return fail(error, KILN_LIMIT_EXCEEDED, "the grid has more than %d cells", GRID_MAX_CELLS);
     }
     return true;

@@ -54,8 +54,8 @@ static const char *const RMS_NORM[] = {"rms_norm x=MxE@T weight=E residual=MxE s
 static const char *const LAYER_NORM[] = {"layer_norm x=MxE@T weight=E bias=E residual=MxE sum=MxE", NULL};
 static const char *const ALL_MODELS[] = {
     "kv_append k=MxGxD@C v=MxGxD slots=M@i32 k_cache=B*PxSxGxD v_cache=B*PxSxGxD",
-    "paged_attention q=MxHxD@C k_cache=B*PxSxGxD v_cache=B*PxSxGxD block_table=BxP@i32 q_offsets=B+1@i32 "
-    "kv_lens=[KEYS*B] window=W",
+    ("paged_attention q=MxHxD@C k_cache=B*PxSxGxD v_cache=B*PxSxGxD block_table=BxP@i32 q_offsets=B+1@i32 "
+     "kv_lens=[KEYS*B] window=W"),
     "linear x=BxE@T w=VxE",
     "sample logits=BxV@T temperature=B@f32 top_p=B@f32 seeds=B@i64",
     NULL,

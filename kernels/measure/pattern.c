@@ -50,7 +50,7 @@ static void fill(struct pattern *pattern, uint64_t end) {
         blocks_fill_random(bytes, dtype, blocks, &pattern->random_state);
         return;
     }
-    bool is_integer = dtype_is_integer(dtype);
+    bool is_integer = dtype_is_integer(dtype) || pattern->key.spread.is_whole;
     for (int64_t i = 0, count = blocks * dtype_block_elements(dtype); i < count; i++)
         element_set(bytes, dtype, i, draw(pattern->key.spread, is_integer, &pattern->random_state));
 }
@@ -102,7 +102,8 @@ static bool add(struct pattern **list, struct pattern_key key, struct error *err
 static bool has_key(const struct pattern *pattern, struct pattern_key key) {
     struct spread spread = pattern->key.spread;
     return pattern->key.dtype == key.dtype && pattern->key.seed == key.seed && spread.low == key.spread.low &&
-           spread.high == key.spread.high && spread.deviation == key.spread.deviation;
+           spread.high == key.spread.high && spread.is_whole == key.spread.is_whole &&
+           spread.deviation == key.spread.deviation;
 }
 
 bool pattern_find(struct pattern **list, struct pattern_key key, uint64_t size, const char **bytes,

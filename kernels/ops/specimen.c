@@ -103,11 +103,12 @@ static struct spread scale_spread(const struct call *call, int scale, int owner)
     return (struct spread){.low = size / 2, .high = 2 * size};
 }
 
+/* Whole, as in real checkpoints: kernels subtract such a zero faster. */
 static struct spread zero_spread(kiln_dtype codes, kiln_dtype dtype) {
     double middle =
         dtype_in(codes, DTYPES_QUANTIZED) ? ceil((dtype_least(codes) + dtype_most(codes)) / 2) : 0;
     middle = fmin(fmax(middle, dtype_least(dtype) + 1), dtype_most(dtype) - 1);
-    return (struct spread){.low = middle - 1, .high = middle + 1};
+    return (struct spread){.low = middle - 1, .high = middle + 1, .is_whole = true};
 }
 
 static struct spread default_spread(const struct call *call, int operand) {

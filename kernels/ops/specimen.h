@@ -8,6 +8,7 @@
 /* Normal round 0 if it has a deviation, and otherwise even from `low` to `high`. */
 struct spread {
     double low, high, deviation;
+    bool is_whole; /* in a float dtype too */
 };
 
 struct named_spread {

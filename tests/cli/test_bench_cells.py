@@ -83,7 +83,11 @@ def test_a_file_may_have_a_bom_crlf_comments_and_shared_names():
     [
         (
             {"torch_dtype": "float16", "text_config": LLAMA | {"head_dim": 32, "sliding_window": 50}},
-            ["linear x=2x64@f16 w=256x64@f16", "gated_linear x=70x64@f16 w=192x64@f16", "[128*2]@i32 window=50"],
+            [
+                "linear x=2x64@f16 w=256x64@f16",
+                "gated_linear x=70x64@f16 w=192x64@f16",
+                "[128*2]@i32 window=50",
+            ],
             "layer_norm",
         ),
         (
