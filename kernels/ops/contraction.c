@@ -3,14 +3,11 @@
 
 #include <stdlib.h>
 
-#include "kernels/core/arithmetic.h"
 #include "kernels/ops/elementwise.h"
+#include "kernels/ops/rows.h"
 
 enum {
-    /* Dots go in pieces, whose products wait in cache for their sum. */
-    DOT_PIECE = 1 << 22,
-    MOST_DOT_PIECES = 32,
-    MOST_DOT_PRODUCTS = 1 << 26, /* in a piece */
+    CONTIGUOUS_WORTH = 32 /* a contiguous row is summed as quickly as a strided one this many times shorter */
 };
 
 struct tensor contraction_view(const struct contraction *contraction, enum side side, unsigned sides) {
@@ -32,19 +29,44 @@ double contraction_size(const struct contraction *contraction, unsigned part) {
     return size;
 }
 
-static int64_t distance(const struct contraction_index *index, enum side side) {
-    return index->strides[side] ? llabs(index->strides[side]) : INT64_MAX;
-}
-
-void contraction_sort(struct contraction *contraction, enum side side) {
+/* By rising key, and otherwise in their old order. */
+static void sort_by(struct contraction *contraction,
+                    int64_t (*key)(const struct contraction_index *, enum side), enum side side) {
     struct contraction_index *indices = contraction->indices;
     for (int i = 1; i < contraction->count; i++) {
         struct contraction_index index = indices[i];
         int place = i;
-        for (; place && distance(&indices[place - 1], side) < distance(&index, side); place--)
+        for (; place && key(&indices[place - 1], side) > key(&index, side); place--)
             indices[place] = indices[place - 1];
         indices[place] = index;
     }
+}
+
+static int64_t nearness(const struct contraction_index *index, enum side side) {
+    return index->strides[side] ? -llabs(index->strides[side]) : INT64_MIN;
+}
+
+void contraction_sort(struct contraction *contraction, enum side side) {
+    sort_by(contraction, nearness, side);
+}
+
+static bool continues(const struct contraction_index *outer, const struct contraction_index *inner) {
+    for (int side = 0; side < SIDES; side++)
+        if (outer->strides[side] != (__int128)inner->strides[side] * inner->size)
+            return false;
+    return outer->sides == inner->sides && outer->size * inner->size <= TENSOR_MAX_DIM;
+}
+
+struct contraction contraction_merged(struct contraction contraction) {
+    int count = 0;
+    for (int i = 0; i < contraction.count; i++) {
+        struct contraction_index index = contraction.indices[i];
+        if (count && continues(&contraction.indices[count - 1], &index))
+            index.size *= contraction.indices[--count].size;
+        contraction.indices[count++] = index;
+    }
+    contraction.count = count;
+    return contraction;
 }
 
 bool contraction_copy(const struct contraction *from, const struct contraction *to, enum side side,
@@ -154,50 +176,36 @@ static bool multiply_elements(const struct contraction *contraction, struct plan
     return formula_lower(&product, planner, error);
 }
 
-/* The f32 products go to `scratch`, with the summed indices innermost, and each row of them is summed. */
-static bool dot_piece(const struct contraction *piece, uint64_t scratch, struct planner *planner,
-                      struct error *error) {
-    struct contraction products = *piece;
-    struct tensor rows = contraction_view(piece, SIDE_OUT, IN_OUT), out = rows;
-    rows.shape[rows.rank++] = (int64_t)contraction_size(piece, PART_K);
-    rows.address = products.origins[SIDE_OUT].address = scratch;
-    rows.dtype = products.origins[SIDE_OUT].dtype = KILN_F32;
-    tensor_make_dense(&rows);
-    int64_t stride = rows.shape[out.rank];
-    for (int i = 0, axis = 0; i < products.count; i++) {
-        struct contraction_index *index = &products.indices[i];
-        index->strides[SIDE_OUT] = index->sides == PART_K ? stride /= index->size : rows.strides[axis++];
-        index->sides = PART_BATCH;
-    }
+/* Along the last axis of x, and of a factor that may be NULL. */
+static bool sum_rows(const struct tensor *x, const struct tensor *factor, const struct tensor *out,
+                     struct planner *planner, struct error *error) {
+    const struct tensor *views[ROW_VIEWS] = {[ROW_X] = x, [ROW_FACTOR] = factor, [ROW_OUT] = out};
     struct call sum;
-    return multiply_elements(&products, planner, error) && call_begin(&sum, &sum_op, error) &&
-           call_set_operand(&sum, "x", &rows, error) && call_set_operand(&sum, "out", &out, error) &&
-           sum_op.lower(&sum, planner, error);
+    return call_begin(&sum, &sum_op, error) && call_set_operand(&sum, "x", x, error) &&
+           rows_solve(&sum, views, (struct rows_problem){.scale = 1}, planner, error);
 }
 
-/* For a contraction with only batch and summed indices, whose tiles would each hold one sum. */
-static bool lower_dots(struct contraction *dots, struct planner *planner, struct error *error) {
-    contraction_sort(dots, SIDE_A);
-    struct contraction_index single = {.size = 1}, *cut = &single;
-    for (int i = 0; i < dots->count; i++)
-        if (dots->indices[i].sides == PART_BATCH && dots->indices[i].size > cut->size)
-            cut = &dots->indices[i];
-    const int64_t size = cut->size;
-    const int64_t each =
-        (int64_t)(contraction_size(dots, PART_BATCH) * contraction_size(dots, PART_K)) / size;
-    const int64_t step = clamp(DOT_PIECE / each, divide_up(size, MOST_DOT_PIECES), size);
-    if (step * each > MOST_DOT_PRODUCTS)
-        return contraction_multiply(dots, planner, error);
-    uint64_t scratch = plan_claim_scratch(planner->plan, (uint64_t)(step * each) * sizeof(float));
-    for (int64_t done = 0; done < size; done += step) {
-        cut->size = smaller(size - done, step);
-        if (!dot_piece(dots, scratch, planner, error))
+static int64_t worth_as_row(const struct contraction_index *index, enum side side) {
+    return index->sides != PART_K ? 0 : index->size * (index->strides[side] == 1 ? CONTIGUOUS_WORTH : 1);
+}
+
+/* For a contraction with only batch and summed indices, whose tiles would each hold one sum. The dots run
+ * along the best summed index, and further steps add them up along the others. */
+static bool lower_dots(struct contraction dots, struct planner *planner, struct error *error) {
+    contraction_sort(&dots, SIDE_A);
+    dots = contraction_merged(dots);
+    sort_by(&dots, worth_as_row, SIDE_A);
+    struct tensor a = contraction_view(&dots, SIDE_A, IN_A), b = contraction_view(&dots, SIDE_B, IN_A);
+    const struct tensor out = contraction_view(&dots, SIDE_OUT, IN_OUT), *factor = &b;
+    for (; a.rank > out.rank + 1; factor = NULL) {
+        struct tensor sums = tensor_like(&a, KILN_F32);
+        sums.rank--;
+        planner_claim(planner, &sums);
+        if (!sum_rows(&a, factor, &sums, planner, error))
             return false;
-        for (int side = 0; side < SIDES; side++)
-            dots->origins[side].address +=
-                (uint64_t)(step * cut->strides[side] * dtype_size(dots->origins[side].dtype));
+        a = sums;
     }
-    return true;
+    return sum_rows(&a, factor, &out, planner, error);
 }
 
 bool contraction_lower(const struct contraction *contraction, struct planner *planner, struct error *error) {
@@ -211,11 +219,11 @@ bool contraction_lower(const struct contraction *contraction, struct planner *pl
         return false;
     bool is_plain = dtype_in(b->dtype, DTYPES_PLAIN);
     if (is_plain && contraction_size(&rest, PART_K) == 1)
+        return false;
+    if (is_plain && contraction_size(&rest, PART_M) == 1 && contraction_size(&rest, PART_N) == 1)
         return multiply_elements(&rest, planner, error);
     if (a->dtype != b->dtype &&
         !convert(&rest, a->dtype == KILN_F32 ? SIDE_B : SIDE_A, KILN_F32, planner, error))
-        return false;
-    if (is_plain && contraction_size(&rest, PART_M) == 1 && contraction_size(&rest, PART_N) == 1)
-        return lower_dots(&rest, planner, error);
+        return lower_dots(rest, planner, error);
     return contraction_multiply(&rest, planner, error);
 }

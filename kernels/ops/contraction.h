@@ -53,6 +53,9 @@ double contraction_size(const struct contraction *contraction, unsigned part);
 /* Sorts the indices by their strides in that side, outermost first. Those that it lacks lead. */
 void contraction_sort(struct contraction *contraction, enum side side);
 
+/* Joins neighbouring indices that play one part, where the strides of every side allow. */
+struct contraction contraction_merged(struct contraction contraction);
+
 /* Copies a side from one place to another. Both have the same indices in the same order. */
 bool contraction_copy(const struct contraction *from, const struct contraction *to, enum side side,
                       struct planner *planner, struct error *error);

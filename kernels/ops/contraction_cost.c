@@ -1,15 +1,19 @@
+#include <math.h>
+
 #include "kernels/core/arithmetic.h"
 #include "kernels/ops/contraction_product.h"
 #include "kernels/ops/gemm_problem.h"
 #include "protocol/dtype.h"
 
 static const double LAUNCH_SECONDS = 2e-6, TILE_SECONDS = 4e-9;
-static const double BYTES_A_SECOND = 3e12, HALF_FLOPS_A_SECOND = 6e14, OTHER_FLOPS_A_SECOND = 5e13;
+static const double BYTES_A_SECOND = 3e12, CACHED_BYTES_A_SECOND = 8e12, HALF_FLOPS_A_SECOND = 6e14,
+                    OTHER_FLOPS_A_SECOND = 5e13;
 
 enum {
     GRAIN = 64, /* of a tile along n and k, and along m unless there are few rows */
     FEW_ROWS_GRAIN = 16,
-    TILE_SIDE = 128,
+    TILE_ROWS = 128,
+    TILE_COLS = 256,
     FAST_BATCH_RANK = 2,
     /* How many times longer these take. */
     GENERAL_KERNEL = 4,
@@ -41,7 +45,7 @@ static double side_bytes(const struct arrangement *product, enum side side,
                          const struct contraction_index *rows, const struct contraction_index *cols) {
     double bytes = (double)rows->size * (double)cols->size * dtype_size(product->origins[side].dtype);
     for (int i = 0; i < product->batch_rank; i++)
-        bytes *= (double)product->batch[i].size;
+        bytes *= product->batch[i].strides[side] ? (double)product->batch[i].size : 1;
     return bytes;
 }
 
@@ -50,8 +54,12 @@ static double computing_seconds(const struct arrangement *product) {
     bool is_half = dtype_in(product->origins[SIDE_B].dtype, DTYPES_HALF);
     double flops = 2 * (double)round_up(m, m <= GEMM_INVARIANT_ROWS ? FEW_ROWS_GRAIN : GRAIN) *
                    (double)round_up(n, GRAIN) * (double)round_up(product->k.size, GRAIN);
-    double seconds = flops / (is_half ? HALF_FLOPS_A_SECOND : OTHER_FLOPS_A_SECOND) +
-                     TILE_SECONDS * (double)(divide_up(m, TILE_SIDE) * divide_up(n, TILE_SIDE));
+    const int64_t down = divide_up(m, TILE_ROWS), across = divide_up(n, TILE_COLS);
+    double fetched = (double)(across * m + down * n) * (double)product->k.size *
+                     dtype_size(product->origins[SIDE_B].dtype);
+    double seconds = fmax(flops / (is_half ? HALF_FLOPS_A_SECOND : OTHER_FLOPS_A_SECOND),
+                          fetched / CACHED_BYTES_A_SECOND) +
+                     TILE_SECONDS * (double)(down * across);
     for (int i = 0; i < product->batch_rank; i++)
         seconds *= (double)product->batch[i].size;
     return seconds;

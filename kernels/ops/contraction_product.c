@@ -84,25 +84,6 @@ static double lay_copy(struct choice *choice, enum side side) {
                         source >= 0 && placed->indices[source].strides[side] != 1);
 }
 
-static bool continues(const struct contraction_index *outer, const struct contraction_index *inner) {
-    for (int side = 0; side < SIDES; side++)
-        if (outer->strides[side] != (__int128)inner->strides[side] * inner->size)
-            return false;
-    return outer->sides == inner->sides && outer->size * inner->size <= TENSOR_MAX_DIM;
-}
-
-static struct contraction merged(struct contraction contraction) {
-    int count = 0;
-    for (int i = 0; i < contraction.count; i++) {
-        struct contraction_index index = contraction.indices[i];
-        if (count && continues(&contraction.indices[count - 1], &index))
-            index.size *= contraction.indices[--count].size;
-        contraction.indices[count++] = index;
-    }
-    contraction.count = count;
-    return contraction;
-}
-
 /* The indices at `m` and `n` are the matrices' axes, where -1 is none, and other free ones join the batch. */
 static bool arrange(const struct contraction *runs, int m, int n, struct arrangement *product) {
     *product = (struct arrangement){.m.size = 1, .n.size = 1, .k.size = 1};
@@ -130,7 +111,7 @@ static void consider(const struct contraction *contraction, unsigned copied, str
     choice.placed = choice.given;
     for (int side = 0; side < SIDES; side++)
         copying += copied >> side & 1 ? lay_copy(&choice, (enum side)side) : 0;
-    struct contraction runs = merged(choice.placed);
+    struct contraction runs = contraction_merged(choice.placed);
     for (int m = -1; m < runs.count; m++) {
         for (int n = -1; n < runs.count; n++) {
             if (!may_be_axis(&runs, m, PART_M) || !may_be_axis(&runs, n, PART_N) ||

@@ -107,7 +107,8 @@ static bool read_operand(struct reading *reading, enum side side, struct error *
                         shape_text(&reading->tensors[SIDE_A]).text, shape_text(tensor).text, index->size,
                         tensor->shape[axis], isalpha(name) ? (char[]){(char)name, 0} : "...");
         index->size = tensor->shape[axis];
-        index->strides[side] += tensor->strides[axis];
+        /* Inference sees strides that nobody has checked. */
+        index->strides[side] = (int64_t)((uint64_t)index->strides[side] + (uint64_t)tensor->strides[axis]);
         index->sides |= 1U << side;
     }
     return true;

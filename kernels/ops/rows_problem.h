@@ -27,6 +27,8 @@ enum {
     ROW_WEIGHT,
     ROW_BIAS,
 
+    ROW_FACTOR = ROW_OUT + 1, /* of sum: it multiplies x, which makes a dot product */
+
     ROW_INDICES = ROW_OUT + 1, /* of top_k */
 
     ROW_TEMPERATURE = ROW_OUT + 1, /* of sample */

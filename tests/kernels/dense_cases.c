@@ -139,6 +139,7 @@ void check_dense_ops(struct rig *rig) {
         "einsum spec=aibj,jcid->dcba a=f16[3,5,4,6]/4 b=f16[6,2,5,7]/0 out=f16[7,2,4,3]/6",
         "einsum spec=iijs,jkt->ki a=bf16[4,4,9,5] b=bf16[9,6,3] out=f32[6,4]",
         "einsum spec=ibj,jbi->b a=f32[7,5,9] b=f16[9,5,7] out=f16[5]/6",
+        "einsum spec=bi,bi->b a=bf16[3,8203]/0 b=bf16[3,8203] out=f32[3]",
         "einsum spec=ij,k->kji a=f32[3,5] b=f32[9] out=f32[9,5,3]",
         "einsum spec=ijs,jk a=f16[3,0,2] b=f16[0,4] out=f16[3,4,2]",
     };

@@ -41,7 +41,10 @@ INLINE void round_values(kiln_dtype dtype, vec *values, int64_t vectors) {
 
 static void load_values(struct part part) {
     fetch(&part, ROW_X, part.values);
-    if (fetch(&part, ROW_RESIDUAL, part.spare))
+    if (part.problem->kind == ROWS_SUM && fetch(&part, ROW_FACTOR, part.spare))
+        for (int64_t i = 0; i < part.vectors; i++)
+            part.values[i] *= part.spare[i];
+    else if (fetch(&part, ROW_RESIDUAL, part.spare))
         for (int64_t i = 0; i < part.vectors; i++)
             part.values[i] += part.spare[i];
     if (part.problem->sum_dtype)

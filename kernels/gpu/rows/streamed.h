@@ -31,8 +31,13 @@ struct StreamedRow {
     }
 
     DEVICE Piece load_values(int column, int count) const {
-        Piece piece = add_pieces(fetch(ROW_X, starts.of[ROW_X], column, count),
-                                 fetch(ROW_RESIDUAL, starts.of[ROW_RESIDUAL], column, count));
+        static_assert(ROW_FACTOR == ROW_RESIDUAL, "one fetch serves both");
+        Piece piece = fetch(ROW_X, starts.of[ROW_X], column, count);
+        const Piece other = fetch(ROW_RESIDUAL, starts.of[ROW_RESIDUAL], column, count);
+        if (problem.kind == ROWS_SUM && problem.views[ROW_FACTOR].dtype)
+            for_each_element([&](int i) { piece.values[i] *= other.values[i]; });
+        else
+            piece = add_pieces(piece, other);
         if (problem.sum_dtype)
             piece = widen_piece(problem.sum_dtype, narrow_piece(problem.sum_dtype, piece));
         if (is_softmax)
