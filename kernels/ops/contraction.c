@@ -219,11 +219,11 @@ bool contraction_lower(const struct contraction *contraction, struct planner *pl
         return false;
     bool is_plain = dtype_in(b->dtype, DTYPES_PLAIN);
     if (is_plain && contraction_size(&rest, PART_K) == 1)
-        return false;
-    if (is_plain && contraction_size(&rest, PART_M) == 1 && contraction_size(&rest, PART_N) == 1)
         return multiply_elements(&rest, planner, error);
+    if (is_plain && contraction_size(&rest, PART_M) == 1 && contraction_size(&rest, PART_N) == 1)
+        return lower_dots(rest, planner, error);
     if (a->dtype != b->dtype &&
         !convert(&rest, a->dtype == KILN_F32 ? SIDE_B : SIDE_A, KILN_F32, planner, error))
-        return lower_dots(rest, planner, error);
+        return false;
     return contraction_multiply(&rest, planner, error);
 }
