@@ -96,14 +96,16 @@ bool start_describe_program(struct request *request) {
         return false;
     const struct loaded_program *loaded = request->program;
     struct writer *writer = request_result(request);
-    put_map(writer, NULL, loaded->candidate ? 6 : 7);
+    put_map(writer, NULL, 7);
     put_int(writer, "max_rows", loaded->program.max_rows);
     put_uint(writer, "ops_recorded", loaded->recorded_ops);
     put_uint(writer, "ops", loaded->program.op_count);
     put_op_names(writer, &loaded->program);
     put_uint(writer, "temporary_bytes", loaded->temporary_size);
     put_bool(writer, "merges", loaded->candidate != NULL);
-    if (!loaded->candidate)
+    if (loaded->candidate)
+        put_uint(writer, "ops_by_member", candidate_member_ops(loaded->candidate));
+    else
         put_text(writer, "solo_reason", loaded->solo_reason.message);
     request_succeed(request);
     return true;

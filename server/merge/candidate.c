@@ -65,6 +65,11 @@ struct offer candidate_offer(struct candidate *candidate, int64_t rows) {
     return (struct offer){candidate, role, role->blueprint, (int)rows, role->blueprint->form.layer_count > 0};
 }
 
+size_t candidate_member_ops(const struct candidate *candidate) {
+    const struct role *role = candidate->step.blueprint ? &candidate->step : &candidate->general;
+    return role->blueprint->form.member_op_count;
+}
+
 void candidate_destroy(struct candidate *candidate) {
     if (!candidate)
         return;

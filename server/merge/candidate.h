@@ -32,6 +32,9 @@ struct offer offer_of_call(struct merger *merger, const struct call *call, struc
 /* Accepts NULL. */
 struct offer candidate_offer(struct candidate *candidate, int64_t rows);
 
+/* How many ops of a run of one row are launched for each member of a pass. */
+size_t candidate_member_ops(const struct candidate *candidate);
+
 /* Not while it is in a pass. Accepts NULL. */
 void candidate_destroy(struct candidate *candidate);
 

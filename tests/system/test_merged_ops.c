@@ -179,6 +179,10 @@ static struct script submit_routed_layer(int daemon, int64_t rows, int32_t shift
         shifts[i] = shift;
     write_routed_layer(&script);
     assert_ok(kiln_program_finish(script.program));
+    json_t *description = describe(script.program);
+    const json_t *apart = json_object_get(description, "ops_by_member");
+    ck_assert(json_is_integer(apart) && json_integer_value(apart) == 0);
+    json_decref(description);
     assert_ok(kiln_program_run(script.program, rows, NULL, &(kiln_job){0}));
     return script;
 }
