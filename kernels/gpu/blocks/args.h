@@ -15,6 +15,7 @@ enum {
     BLOCKS_PARTS = 4,                         /* that are decoded together */
     BLOCKS_BATCH = BLOCKS_PARTS * QUANT_PART, /* their length */
     BLOCKS_LONGEST_STEP = 2 * BLOCKS_BATCH,
+    BLOCKS_NVIDIA_SHARED = 96 << 10,
     UNBLOCK_PIECE = 4, /* columns */
 };
 
@@ -23,7 +24,8 @@ struct block_steps {
     kiln_dtype dtype;
     int32_t block_shift, block_bytes;
     int32_t depth, bytes;
-    int32_t zero; /* the unsigned code that stands for 0 */
+    int32_t misalignment; /* the bits of a step's address that may be set below a vector's */
+    int32_t zero;         /* the unsigned code that stands for 0 */
 };
 
 ANYWHERE struct block_steps block_steps_of(kiln_dtype dtype) {
@@ -34,8 +36,13 @@ ANYWHERE struct block_steps block_steps_of(kiln_dtype dtype) {
                      : dtype == KILN_Q5_0 || dtype == KILN_MXFP4 ? 16
                      : dtype == KILN_Q4_0                        ? 8
                                                                  : 0;
-    const struct block_steps steps = {
-        dtype, shift, block_bytes(dtype), depth, (depth >> shift) * block_bytes(dtype), zero};
+    const struct block_steps steps = {dtype,
+                                      shift,
+                                      block_bytes(dtype),
+                                      depth,
+                                      (depth >> shift) * block_bytes(dtype),
+                                      block_bytes(dtype) % 16 ? 15 : 0,
+                                      zero};
     return steps;
 }
 
@@ -44,7 +51,7 @@ struct blocks_args {
     struct block_steps steps;
     /* In a tile of few rows, the waves divide k into this many parts, and the tile is that much narrower. */
     int32_t slice_shift, slice_length;
-    int32_t ahead;        /* steps that are fetched into the L2 before they are copied */
+    int32_t reads_widely; /* a copy of b brings its 256 bytes into the L2 */
     int32_t starts_early; /* it reads b before it waits for the kernel ahead */
     int32_t leads;        /* and lets the next one start before then */
 };

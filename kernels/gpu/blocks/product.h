@@ -8,10 +8,7 @@
 constexpr int BLOCKS_THREADS = BLOCKS_WAVES * WAVE, SUMS_PITCH = BLOCKS_COLS + 4;
 
 template <int ROWS> union BlocksMemory {
-    struct {
-        alignas(16) uint8_t lines[BLOCKS_WAVES][BLOCKS_WAVE_LINES * LINE_PITCH];
-        alignas(16) uint8_t rows[BLOCKS_WAVES][BLOCKS_WAVE_ROWS * ROW_PITCH];
-    } staged;
+    Stage stages[STAGES];
     struct {
         alignas(16) float sums[(ROWS > OTHER_LINES ? ROWS : OTHER_LINES) * SUMS_PITCH];
         int32_t rows;
@@ -22,20 +19,22 @@ template <int ROWS> class WaveWork {
   public:
     static constexpr bool SHARES_ROWS = ROWS > BLOCKS_WAVE_ROWS;
 
+    static constexpr bool STORES_PART_SUMS = SHARES_ROWS || !SUMS_BY_PRODUCTS;
+
     BlockSums<ROWS> sums;
 
     DEVICE WaveWork(const blocks_args &args, const BlocksTile &at, BlocksMemory<ROWS> &memory, int wave)
-        : sums(memory.staged.rows[SHARES_ROWS ? 0 : wave], at.rows),
-          is_f16(args.product.problem.a.values.dtype == KILN_F16),
+        : sums(at.rows), is_f16(args.product.problem.a.values.dtype == KILN_F16),
           is_f32(!SHARES_ROWS && args.product.problem.a.values.dtype == KILN_F32),
-          top(uniform(is_f16 ? 0x64 : 0x43)), own_rows(memory.staged.rows[wave]),
+          top(uniform(is_f16 ? 0x64 : 0x43)), own_rows(memory.stages[0].rows[wave]),
+          rows(memory.stages[0].rows[SHARES_ROWS ? 0 : wave]),
           first_row(SHARES_ROWS ? wave * BLOCKS_WAVE_ROWS : 0),
           k(at.k_begin + (SHARES_ROWS ? 0 : (wave << args.slice_shift) / BLOCKS_WAVES * args.slice_length)),
           k_end(tile::min(SHARES_ROWS ? at.k_end : k + args.slice_length, at.k_end)),
-          b(memory.staged.lines[wave],
+          b(memory.stages[0].lines[wave],
             {args.product.problem, args.steps, at, wave * BLOCKS_WAVE_LINES & (at.cols - 1)}, k, k_end,
-            OVERLAPS_KERNELS ? args.ahead : 0),
-          a(own_rows, at.rows - first_row, [&](int row) {
+            OVERLAPS_KERNELS && args.reads_widely),
+          a(at.rows - first_row, [&](int row) {
               const quant_view &view = args.product.problem.a.values;
               return view.address +
                      at.a_line(args.product.problem, first_row + row) * view.row_stride * (is_f32 ? 4 : 2);
@@ -43,8 +42,7 @@ template <int ROWS> class WaveWork {
     }
 
     DEVICE void start_weights(const block_steps &steps) {
-        b.start_first(steps);
-        end_copies();
+        b.start(steps);
     }
 
     // With few rows the count of instructions sets the speed, so each format has a loop of its own.
@@ -65,30 +63,19 @@ template <int ROWS> class WaveWork {
     DEVICE void walk(const block_steps steps) {
 #pragma unroll 1
         for (int index = 0; k < k_end; k += BLOCKS_BATCH) {
-            const bool ends_step = steps.depth == BLOCKS_BATCH || index == 1;
-            Batch batch;
-            if (is_f32)
-                a.round(k, k_end - k);
-            await_older_copies();
+            const bool is_short = 1 << steps.block_shift < BLOCKS_BATCH && k + BLOCKS_BATCH > k_end;
+            land(steps, index, is_short);
+            start_rows(k + BLOCKS_BATCH);
             if (index == 0)
-                b.land(steps);
-            sync_wave();
+                b.start(steps);
+            Batch batch;
             b.unpack(steps, index, batch.codes);
-            if (COPIES_DIRECTLY) {
-                sync_wave();
-                start_weights_if(ends_step, steps);
-            }
-            land_rows(steps, batch);
-            if (!COPIES_DIRECTLY) {
-                await_loads(); // none is left, or the compiler would wait between the next ones
-                start_rows(k + BLOCKS_BATCH);
-                start_weights_if(ends_step, steps);
-            }
+            if (is_short)
+                batch.trim(k_end - k);
             multiply(steps, batch);
-            sync_rows();
-            if (COPIES_DIRECTLY)
-                start_rows(k + BLOCKS_BATCH);
-            index = ends_step ? 0 : 1;
+            if (STAGES == 1)
+                sync_rows();
+            index = steps.depth == BLOCKS_BATCH ? 0 : 1 - index;
         }
     }
 
@@ -96,26 +83,40 @@ template <int ROWS> class WaveWork {
         SHARES_ROWS ? barrier() : sync_wave();
     }
 
-    DEVICE void start_weights_if(bool starts, const block_steps &steps) {
-        if (starts)
-            b.start(steps);
-        end_copies();
+    static DEVICE bool has_offsets(const block_steps &steps) {
+        return steps.dtype == KILN_Q4_K || steps.dtype == KILN_Q5_K;
     }
 
     DEVICE void start_rows(int from) {
         if (!is_f32 && (COPIES_DIRECTLY || from < k_end))
-            a.start(from * int{sizeof(uint16_t)}, (k_end - from) * int{sizeof(uint16_t)});
+            a.start(own_rows + other_stage(stage), from * int{sizeof(uint16_t)},
+                    (k_end - from) * int{sizeof(uint16_t)});
         end_copies();
     }
 
-    DEVICE void land_rows(const block_steps &steps, Batch &batch) {
-        await_older_copies();
-        if (!is_f32)
-            a.land();
-        if (1 << steps.block_shift < BLOCKS_BATCH && k + BLOCKS_BATCH > k_end) {
-            a.trim((k_end - k) * int{sizeof(uint16_t)});
-            batch.trim(k_end - k);
+    // Makes batch `index` of a step ready. In its second, the next step's weights stay on their way.
+    DEVICE void land(const block_steps &steps, int index, bool is_short) {
+        stage = other_stage(stage);
+        uint8_t *own = own_rows + stage;
+        if (is_f32)
+            a.round(own, k, k_end - k);
+        else
+            a.land(own);
+        await_copies<1>();
+        if (index == 0) {
+            await_copies<0>();
+            b.land(steps);
         }
+        await_loads(); // or the compiler would wait between the next ones
+        if (is_short) {
+            sync_wave();
+            RowCopy::trim(own, (k_end - k) * int{sizeof(uint16_t)});
+        }
+        if (STORES_PART_SUMS && has_offsets(steps)) {
+            sync_wave();
+            is_f16 ? sum_parts<KILN_F16>(own) : sum_parts<KILN_BF16>(own);
+        }
+        sync_rows();
     }
 
     template <class Work> DEVICE void with_dtype(Work work) const {
@@ -126,35 +127,27 @@ template <int ROWS> class WaveWork {
     }
 
     DEVICE void multiply(const block_steps &steps, Batch &batch) {
-        const bool has_offsets = steps.dtype == KILN_Q4_K || steps.dtype == KILN_Q5_K;
-        auto prepare = [&](auto dtype) {
-            if (has_offsets)
-                sum_parts<dtype.IS>(own_rows);
-            batch.widen(dtype.IS == KILN_F16, top, steps.zero);
-        };
         auto is = [](bool condition) { return SHARES_ROWS ? apart(condition) : condition; };
-        sync_wave();
-        if (SHARES_ROWS) {
-            is_f16 ? prepare(Dtype<KILN_F16>()) : prepare(Dtype<KILN_BF16>());
-            barrier();
-        }
+        if (SHARES_ROWS)
+            batch.widen(is_f16, top, steps.zero);
         with_dtype([&](auto dtype) {
             if (!SHARES_ROWS)
-                prepare(dtype);
+                batch.widen(dtype.IS == KILN_F16, top, steps.zero);
             if (is(steps.dtype == KILN_Q6_K))
-                sums.template multiply<dtype.IS, true>(batch);
+                sums.template multiply<dtype.IS, true>(batch, rows + stage);
             if (is(steps.dtype != KILN_Q6_K))
-                sums.template multiply<dtype.IS, false>(batch);
+                sums.template multiply<dtype.IS, false>(batch, rows + stage);
+            if (!STORES_PART_SUMS && has_offsets(steps))
+                sums.template sum_and_add_offsets<dtype.IS>(batch, rows + stage);
         });
-        if (has_offsets) {
-            sync_wave();
-            sums.add_offsets(batch);
-        }
+        if (STORES_PART_SUMS && has_offsets(steps))
+            sums.add_offsets(batch, rows + stage);
     }
 
     bool is_f16, is_f32;
-    uint32_t top; // in a register, since an instruction takes only one constant
-    uint8_t *own_rows;
+    uint32_t top;             // in a register, since an instruction takes only one constant
+    uint8_t *own_rows, *rows; // that it copies, and that it multiplies
+    int stage = 0;            // of those that have landed
     int first_row, k, k_end;
     WeightLines b;
     RowCopy a;
@@ -182,7 +175,8 @@ class LateRows {
 };
 
 template <int ROWS> DEVICE void blocks_product(const gate &gate, const blocks_args &all) {
-    SHARED BlocksMemory<ROWS> memory;
+    static_assert(!COPIES_DIRECTLY || sizeof(BlocksMemory<ROWS>) == BLOCKS_NVIDIA_SHARED, "as the host says");
+    auto &memory = block_memory<BlocksMemory<ROWS>>();
     const bool is_early = OVERLAPS_KERNELS && all.starts_early;
     const int cols = WaveWork<ROWS>::SHARES_ROWS ? BLOCKS_COLS : BLOCKS_COLS >> all.slice_shift;
     auto work_on = [&](const BlocksTile &at) {

@@ -13,25 +13,38 @@ constexpr int VECTOR_BYTES = sizeof(tile::Vector), BATCH_BYTES = BLOCKS_BATCH * 
 constexpr int LINE_PITCH = 15 * VECTOR_BYTES, ROW_PITCH = BATCH_BYTES + tile::OWN_LINES * VECTOR_BYTES;
 static_assert(sizeof(block_q6_k) + 14 + 4 <= LINE_PITCH, "the longest step, wherever it starts in a vector");
 
+// A copy that writes shared memory as it goes needs one stage while the other is read.
+constexpr int STAGES = tile::COPIES_DIRECTLY ? 2 : 1;
+
+struct Stage {
+    alignas(16) uint8_t lines[BLOCKS_WAVES][BLOCKS_WAVE_LINES * LINE_PITCH];
+    alignas(16) uint8_t rows[BLOCKS_WAVES][BLOCKS_WAVE_ROWS * ROW_PITCH];
+};
+
+// Of two places that are one stage apart, given by their offsets from the first.
+DEVICE int other_stage(int offset) {
+    return offset ^ (STAGES - 1) * int{sizeof(Stage)};
+}
+
 // Up to 256 bytes of each of LINES lines, in the aligned vectors that hold them. Eight lanes take a line.
 template <int LINES, int PITCH, bool IS_B> class LineCopy {
   public:
-    template <class Address>
-    DEVICE LineCopy(uint8_t *area, int lines, Address address_of) : area(area), lines(lines) {
+    template <class Address> DEVICE LineCopy(int lines, Address address_of) : lines(lines) {
 #pragma unroll
         for (int turn = 0; turn < TURNS; turn++)
             starts[turn] = address_of(line(turn)) + column(0);
     }
 
     // Where a branch would cost more, lanes that have nothing to copy repeat the last vector or line.
-    DEVICE void start(int offset, int bytes) {
+    DEVICE void start(uint8_t *area, int offset, int bytes, int misalignment = 0, bool widely = false) {
 #pragma unroll
         for (int i = 0; i < 2 * TURNS; i++) {
             const int turn = i / 2, pass = i % 2;
             const uint64_t address = starts[turn] + uint32_t(offset);
-            const int early = IS_B ? int(address % VECTOR_BYTES) : 0;
+            const int early = int(address) & misalignment;
             auto copy = [&](int further) {
-                copies[turn][pass].template start<IS_B>(place(turn, pass), (address ^ early) + further);
+                copies[turn][pass].template start<IS_B>(area + place(turn, pass), (address ^ early) + further,
+                                                        widely);
             };
             if (!tile::COPIES_DIRECTLY)
                 copy(tile::min(pass * PASS, ((bytes - 1 + early) & -VECTOR_BYTES) - column(0)));
@@ -40,7 +53,7 @@ template <int LINES, int PITCH, bool IS_B> class LineCopy {
         }
     }
 
-    DEVICE void land() const {
+    DEVICE void land(uint8_t *area) const {
 #pragma unroll
         for (int i = 0; i < 2 * TURNS; i++)
             copies[i / 2][i % 2].land(area + line(i / 2) * PITCH +
@@ -48,19 +61,19 @@ template <int LINES, int PITCH, bool IS_B> class LineCopy {
     }
 
     // Zeroes all but the first `bytes` of each line that has landed, which are whole vectors.
-    DEVICE void trim(int bytes) const {
+    static DEVICE void trim(uint8_t *area, int bytes) {
 #pragma unroll 1
         for (int i = 0; i < 2 * TURNS; i++) {
-            auto vector = tile::load_shared<tile::Vector>(place(i / 2, i % 2));
+            auto vector = tile::load_shared<tile::Vector>(area + place(i / 2, i % 2));
 #pragma unroll
             for (uint32_t &word : vector.words)
                 word = column(i % 2) < bytes ? word : 0;
-            tile::store_shared(place(i / 2, i % 2), vector);
+            tile::store_shared(area + place(i / 2, i % 2), vector);
         }
     }
 
     // In the place of start() and land(), for lines of f32: up to `count` elements become bf16.
-    DEVICE void round(int first, int count) const {
+    DEVICE void round(uint8_t *area, int first, int count) const {
         using namespace tile;
 #pragma unroll
         for (int turn = 0; turn < TURNS; turn++) {
@@ -93,11 +106,10 @@ template <int LINES, int PITCH, bool IS_B> class LineCopy {
         return tile::thread() % 8 * VECTOR_BYTES + pass * PASS;
     }
 
-    DEVICE uint8_t *place(int turn, int pass) const {
-        return area + line(turn) * PITCH + column(pass);
+    static DEVICE int place(int turn, int pass) {
+        return line(turn) * PITCH + column(pass);
     }
 
-    uint8_t *area;
     int lines;
     uint64_t starts[TURNS];
     tile::VectorCopy copies[TURNS][2];
@@ -120,33 +132,29 @@ struct LineStarts {
 // Its callers say what the steps are each time, since some know them as constants.
 class WeightLines {
   public:
-    DEVICE WeightLines(uint8_t *area, const LineStarts &starts, int k_begin, int k_end, int ahead)
-        : area(area), copy(area, BLOCKS_WAVE_LINES, starts), next(bytes_before(starts.steps, k_begin)),
-          end(bytes_before(starts.steps, k_end)), ahead(ahead),
-          prefetched(starts(tile::lane() / 2 % BLOCKS_WAVE_LINES)) {
+    DEVICE WeightLines(uint8_t *area, const LineStarts &starts, int k_begin, int k_end, bool widely)
+        : area(area), copy(BLOCKS_WAVE_LINES, starts), next(bytes_before(starts.steps, k_begin)),
+          end(bytes_before(starts.steps, k_end)), widely(widely) {
 #pragma unroll
         for (int line = 0; line < tile::OWN_LINES; line++)
             own_starts[line] = uint32_t(starts(tile::own_line(line))) + next - starts.steps.bytes;
     }
 
-    DEVICE void start_first(const block_steps &steps) {
-        start(steps);
-#pragma unroll 1
-        for (int step = 1; step < ahead; step++)
-            prefetch(steps, step);
-    }
-
     // Nothing, after the last step.
     DEVICE void start(const block_steps &steps) {
-        if (next < end)
-            copy.start(next, tile::min(steps.bytes, end - next));
+        if (next < end && widely)
+            copy.start(area + other_stage(stage), next, tile::min(steps.bytes, end - next),
+                       steps.misalignment, true);
+        else if (next < end)
+            copy.start(area + other_stage(stage), next, tile::min(steps.bytes, end - next),
+                       steps.misalignment);
         next += steps.bytes;
-        if (ahead)
-            prefetch(steps, ahead);
+        tile::end_copies();
     }
 
     DEVICE void land(const block_steps &steps) {
-        copy.land();
+        stage = other_stage(stage);
+        copy.land(area);
 #pragma unroll
         for (uint32_t &start : own_starts)
             start += steps.bytes;
@@ -156,7 +164,8 @@ class WeightLines {
         RawBytes starts[tile::OWN_LINES];
 #pragma unroll
         for (int line = 0; line < tile::OWN_LINES; line++)
-            starts[line] = {area + tile::own_line(line) * LINE_PITCH, int(own_starts[line] % VECTOR_BYTES)};
+            starts[line] = {area + stage + tile::own_line(line) * LINE_PITCH,
+                            int(own_starts[line]) & steps.misalignment};
         ::unpack(steps.dtype, starts, batch, codes);
     }
 
@@ -165,19 +174,12 @@ class WeightLines {
         return (k >> steps.block_shift) * steps.block_bytes;
     }
 
-    // The step that lies this many after the last one started.
-    DEVICE void prefetch(const block_steps &steps, int further) const {
-        const int offset = next + (further - 1) * steps.bytes + (tile::thread() % 2 ? steps.bytes / 2 : 0);
-        if (offset < end)
-            tile::prefetch(prefetched + uint32_t(offset));
-    }
-
     uint8_t *area;
     LineCopy<BLOCKS_WAVE_LINES, LINE_PITCH, true> copy;
     int next, end; // bytes of a line
-    int ahead;
-    uint64_t prefetched;
-    uint32_t own_starts[tile::OWN_LINES]; // the low bits of the address of the step that has landed
+    bool widely;
+    int stage = 0;                        // of the step that has landed
+    uint32_t own_starts[tile::OWN_LINES]; // and the low bits of its address
 };
 
 using RowCopy = LineCopy<BLOCKS_WAVE_ROWS, ROW_PITCH, false>;
@@ -198,33 +200,48 @@ DEVICE tile::Quads load_quads(const uint8_t *row, int part, int half) {
     return quads;
 }
 
-// Writes the sums of the parts of a wave's eight rows: on the matrix cores where one instruction covers just
-// those, and otherwise with a lane for each.
+template <kiln_dtype D> constexpr uint32_t ONES = D == KILN_F16 ? 0x3c003c00 : 0x3f803f80;
+
+// Where one instruction covers just a wave's rows, the matrix cores sum their parts.
+constexpr bool SUMS_BY_PRODUCTS = tile::OTHER_LINES == BLOCKS_WAVE_ROWS;
+
+template <kiln_dtype D> DEVICE tile::OwnSums part_sums(const uint8_t *rows, int part) {
+    using namespace tile;
+    Quads ones[OWN_LINES];
+#pragma unroll
+    for (int i = 0; i < OWN_LINES * 2 * LANE_QUADS; i++)
+        ones[i % OWN_LINES].words[i / OWN_LINES] = ONES<D>;
+    OwnSums sums = {};
+#pragma unroll
+    for (int half = 0; half < 2; half++)
+        multiply_quads<D>(sums, ones, load_quads(rows + slab_row(0) * ROW_PITCH, part, half));
+    return sums;
+}
+
+// Writes the sums of the parts of a wave's rows into their padding.
 template <kiln_dtype D> DEVICE void sum_parts(uint8_t *rows) {
     using namespace tile;
-    constexpr uint32_t ONES = twice(D == KILN_F16 ? 0x3c00 : 0x3f80);
-    auto store = [&](int row, int part, float sum) {
-        store_shared(rows + row * ROW_PITCH + BATCH_BYTES + part * sizeof sum, sum);
-    };
-    if constexpr (OTHER_LINES == BLOCKS_WAVE_ROWS) {
-        OwnSums sums[2] = {};
+    if constexpr (SUMS_BY_PRODUCTS) {
+        Quad of_rows[OWN_SUMS / OWN_LINES];
 #pragma unroll
-        for (int i = 0; i < 2 * BLOCKS_PARTS; i++) {
-            const uint32_t chosen = own_line(0) == i / 2 ? ONES : 0;
-            multiply_quads<D>(sums[i % 2], {{{chosen, chosen}}},
-                              load_quads(rows + slab_row(0) * ROW_PITCH, i / 2, i % 2));
+        for (int part = 0; part < BLOCKS_PARTS; part++) {
+            const OwnSums sums = part_sums<D>(rows, part);
+#pragma unroll
+            for (int s = 0; s < OWN_SUMS / OWN_LINES; s++)
+                of_rows[s].values[part] = sums.values[s];
         }
 #pragma unroll
         for (int s = 0; s < OWN_SUMS / OWN_LINES; s++)
-            if (own_line(0) < BLOCKS_PARTS)
-                store(place_of(s), own_line(0), sums[0].values[s] + sums[1].values[s]);
+            if (own_line(0) == 0)
+                store_shared(rows + place_of(s) * ROW_PITCH + BATCH_BYTES, of_rows[s]);
     } else {
-        const int row = thread() % BLOCKS_WAVE_ROWS, part = thread() / BLOCKS_WAVE_ROWS % BLOCKS_PARTS;
-        const uint8_t *place = rows + row * ROW_PITCH + part * QUANT_PART * sizeof(uint16_t);
+        const int part = thread() / BLOCKS_WAVE_ROWS % BLOCKS_PARTS;
+        uint8_t *row = rows + thread() % BLOCKS_WAVE_ROWS * ROW_PITCH;
+        const uint8_t *place = row + part * QUANT_PART * sizeof(uint16_t);
         float sum = 0;
 #pragma unroll
         for (int i = 0; i < QUANT_PART / 2; i++)
-            sum = dot2<D>(sum, load_shared<Vector>(place + i / 4 * VECTOR_BYTES).words[i % 4], ONES);
-        store(row, part, sum);
+            sum = dot2<D>(sum, load_shared<Vector>(place + i / 4 * VECTOR_BYTES).words[i % 4], ONES<D>);
+        store_shared(row + BATCH_BYTES + part * sizeof sum, sum);
     }
 }

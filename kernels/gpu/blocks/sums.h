@@ -77,10 +77,11 @@ struct Batch {
 // Of ROWS rows, which start at `rows` in shared memory. Only the first `count` matter.
 template <int ROWS> class BlockSums {
   public:
-    DEVICE BlockSums(const uint8_t *rows, int count) : rows(rows), count(count) {
+    DEVICE explicit BlockSums(int count) : count(count) {
     }
 
-    template <kiln_dtype D, bool SCALES_HALVES> DEVICE void multiply(const Batch &batch) {
+    template <kiln_dtype D, bool SCALES_HALVES>
+    DEVICE void multiply(const Batch &batch, const uint8_t *rows) {
         for_each_group([&](OwnSums &total, int first_row) {
             const uint8_t *row = rows + (first_row + slab_row(0) % ROWS) * ROW_PITCH;
 #pragma unroll
@@ -101,7 +102,19 @@ template <int ROWS> class BlockSums {
         });
     }
 
-    DEVICE void add_offsets(const Batch &batch) {
+    // The same bits as the next one gives, for a wave's own rows and with no sum_parts.
+    template <kiln_dtype D> DEVICE void sum_and_add_offsets(const Batch &batch, const uint8_t *rows) {
+#pragma unroll
+        for (int part = 0; part < BLOCKS_PARTS; part++) {
+            const OwnSums sums = part_sums<D>(rows, part);
+#pragma unroll
+            for (int s = 0; s < OWN_SUMS; s++)
+                totals[0].values[s] = __builtin_fmaf(batch.codes[line_of(s)].seconds[part], sums.values[s],
+                                                     totals[0].values[s]);
+        }
+    }
+
+    DEVICE void add_offsets(const Batch &batch, const uint8_t *rows) {
         for_each_group([&](OwnSums &total, int first_row) {
 #pragma unroll
             for (int s = 0; s < OWN_SUMS; s++) {
@@ -137,7 +150,6 @@ template <int ROWS> class BlockSums {
                     work(totals[group], group * OTHER_LINES);
     }
 
-    const uint8_t *rows;
     int count;
     OwnSums totals[GROUPS] = {};
 };

@@ -6,15 +6,14 @@
 #include "protocol/dtype.h"
 
 enum {
-    KNOB_AHEAD = KNOB_SPLITS + 1,
+    KNOB_WIDE = KNOB_SPLITS + 1,
     KNOB_LEAD,
 };
 
 enum {
     NVIDIA_WAVE = 32,
     WAVES_A_UNIT = 2 * BLOCKS_WAVES, /* that dividing K aims for */
-    USUAL_GROUPS = 4,                /* that few rows meet */
-    MOST_AHEAD = 16,
+    USUAL_GROUPS = 16,               /* that few rows meet */
     MOST_UNBLOCK_ROUNDS = 32,
 };
 
@@ -61,7 +60,7 @@ static bool plan_product(const struct variant *variant, struct device *device, c
     struct blocks_args args = {
         .product = {.problem = *problem, .splits = problem->spans ? 1 : splits / slices},
         .steps = block_steps_of(problem->b.values.dtype),
-        .ahead = knobs[KNOB_AHEAD],
+        .reads_widely = knobs[KNOB_WIDE],
         .slice_shift = __builtin_ctz((unsigned)slices),
         .slice_length = (int32_t)round_up(divide_up(problem->k, slices), BLOCKS_LONGEST_STEP),
         .starts_early =
@@ -70,7 +69,8 @@ static bool plan_product(const struct variant *variant, struct device *device, c
     struct gemm_problem sum = quant_divide_k(&args.product, BLOCKS_LONGEST_STEP, plan);
     struct gpu_geometry geometry = {
         .threads = BLOCKS_WAVES * (uint32_t)(gpu->facts.amd ? gpu->facts.amd->isa->wave_size : NVIDIA_WAVE),
-        .cluster = 1};
+        .cluster = 1,
+        .shared_bytes = gpu->facts.amd ? 0 : BLOCKS_NVIDIA_SHARED};
     return quant_find_workers(gpu, OBJECT, variant->name, rows, BLOCKS_COLS / slices, &args.product,
                               &geometry, error) &&
            gpu_add_launch(plan, &geometry, &args, sizeof args, error) &&
@@ -98,7 +98,7 @@ static bool plan_unblock(const struct variant *variant, struct device *device, c
 #define PRODUCT(rows, summary_)                                                                              \
     {                                                                                                        \
         .name = "blocks_" #rows "x128", .family = &quant_gemm_family, .summary = (summary_),                 \
-        .knobs = {{"splits", 0, 0, BLOCKS_WAVES}, {"ahead", 2, 0, MOST_AHEAD}, {"lead", 1, 0, 1}},           \
+        .knobs = {{"splits", 0, 0, BLOCKS_WAVES}, {"wide", 1, 0, 1}, {"lead", 0, 0, 1}},                     \
         .detail = &(const int){rows}, .fits = product_fits, .plan = plan_product                             \
     }
 

@@ -12,7 +12,8 @@
 //   sync_wave()                         barrier() for a wave
 //   VectorCopy                          start() reads device memory, and land() writes shared memory
 //   COPIES_DIRECTLY                     whether start() already writes it, so that the place must be free
-//   end_copies(), await_older_copies()  close a group of starts; wait for all groups but the last
+//   end_copies(), await_copies<N>()     close a group of starts; wait for all groups but the last N
+//   block_memory<T>()                   a block's shared memory, which on NVIDIA the launch must provide
 #pragma once
 
 #include "kernels/gpu/tile/chain.h"

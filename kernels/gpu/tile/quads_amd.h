@@ -52,7 +52,7 @@ DEVICE void sync_wave() {
 
 class VectorCopy {
   public:
-    template <bool> DEVICE void start(void *, uint64_t address) {
+    template <bool> DEVICE void start(void *, uint64_t address, bool) {
         held = load<Vector>(address);
     }
 
@@ -67,7 +67,12 @@ class VectorCopy {
 DEVICE void end_copies() {
 }
 
-DEVICE void await_older_copies() {
+template <int> DEVICE void await_copies() {
+}
+
+template <class T> DEVICE T &block_memory() {
+    SHARED T memory;
+    return memory;
 }
 
 } // namespace tile

@@ -28,10 +28,12 @@ DEVICE void sync_wave() {
 }
 
 struct VectorCopy {
-    // What is read once passes the L1 by, and brings its neighbours into the L2.
-    template <bool ONCE> DEVICE void start(void *place, uint64_t address) {
+    // What is read once passes the L1 by, and may bring its neighbours into the L2.
+    template <bool ONCE> DEVICE void start(void *place, uint64_t address, bool widely) {
         const uint32_t to = uint32_t(__cvta_generic_to_shared(place));
-        if constexpr (ONCE)
+        if (ONCE && !widely)
+            asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(address) : "memory");
+        else if (ONCE)
             asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(to), "l"(address)
                          : "memory");
         else
@@ -46,8 +48,13 @@ DEVICE void end_copies() {
     asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
-DEVICE void await_older_copies() {
-    asm volatile("cp.async.wait_group 1;" ::: "memory");
+template <int LEFT> DEVICE void await_copies() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(LEFT) : "memory");
+}
+
+template <class T> DEVICE T &block_memory() {
+    extern __shared__ __align__(128) unsigned char launch_memory[];
+    return *reinterpret_cast<T *>(launch_memory);
 }
 
 } // namespace tile
