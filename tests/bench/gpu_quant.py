@@ -19,7 +19,7 @@ Setting = dict[str, str]
 
 WEIGHTS = [(4096, 4096), (28672, 4096), (4096, 14336)]
 GROUPS = [(128, 4, 1536, 2048), (8, 512, 4096, 4096)]
-LLAMA_1B = [(512, 2048), (2048, 2048), (8192, 2048), (2048, 8192)]
+LLAMA_1B = [(512, 2048), (2048, 2048), (3072, 2048), (16384, 2048), (2048, 8192)]
 PEER_TOLERANCE = 1e-2
 SWEEP_HELP = """lines such as 'w4a16.*N28672 variant=hopper_stream_8 launch.warps_k=1,2,4': every
 combination is also timed on the cells that the pattern finds"""
@@ -85,9 +85,12 @@ def block_cells() -> Iterator[Cell]:
         yield from (cell(dtype, m, 28672, 4096) for m in ((1, 8, 16, 64) if is_common else (1,)))
         yield cell(dtype, 512, 14336, 4096)
     for dtype, (n, k) in itertools.product(("q8_0", "q4_k"), LLAMA_1B):
-        yield from (cell(dtype, m, n, k, a) for m, a in [(1, "bf16"), (1, "f32"), (8, "f32"), (32, "f32")])
+        yield from (
+            cell(dtype, m, n, k, a)
+            for m, a in [(1, "f32"), (1, "bf16"), (8, "bf16"), (16, "bf16"), (32, "bf16")]
+        )
     for dtype in ("q8_0", "q6_k"):
-        yield cell(dtype, 1, 128256, 2048, "f32")
+        yield cell(dtype, 1, 128256, 2048)
     for tokens in (1, 64):
         yield "gguf-mxfp4", f"moe T{tokens}", partial(moe, Scheme("mxfp4"), tokens)
 
