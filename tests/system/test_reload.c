@@ -17,7 +17,7 @@ static void start_own(struct kilnd *daemon, const char *site) {
     ck_assert(kilnd_start(daemon, test_device()));
 }
 
-/* The variant sums in another order than the shipped choice for few rows. */
+/* On the CPU, the variant sums in another order than the shipped choice for few rows. */
 static void write_site_table(const struct kilnd *daemon, kiln_client *client) {
     char path[128];
     json_t *device = query(client, "device");
@@ -51,7 +51,7 @@ START_TEST(plans_and_stages_follow_a_reload) {
     int differences = 0;
     for (int i = 0; i < LLAMA_VOCABULARY; i++)
         differences += before.logits[i] != after.logits[i];
-    ck_assert_int_gt(differences, 0);
+    ck_assert(differences > 0 || !testing_cpu());
 
     int64_t misses = stat_of(resident.client, "plan_cache_misses");
     llama_run(&resident, 2);

@@ -17,14 +17,12 @@ enum {
     SWIZZLE_LINES = 8
 };
 
-#define HOPPER_KNOBS                                                                                         \
-    {                                                                                                        \
-        GEMM_SPLITS_KNOB, {"cluster_m", 1, 1, 4}, {"cluster_n", 1, 1, 4},                                    \
-            {"cluster_k", 1, 1, HOPPER_MAX_CLUSTER},                                                         \
-            {"shared_kib", HOPPER_MAX_SHARED_KIB, 16, HOPPER_MAX_SHARED_KIB}, {"band", 16, 1, 64}, {         \
-            "lead", 0, 0, 1024                                                                               \
-        }                                                                                                    \
-    }
+// clang-format off
+#define HOPPER_KNOB_LIST \
+    GEMM_SPLITS_KNOB, {"cluster_m", 1, 1, 4}, {"cluster_n", 1, 1, 4}, {"cluster_k", 1, 1, HOPPER_MAX_CLUSTER}, \
+    {"shared_kib", HOPPER_MAX_SHARED_KIB, 16, HOPPER_MAX_SHARED_KIB}, {"band", 16, 1, 64}, {"lead", 0, 0, 1024}
+#define HOPPER_KNOBS {HOPPER_KNOB_LIST}
+// clang-format on
 
 extern const struct knob_advice HOPPER_ADVICE[];
 
@@ -47,6 +45,11 @@ bool hopper_can_map(const struct gemm_matrix *matrix, int32_t rows, int32_t cols
 /* Fills in how the kernel loads and stores the matrices of args->problem, whose a and b hopper_can_map. */
 bool hopper_map_operands(const struct hopper_kernel *kernel, struct gpu *gpu, const int *knobs,
                          struct hopper_gemm_args *args, struct error *error);
+
+/* Describes a matrix of the result's shape, which hopper_can_map, in boxes of that many rows. */
+bool hopper_map_like_result(struct gpu *gpu, const struct gemm_problem *problem,
+                            const struct gemm_matrix *matrix, int box_rows, struct tensor_map *map,
+                            struct error *error);
 
 /* How a wide kernel would store the problem's result. */
 enum hopper_store_path hopper_store_path(const struct gemm_problem *problem);

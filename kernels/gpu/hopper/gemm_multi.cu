@@ -3,28 +3,19 @@
 #include "kernels/gpu/hopper/pipeline.cuh"
 #include "kernels/gpu/hopper/wide_finisher.cuh"
 
-constexpr int TILE_ROWS = 2 * HOPPER_GROUP_P;
-
-DEVICE const gemm_terms &terms_of(const hopper_gemm_args &args) {
+DEVICE const hopper_multi_args &whole(const hopper_gemm_args &args) {
     static_assert(offsetof(hopper_multi_args, gemm) == 0);
-    return reinterpret_cast<const hopper_multi_args &>(args).d;
+    return reinterpret_cast<const hopper_multi_args &>(args);
 }
 
-// Asks a few rows of each d into the L2 with every step, since all at once would hold up the operands' loads.
+// Asks the d's into the L2 a box at a time, since all at once would hold up the operands' loads.
 template <int Q> struct TermFetcher {
-    static constexpr int REGISTERS = 16;
-
-    static DEVICE void after_step(const hopper_gemm_args &args, const Tile &at, int step) {
-        const gemm_terms &terms = terms_of(args);
-        const int rows = tile::divide_up(TILE_ROWS, at.steps), columns = tile::min(Q, args.problem.n - at.q);
-        const int end = tile::min(at.p + tile::min((step + 1) * rows, TILE_ROWS), args.problem.m);
-#pragma unroll 1
-        for (int i = 0; i < terms.count && columns > 0; i++) {
-            const gemm_matrix &d = terms.matrices[i];
-#pragma unroll 1
-            for (int row = at.p + step * rows; row < end && d.row_stride && d.col_stride; row++)
-                ptx::prefetch_span(element_address(d, d.address, row, at.q), columns * element_size(d));
-        }
+    static DEVICE void after_step(const hopper_gemm_args &gemm, const Tile &at, int step) {
+        constexpr int BOXES = Q / HOPPER_STEP_K;
+        const hopper_multi_args &args = whole(gemm);
+        const int since = step - args.first_fetch, box = since >> args.fetch_gap_log2;
+        if (since >= 0 && since == box << args.fetch_gap_log2 && box < args.fetched * BOXES)
+            ptx::prefetch_box(args.d_maps[box / BOXES], {at.q + box % BOXES * HOPPER_STEP_K, at.p});
     }
 };
 
@@ -55,7 +46,7 @@ template <int Q> class MultiFinisher : WideFinisher<Q> {
     }
 
     DEVICE void finish(const Tile &at, float (&sums)[Q / 2]) {
-        const gemm_terms &terms = terms_of(this->args);
+        const gemm_terms &terms = whole(this->args).d;
 #pragma unroll 1
         for (int i = 0; i < terms.count; i++) {
             if (terms.ops[i] == COMBINE_MUL)

@@ -13,6 +13,10 @@ enum {
 struct hopper_multi_args {
     struct hopper_gemm_args gemm;
     struct gemm_terms d;
+    /* From step first_fetch of a tile, a box of `fetched` of the d's is asked into the L2 every so many
+     * steps. */
+    int32_t fetched, first_fetch, fetch_gap_log2;
+    struct tensor_map d_maps[GEMM_MULTI_MOST];
 };
 
 #endif

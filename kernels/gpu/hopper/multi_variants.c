@@ -2,6 +2,10 @@
 #include "kernels/gpu/hopper/gemm_host.h"
 #include "kernels/gpu/hopper/multi_args.h"
 
+enum {
+    KNOB_FETCH_GAP = KNOB_LEAD + 1, /* the most steps between two boxes of the d's; 0 fetches none ahead */
+};
+
 static bool can_map_either_way(const struct gemm_matrix *matrix, int32_t rows, int32_t cols) {
     return hopper_can_map(matrix, rows, cols, ALONG_COLS) || hopper_can_map(matrix, rows, cols, ALONG_ROWS);
 }
@@ -35,6 +39,23 @@ static bool fits(const struct variant *variant, const void *any_problem, const i
     return hopper_grid_fits(variant->detail, gemm, knobs, why);
 }
 
+/* The fetches end with the tile's steps, so that a long tile's operands do not push them out again. */
+static bool plan_fetches(const struct hopper_kernel *kernel, struct gpu *gpu, int most_gap,
+                         struct hopper_multi_args *args, struct error *error) {
+    const struct gemm_problem *gemm = &args->gemm.problem;
+    for (const struct gemm_matrix *d = args->d.matrices; most_gap && d < args->d.matrices + args->d.count;
+         d++)
+        if (hopper_can_map(d, gemm->m, gemm->n, ALONG_COLS) &&
+            !hopper_map_like_result(gpu, gemm, d, kernel->tile_rows, &args->d_maps[args->fetched++], error))
+            return false;
+    int64_t boxes = args->fetched * kernel->tile_cols / HOPPER_STEP_K,
+            steps = divide_up(gemm->k, HOPPER_STEP_K);
+    while (2 << args->fetch_gap_log2 <= smaller(most_gap, steps / larger(boxes, 1)))
+        args->fetch_gap_log2++;
+    args->first_fetch = (int32_t)larger(steps - (boxes << args->fetch_gap_log2), 0);
+    return true;
+}
+
 static bool plan_multi(const struct variant *variant, struct device *device, const void *any_problem,
                        const int *knobs, struct plan *plan, struct error *error) {
     const struct gemm_multi_problem *problem = any_problem;
@@ -46,15 +67,16 @@ static bool plan_multi(const struct variant *variant, struct device *device, con
     for (int i = 0; i < args.d.count; i++)
         if (args.d.matrices[i].address == problem->gemm.out.address)
             hopper_keep_tiles_apart(&args.gemm);
-    return hopper_size_grid(variant, gpu_of(device), knobs, 0, &args.gemm, &geometry, error) &&
+    return plan_fetches(variant->detail, gpu_of(device), knobs[KNOB_FETCH_GAP], &args, error) &&
+           hopper_size_grid(variant, gpu_of(device), knobs, 0, &args.gemm, &geometry, error) &&
            gpu_add_launch(plan, &geometry, &args, sizeof args, error);
 }
 
 #define MULTI(rows, cols)                                                                                    \
     {                                                                                                        \
         .name = "hopper_multi_" #rows "x" #cols, .family = &gemm_multi_family,                               \
-        .summary = "wgmma and TMA, with the d's in the epilogue", .knobs = HOPPER_KNOBS,                     \
-        .advice = HOPPER_ADVICE,                                                                             \
+        .summary = "wgmma and TMA, with the d's in the epilogue",                                            \
+        .knobs = {HOPPER_KNOB_LIST, {"fetch_gap", 2, 0, 4}}, .advice = HOPPER_ADVICE,                        \
         .detail = &(const struct hopper_kernel){"hopper_gemm_multi", rows, cols, false}, .fits = fits,       \
         .plan = plan_multi                                                                                   \
     }

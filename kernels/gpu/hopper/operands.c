@@ -86,6 +86,13 @@ enum hopper_store_path hopper_store_path(const struct gemm_problem *problem) {
                : STORE_ANY_VIEW;
 }
 
+bool hopper_map_like_result(struct gpu *gpu, const struct gemm_problem *problem,
+                            const struct gemm_matrix *matrix, int box_rows, struct tensor_map *map,
+                            struct error *error) {
+    return map_matrix(gpu, problem, matrix, problem->m, problem->n, ALONG_COLS, box_rows, map, &(uint8_t){0},
+                      error);
+}
+
 bool hopper_map_operands(const struct hopper_kernel *kernel, struct gpu *gpu, const int *knobs,
                          struct hopper_gemm_args *args, struct error *error) {
     const struct gemm_problem *problem = &args->problem;

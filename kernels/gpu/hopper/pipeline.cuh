@@ -46,9 +46,8 @@ class Pipeline {
 
   private:
     static constexpr int P = GROUPS * HOPPER_GROUP_P, CONSUMER_WARPS = P / HOPPER_WARP_P, PRODUCERS = 2;
-    // Three groups start with 168 each.
-    static constexpr int PRODUCER_REGISTERS = 40 + Fetcher::REGISTERS,
-                         CONSUMER_REGISTERS = (3 * 168 - PRODUCER_REGISTERS) / 2;
+    static constexpr int CONSUMER_REGISTERS = 232,
+                         PRODUCER_REGISTERS = 40; // three groups start with 168 each
     using Sums = float[Q / 2];
     using Stages = Ring<(P + Q) * HOPPER_LINE_BYTES>;
     using Tiles = Schedule<P, Q, MAY_HAVE_SPANS>;

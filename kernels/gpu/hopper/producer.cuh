@@ -6,7 +6,6 @@
 #include "kernels/gpu/hopper/schedule.cuh"
 
 struct NoFetcher {
-    static constexpr int REGISTERS = 0;
 
     static DEVICE void after_step(const hopper_gemm_args &, const Tile &, int) {
     }

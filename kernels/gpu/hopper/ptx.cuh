@@ -190,6 +190,12 @@ DEVICE void load_box(uint32_t to, const tensor_map &map, Coordinates at, uint32_
                  : "memory");
 }
 
+// Into the L2.
+DEVICE void prefetch_box(const tensor_map &map, Coordinates at) {
+    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1,%2,%3,%4}];" ::"l"(&map), "r"(at.inner),
+                 "r"(at.outer), "r"(at.batch[0]), "r"(at.batch[1]));
+}
+
 // Into the L2, in whole 16-byte units.
 DEVICE void prefetch_span(uint64_t address, uint32_t bytes) {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
