@@ -1,6 +1,7 @@
 /* The host's part of factorized_matmul, through LAPACK in double precision. Matrices here are row-major, so
  * LAPACK sees their transposes, and its U and VT change places. */
 #include <math.h>
+#include <stddef.h>
 #include <stdlib.h>
 
 #include "kernels/core/arithmetic.h"
@@ -19,15 +20,15 @@ typedef void any_gemm(const char *trans_a, const char *trans_b, const int *m, co
                       const double *alpha, const double *a, const int *lda, const double *b, const int *ldb,
                       const double *beta, double *c, const int *ldc, size_t, size_t);
 
-enum {
-    MOST_BLOCKS = 24
+struct block {
+    struct block *older;
+    max_align_t memory[];
 };
 
 struct lapack {
     openblas_function *svd, *gemm;
     int parts; /* doubles in an element */
-    void *blocks[MOST_BLOCKS];
-    int block_count;
+    struct block *blocks;
     bool is_finite; /* all that it was to take apart */
     struct error *error;
 };
@@ -39,10 +40,14 @@ struct matrix {
 
 /* It lasts until the step ends. */
 static void *allocate(struct lapack *lapack, int64_t doubles) {
-    void *block = lapack->blocks[lapack->block_count++] = calloc((size_t)doubles, sizeof(double));
-    if (!block)
+    struct block *block = calloc(1, sizeof *block + (size_t)doubles * sizeof(double));
+    if (!block) {
         error_set(lapack->error, KILN_OUT_OF_MEMORY, "no host memory for an SVD");
-    return block;
+        return NULL;
+    }
+    block->older = lapack->blocks;
+    lapack->blocks = block;
+    return block->memory;
 }
 
 /* With a spare row, since some of OpenBLAS's complex kernels read one element past a strided vector. */
@@ -175,7 +180,9 @@ bool truncation_run(const struct host_step *step, const void *input, void *outpu
     openblas_enter();
     bool ok = truncate_product(&lapack, work, input, output);
     openblas_leave();
-    for (int i = 0; i < lapack.block_count; i++)
-        free(lapack.blocks[i]);
+    for (struct block *block = lapack.blocks, *older; block; block = older) {
+        older = block->older;
+        free(block);
+    }
     return ok;
 }

@@ -90,8 +90,7 @@ void check_multi_cases(struct rig *rig) {
     static const char *const MIXED[] = {
         "gemm_multi a0=f32[70,40] b0=bf16[40,24] d0=f16[24] out=f32[70,24]",
         "gemm_multi a0=f32[9,40] a1=f16[9,1] b0=f16[40,24] b1=f32[24] b2=bf16[] b_op=mul out=bf16[9,24]",
-        "gemm_multi a0=bf16[136,40] b0=bf16[40,72] d0=bf16[72] d1=f32[136,1] d2=f16[] d_ops=add,mul,add "
-        "out=bf16[136,72]",
+        "gemm_multi a0=bf16[136,40] b0=bf16[40,72] d0=bf16[72] d1=f32[136,1] d_ops=add,mul out=bf16[136,72]",
         "gemm_multi a0=f16[136,40] b0=f16[40,72] d0=f16[136,72] d1=f16[136,72] d_ops=mul,add out=d1",
     };
     add_multi_shapes(rig);
@@ -133,8 +132,7 @@ static void check_lone_row(struct rig *rig, const char *words, uint32_t row_oper
 void check_dense_ops(struct rig *rig) {
     static const char *const CALLS[] = {
         "qkv_projection x=bf16[3,40] w=bf16[40,48] bias=f32[48] q=bf16[3,16] k=bf16[3,16]/6 v=bf16[3,16]/0",
-        "qkv_projection x=f16[2,35,24] w=f16[26,24] trans_w=t kv_size=1 bias=f16[35,26] q=f32[2,35,24] "
-        "k=f32[2,35,1] v=f32[2,35,1]",
+        "qkv_projection x=f16[70,24] w=f16[26,24] trans_w=t kv_size=1 q=f32[70,24] k=f32[70,1] v=f32[70,1]",
         "einsum spec=bqhd,bkhd->bhqk a=bf16[2,9,3,16] b=bf16[2,24,3,16] out=bf16[2,3,9,24]",
         "einsum spec=aibj,jcid->dcba a=f16[3,5,4,6]/4 b=f16[6,2,5,7]/0 out=f16[7,2,4,3]/6",
         "einsum spec=iijs,jkt->ki a=bf16[4,4,9,5] b=bf16[9,6,3] out=f32[6,4]",

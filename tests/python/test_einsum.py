@@ -2,11 +2,13 @@
 
 import os
 import string
+from contextlib import ExitStack
 
 import kiln
 import ml_dtypes
 import numpy as np
 import pytest
+from private_daemon import private_daemon
 
 DTYPES = [np.float32, np.float16, ml_dtypes.bfloat16, np.float64, np.complex64, np.complex128]
 ROUNDS = int(os.environ.get("KILN_EINSUM_ROUNDS", "60"))
@@ -114,16 +116,23 @@ def test_what_one_operand_sums_is_not_rounded_to_16_bits(client):
     np.testing.assert_array_equal(client.run("einsum", a, b, spec="is,ik->k"), [1, 1, 1])
 
 
-def test_programs_that_differ_only_in_a_text_stay_apart(client, random):
-    values, w = random(3, 4, 4), random(4, 4)
-    x, weights = client.tensor(values), client.weights(w)
-    for spec in ("rij,jk->rik", "rij,jk->rki"):
-        out = client.shared((3, 4, 4), "f32")
-        with client.program(3) as program:
-            hidden = program.add("linear", x.rows(), weights)
-            program.add("einsum", hidden, weights, spec=spec, out=out.rows())
-        program.run(2)
-        np.testing.assert_allclose(out.numpy()[:2], np.einsum(spec, values @ w.T, w)[:2], atol=1e-4)
+def test_programs_that_differ_only_in_a_text_do_not_merge(random):
+    """With a quorum of two, each run waits for the other one with its spec."""
+    values, w, specs = random(1, 4), random(4, 4), ["ri,ij->rj", "ri,ji->rj"] * 2
+    settings = "[dispatch]\nmerge_quorum = 2\nmerge_wait_us = 60000000\n"
+    with private_daemon(settings=settings) as daemon, ExitStack() as stack:
+        runs = []
+        for spec in specs:
+            client = stack.enter_context(kiln.connect(daemon.socket))
+            weights, out = client.weights(w), client.shared((1, 4), "f32")
+            with client.program(1) as program:
+                hidden = program.add("linear", client.tensor(values).rows(), weights)
+                program.add("einsum", hidden, weights, spec=spec, out=out.rows())
+            runs.append((program.submit(), out))
+        for spec, (job, out) in zip(specs, runs, strict=True):
+            job.wait()
+            np.testing.assert_allclose(out, np.einsum(spec, values @ w.T, w), atol=1e-4)
+        assert client.query("stats")["merging"]["passes"] == 2
 
 
 def test_a_list_of_texts_is_a_text(client, random):

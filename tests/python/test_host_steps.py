@@ -76,6 +76,7 @@ def test_nobody_waits_for_an_svd_that_is_not_theirs(staging):
         queued[0].cancel()
         assert_ends_with(queued[0], kiln.Status.CANCELLED)
         dying.close()
+        wait_until(lambda: first.query("stats")["connections"] == len(clients) - 1)
         running.cancel()
         assert_ends_with(running, kiln.Status.CANCELLED)
         assert_ends_with(follower, kiln.Status.CANCELLED)
