@@ -106,6 +106,9 @@ bool lower_is_internal(struct lowering *lowering, const struct gg_tensor *node);
 /* The one node that reads an internal node, itself or through views, if that is no op in place. Or NULL. */
 const struct gg_tensor *lower_sole_reader(struct lowering *lowering, const struct gg_tensor *node);
 
+/* How many of the first columns of a node's result anything may read. */
+int64_t lower_columns_read(struct lowering *lowering, const struct gg_tensor *node);
+
 /* Whether the tensor already has the value that it keeps to the end of the graph. */
 bool lower_is_settled(struct lowering *lowering, const struct gg_tensor *tensor);
 

@@ -50,6 +50,17 @@ bool lower_top_k(struct lowering *lowering, const struct gg_tensor *node) {
            find_greatest(lowering, lower_view(lowering, node->src[0]), lower_output(lowering, node));
 }
 
+/* A router sorts all its experts and reads only the first few, which take a tenth of the time to find. */
+static kiln_tensor sorted_output(struct lowering *lowering, const struct gg_tensor *node) {
+    const int64_t count = node->ne[2] * node->ne[3] == 1 ? lower_columns_read(lowering, node) : node->ne[0];
+    if (count == node->ne[0])
+        return lower_output(lowering, node);
+    kiln_tensor first = lower_temporary(lowering, KILN_I32, SHAPE(1, 1, node->ne[1], count));
+    /* The rows overlap in the columns that nothing reads. */
+    lower_place(lowering, node, view_slice(view_last(first, 2), 1, 0, node->ne[0]));
+    return first;
+}
+
 bool lower_argsort(struct lowering *lowering, const struct gg_tensor *node) {
     if (!node_in(node->src[0], DTYPES_PLAIN))
         return false;
@@ -59,5 +70,5 @@ bool lower_argsort(struct lowering *lowering, const struct gg_tensor *node) {
         lower_map(lowering, "neg", OPERANDS(IN_ROWS("x", x), OUT_ROWS("out", negated)), NULL);
         x = negated;
     }
-    return find_greatest(lowering, x, lower_output(lowering, node));
+    return find_greatest(lowering, x, sorted_output(lowering, node));
 }

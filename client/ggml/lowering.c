@@ -142,6 +142,25 @@ const struct gg_tensor *lower_sole_reader(struct lowering *lowering, const struc
                : NULL;
 }
 
+int64_t lower_columns_read(struct lowering *lowering, const struct gg_tensor *node) {
+    if (!lower_is_internal(lowering, node))
+        return node->ne[0];
+    const struct value *own = value_of(lowering, node);
+    int64_t columns = 1;
+    for (const struct value *later = own + 1; own->reader && later <= own->reader; later++) {
+        for (int i = 0; later->rule && i < GG_SOURCES; i++) {
+            const struct gg_tensor *view = later->tensor->src[i];
+            if (!view || node_root(view) != node)
+                continue;
+            if (view->data != node->data || view->nb[0] != node->nb[0] || view->nb[1] != node->nb[1] ||
+                view->ne[2] * view->ne[3] > 1 || view->ne[0] > node->ne[0])
+                return node->ne[0];
+            columns = view->ne[0] > columns ? view->ne[0] : columns;
+        }
+    }
+    return columns;
+}
+
 bool lower_is_settled(struct lowering *lowering, const struct gg_tensor *tensor) {
     return !lowering->is_trial && value_of(lowering, tensor)->root->last_write < lowering->now;
 }

@@ -110,6 +110,8 @@ def row_cases():
     for order in (ASCENDING, DESCENDING):
         for shape in ((7, 3, 2, 2), (513, 2)):
             case("argsort", EXACT, lambda g, way, sizes: g.argsort(g.input(*sizes), way), order, shape)
+    for first in (0, 3):
+        case("argsort in part", EXACT, sorted_in_part, first)
     # ggml leaves their order open, so the chosen values are summed.
     case("top_k", CLOSE, lambda g: sum_of_chosen(g, g.input(60, 3), 4))
     case("soft_max", CLOSE, lambda g: g.soft_max(g.input(130, 3, 2)))
@@ -118,6 +120,11 @@ def row_cases():
     case("soft_max", CLOSE, softmax, (21, 5, 3, 2), "F16", 8.0, False)
     case("soft_max", CLOSE, softmax, (21, 3, 1, 2), "F32", 8.0, True)
     case("soft_max", CLOSE, softmax, None, None, 0.0, True)
+
+
+def sorted_in_part(g, first):
+    order = g.argsort(g.input(9, 4), DESCENDING)
+    return [g.cont(g.part(order, 4, 3)), g.cont(g.part(order, 2, first=first)), g.neg(g.input(3))]
 
 
 def sum_of_chosen(g, x, count):
