@@ -4,6 +4,7 @@
 
 [[maybe_unused]] constexpr int RESIDENT = WAVE == 32 ? 2 : 1;
 
-KERNEL(blocks_8x128, BLOCKS_THREADS, RESIDENT, blocks_args, blocks_product<BLOCKS_WAVE_ROWS>)
-KERNEL(blocks_64x128, BLOCKS_THREADS, PADS_QUADS ? 1 : RESIDENT, blocks_args, blocks_product<BLOCKS_ROWS>)
+KERNEL(blocks_8x128, BLOCKS_THREADS, RESIDENT, blocks_args, blocks_product<BLOCKS_WAVE_ROWS, ThinFinish>)
+KERNEL(blocks_64x128, BLOCKS_THREADS, PADS_QUADS ? 1 : RESIDENT, blocks_args,
+       blocks_product<BLOCKS_ROWS, WideFinish>)
 KERNEL(unblock, PORTABLE_THREADS, 4, unblock_args, unblock_rows)

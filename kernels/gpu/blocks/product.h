@@ -3,17 +3,7 @@
 // order, as a further launch adds splits, so the two give the same bits.
 #pragma once
 
-#include "kernels/gpu/blocks/sums.h"
-
-constexpr int BLOCKS_THREADS = BLOCKS_WAVES * WAVE, SUMS_PITCH = BLOCKS_COLS + 4;
-
-template <int ROWS> union BlocksMemory {
-    Stage stages[STAGES];
-    struct {
-        alignas(16) float sums[(ROWS > OTHER_LINES ? ROWS : OTHER_LINES) * SUMS_PITCH];
-        int32_t rows;
-    } done;
-};
+#include "kernels/gpu/blocks/finish.h"
 
 template <int ROWS> class WaveWork {
   public:
@@ -23,15 +13,15 @@ template <int ROWS> class WaveWork {
 
     BlockSums<ROWS> sums;
 
-    DEVICE WaveWork(const blocks_args &args, const BlocksTile &at, BlocksMemory<ROWS> &memory, int wave)
+    DEVICE WaveWork(const blocks_args &args, const BlocksTile &at, Stage &first_stage, int wave)
         : sums(at.rows), is_f16(args.product.problem.a.values.dtype == KILN_F16),
           is_f32(!SHARES_ROWS && args.product.problem.a.values.dtype == KILN_F32),
-          top(uniform(is_f16 ? 0x64 : 0x43)), own_rows(memory.stages[0].rows[wave]),
-          rows(memory.stages[0].rows[SHARES_ROWS ? 0 : wave]),
+          top(uniform(is_f16 ? 0x64 : 0x43)), own_rows(first_stage.rows[wave]),
+          rows(first_stage.rows[SHARES_ROWS ? 0 : wave]),
           first_row(SHARES_ROWS ? wave * BLOCKS_WAVE_ROWS : 0),
           k(at.k_begin + (SHARES_ROWS ? 0 : (wave << args.slice_shift) / BLOCKS_WAVES * args.slice_length)),
           k_end(tile::min(SHARES_ROWS ? at.k_end : k + args.slice_length, at.k_end)),
-          b(memory.stages[0].lines[wave],
+          b(first_stage.lines[wave],
             {args.product.problem, args.steps, at, wave * BLOCKS_WAVE_LINES & (at.cols - 1)}, k, k_end,
             OVERLAPS_KERNELS && args.reads_widely),
           a(at.rows - first_row, [&](int row) {
@@ -46,8 +36,9 @@ template <int ROWS> class WaveWork {
     }
 
     // With few rows the count of instructions sets the speed, so each format has a loop of its own.
-    DEVICE void walk_k(const block_steps &steps) {
+    template <class Work> DEVICE void walk_k(const block_steps &steps, Work meanwhile) {
         start_rows(k);
+        meanwhile();
         if constexpr (SHARES_ROWS)
             walk(steps);
         else
@@ -57,7 +48,13 @@ template <int ROWS> class WaveWork {
 
   private:
     template <kiln_dtype... DTYPES> DEVICE void walk_as(kiln_dtype dtype) {
-        ((apart(dtype == DTYPES) ? walk(block_steps_of(DTYPES)) : void()), ...);
+        auto walks = [&](auto own) {
+            if (!apart(dtype == own.IS))
+                return false;
+            walk(block_steps_of(own.IS));
+            return !HAS_SCALAR_REGISTERS; // there, the others must stay apart
+        };
+        (void)(walks(Dtype<DTYPES>()) || ...);
     }
 
     DEVICE void walk(const block_steps steps) {
@@ -153,61 +150,29 @@ template <int ROWS> class WaveWork {
     RowCopy a;
 };
 
-// What an early tile could not know when it began. One thread asks, and nothing waits for the answer until
-// the sums are done.
-class LateRows {
-  public:
-    DEVICE LateRows(const gate &gate, const quant_gemm_problem &problem, bool asks) : live(problem.m) {
-        if (!asks || thread() != 0)
-            return;
-        stopped_by = load_stopped_by(gate);
-        if (problem.live_rows)
-            live = load<int32_t>(problem.live_rows);
-    }
-
-    DEVICE int of(const gate &gate, const BlocksTile &at) const {
-        return is_earlier_stop(gate, stopped_by) ? 0 : tile::min(at.rows, live - at.row);
-    }
-
-  private:
-    uint32_t stopped_by = 0;
-    int live;
-};
-
-template <int ROWS> DEVICE void blocks_product(const gate &gate, const blocks_args &all) {
-    static_assert(!COPIES_DIRECTLY || sizeof(BlocksMemory<ROWS>) == BLOCKS_NVIDIA_SHARED, "as the host says");
-    auto &memory = block_memory<BlocksMemory<ROWS>>();
+template <int ROWS, class Finish> DEVICE void blocks_product(const gate &gate, const blocks_args &all) {
+    static_assert(!COPIES_DIRECTLY || sizeof(Stage[STAGES]) == BLOCKS_NVIDIA_SHARED, "as the host says");
+    Stage &stage = block_memory<Stage[STAGES]>()[0];
     const bool is_early = OVERLAPS_KERNELS && all.starts_early;
     const int cols = WaveWork<ROWS>::SHARES_ROWS ? BLOCKS_COLS : BLOCKS_COLS >> all.slice_shift;
     auto work_on = [&](const BlocksTile &at) {
         const blocks_args &args = read_again(all);
-        WaveWork<ROWS> work(args, at, memory, uniform(wave()));
+        WaveWork<ROWS> work(args, at, stage, uniform(wave()));
         work.start_weights(args.steps);
+        Finish end(args.product, at);
+        LateRows late;
         if (args.leads)
             start_next_kernel();
         wait_for_inputs();
         start_next_kernel();
-        const LateRows late(gate, args.product.problem, is_early);
-        work.walk_k(args.steps);
-
-        barrier();
-        work.sums.template store<SUMS_PITCH>(memory.done.sums + wave() * BLOCKS_WAVE_LINES);
-        if (thread() == 0)
-            store_shared<int32_t>(&memory.done.rows, late.of(gate, at));
-        barrier();
-        auto sum_slices = [&](int row, int col) {
-            const float *sums = memory.done.sums + row * SUMS_PITCH;
-            Quad total = load_shared<Quad>(sums + col);
-#pragma unroll
-            for (int slice = 1; slice < (WaveWork<ROWS>::SHARES_ROWS ? 1 : BLOCKS_WAVES); slice++)
-                if (slice * cols < BLOCKS_COLS)
-                    add_scaled(total, 1, load_shared<Quad>(sums + slice * cols + col));
-            return total;
-        };
-        if (thread() < PORTABLE_THREADS)
-            at.finish(read_again(all).product, sum_slices, 0, load_shared<int32_t>(&memory.done.rows));
+        work.walk_k(args.steps, [&] {
+            if (is_early)
+                late.ask(gate, args.product.problem);
+            end.load_bias(args.product);
+        });
+        end.finish(gate, read_again(all).product, at, late, work.sums, stage);
         barrier();
     };
-    for_each_quant_tile<ROWS, BLOCKS_COLS, OVERLAPS_KERNELS>(gate, all.product, &memory, work_on, cols,
+    for_each_quant_tile<ROWS, BLOCKS_COLS, OVERLAPS_KERNELS>(gate, all.product, &stage, work_on, cols,
                                                              is_early);
 }
