@@ -65,6 +65,7 @@ static struct sample *product_sample(const struct named_scheme *scheme, struct q
     struct quant_case spec = {call, .b_spacing = any_block_spacing(&random_state), .data = data};
     spec.a_spacing = seed % 5 == 0 ? GAPPED : seed % 2 ? DENSE : PITCHED;
     spec.b_is_activation = seed % 7 == 0;
+    spec.full_bias = seed % 8 == 0;
     return quant_sample(scheme->name, seed, &spec);
 }
 
