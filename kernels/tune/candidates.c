@@ -9,6 +9,7 @@
 #define UNKNOWN_VARIANT 0.02 /* expected of fallbacks that no similar step has tried */
 #define UNKNOWN_SETTING 0.08
 #define WORTH_REFINING 0.25
+#define WORTH_SPLITTING 1.0
 
 enum {
     MOST_NEIGHBOURS = 48,
@@ -16,13 +17,15 @@ enum {
     OPINIONS = 2,         /* neighbours that are asked about a setting */
     REFINED_VARIANTS = 2, /* whose knobs are varied */
     GRAFTED_VARIANTS = 4, /* that get the knobs of others */
+    MOST_LEADERS = 10,    /* whose sums are divided, */
+    SPLITS_TRIED = 3,     /* in this many ways */
     MOST_BARRED = 3,      /* settings of a variant, before it is given up */
     MOST_TRIALS = 250,
 };
 
 struct neighbour {
     const struct step *step;
-    double distance, best_ratio;
+    double distance, best_score;
     int winner;
 };
 
@@ -43,7 +46,7 @@ int step_ranking(const struct evidence *evidence, const struct step *step, struc
     *ranking = NULL;
     for (int i = 0; i < step->trial_count; i++)
         if (is_ranked(evidence, &step->trials[i]))
-            APPEND(*ranking, count) = (struct ranked){step->trials[i].setting, step->trials[i].ratio};
+            APPEND(*ranking, count) = (struct ranked){step->trials[i].setting, step->trials[i].score};
     sort_ranked(*ranking, count);
     return count;
 }
@@ -64,8 +67,8 @@ static void find_neighbours(struct proposal *proposal) {
                                       NO_SETTING};
         for (int j = 0; j < neighbour.step->trial_count; j++) {
             const struct trial *trial = &neighbour.step->trials[j];
-            if (trial->ratio < neighbour.best_ratio && is_ranked(evidence, trial)) {
-                neighbour.best_ratio = trial->ratio;
+            if (trial->score < neighbour.best_score && is_ranked(evidence, trial)) {
+                neighbour.best_score = trial->score;
                 neighbour.winner = trial->setting;
             }
         }
@@ -101,7 +104,7 @@ static double expected_lag(const struct proposal *proposal, int setting) {
     for (int i = 0; i < proposal->neighbour_count && opinions < OPINIONS; i++) {
         const struct neighbour *neighbour = &proposal->neighbours[i];
         const struct trial *trial = step_trial(neighbour->step, setting);
-        double behind = trial->ratio - neighbour->best_ratio, distance = neighbour->distance;
+        double behind = trial->score - neighbour->best_score, distance = neighbour->distance;
         opinions += trial->is_timed;
         if (trial->is_timed && behind <= HOPELESS_NEARBY + MOST_CHANGE * distance)
             lag = fmin(lag, fmax(behind - USUAL_CHANGE * distance, behind / 10) + distance / 200);
@@ -139,21 +142,23 @@ struct index_set candidates_known(struct evidence *evidence, const struct step *
     return *settings;
 }
 
-static void vary_knobs(struct proposal *proposal, int origin) {
+/* Place 0 is the fallback, and the advised values follow. */
+static void vary_knob(struct proposal *proposal, int origin, int knob, int place) {
     struct setting setting = proposal->evidence->settings[origin];
-    const struct variant *variant = setting.variant;
-    /* Every knob's first value comes before any knob's second, in case time runs out. */
-    for (int place = 0; place <= VARIANT_MAX_TRIES; place++) {
-        for (int knob = 0; knob < variant_knob_count(variant); knob++) {
-            const struct knob_advice *advice = knob_advice_of(variant, knob);
-            struct knob_values knobs = setting.knobs;
-            if (advice && place <= advice->count &&
-                variant_set_knob(variant, &knobs, advice->name,
-                                 place ? advice->values[place - 1] : variant->knobs[knob].fallback,
-                                 &(struct error){0}))
-                propose(proposal, evidence_setting(proposal->evidence, variant, &knobs));
-        }
-    }
+    const struct knob_advice *advice = knob_advice_of(setting.variant, knob);
+    if (place <= advice->count &&
+        variant_set_knob(setting.variant, &setting.knobs, advice->name,
+                         place ? advice->values[place - 1] : setting.variant->knobs[knob].fallback,
+                         &(struct error){0}))
+        propose(proposal, evidence_setting(proposal->evidence, setting.variant, &setting.knobs));
+}
+
+/* Every knob's first value comes before any knob's second, in case time runs out. */
+static void vary_knobs(struct proposal *proposal, int origin) {
+    int knobs = variant_knob_count(proposal->evidence->settings[origin].variant);
+    for (int place = 0; place <= VARIANT_MAX_TRIES; place++)
+        for (int knob = 0; knob < knobs; knob++)
+            vary_knob(proposal, origin, knob, place);
 }
 
 /* Gives the variant of one setting the knobs of another, as far as it has them. */
@@ -165,17 +170,15 @@ static void graft(struct proposal *proposal, int stock, int donor) {
     propose(proposal, evidence_setting(proposal->evidence, to.variant, &to.knobs));
 }
 
-/* The best setting of each of the best variants. */
-static int find_leaders(const struct evidence *evidence, const struct step *step,
-                        int leaders[GRAFTED_VARIANTS]) {
+/* The best setting of each variant that is not further behind than `lag`. */
+static int find_leaders(const struct proposal *proposal, double lag, int most, int *leaders) {
+    const struct setting *settings = proposal->evidence->settings;
     struct ranked *ranking;
-    int ranked = step_ranking(evidence, step, &ranking), count = 0;
-    for (int i = 0;
-         i < ranked && count < GRAFTED_VARIANTS && ranking[i].score <= ranking[0].score + WORTH_REFINING;
-         i++) {
+    int ranked = step_ranking(proposal->evidence, proposal->step, &ranking), count = 0;
+    for (int i = 0; i < ranked && count < most && ranking[i].score <= ranking[0].score + lag; i++) {
         bool is_new = true;
         for (int j = 0; j < count; j++)
-            is_new &= evidence->settings[leaders[j]].variant != evidence->settings[ranking[i].index].variant;
+            is_new &= settings[leaders[j]].variant != settings[ranking[i].index].variant;
         if (is_new)
             leaders[count++] = ranking[i].index;
     }
@@ -183,9 +186,23 @@ static int find_leaders(const struct evidence *evidence, const struct step *step
     return count;
 }
 
+/* A tile that is too large to fill the device may still win once its sum is divided. No single change of the
+ * winner leads there. */
+static void divide_sums(struct proposal *proposal) {
+    int leaders[MOST_LEADERS], count = find_leaders(proposal, WORTH_SPLITTING, MOST_LEADERS, leaders);
+    for (int place = 1; place <= SPLITS_TRIED; place++) {
+        for (int i = 0; i < count; i++) {
+            const struct variant *variant = proposal->evidence->settings[leaders[i]].variant;
+            for (int knob = 0; knob < variant_knob_count(variant); knob++)
+                if (knob_advice_of(variant, knob)->sets_order)
+                    vary_knob(proposal, leaders[i], knob, place);
+        }
+    }
+}
+
 struct index_set candidates_near(struct evidence *evidence, const struct step *step) {
     struct proposal proposal = {.evidence = evidence, .step = step};
-    int leaders[GRAFTED_VARIANTS], count = find_leaders(evidence, step, leaders);
+    int leaders[GRAFTED_VARIANTS], count = find_leaders(&proposal, WORTH_REFINING, GRAFTED_VARIANTS, leaders);
     find_neighbours(&proposal);
     for (int i = 0; i < count; i++) {
         graft(&proposal, leaders[i], leaders[0]);
@@ -199,6 +216,8 @@ struct index_set candidates_near(struct evidence *evidence, const struct step *s
                                keys_are_kin(step->family, step->keys, proposal.neighbours[j].step->keys)))
                 graft(&proposal, leaders[i], proposal.neighbours[j].winner);
         vary_knobs(&proposal, leaders[i]);
+        if (i == 0)
+            divide_sums(&proposal);
     }
     return proposal.settings;
 }

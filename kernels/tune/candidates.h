@@ -13,7 +13,7 @@ struct index_set candidates_known(struct evidence *evidence, const struct step *
 /* Its best settings with one knob changed, or with the knobs that won on similar steps. */
 struct index_set candidates_near(struct evidence *evidence, const struct step *step);
 
-/* The usable settings that it has been timed with, fastest first, with their ratios. Gives their number. */
+/* The usable settings that it has been timed with, fastest first, with their scores. Gives their number. */
 int step_ranking(const struct evidence *evidence, const struct step *step, struct ranked **ranking);
 
 #endif

@@ -8,7 +8,7 @@
 #include "kernels/tune/ladder.h"
 
 enum {
-    MOST_ROWS = 200 /* new ones, of a family */
+    MOST_ROWS = 150 /* new ones, of a family */
 };
 
 struct offer {

@@ -8,7 +8,7 @@
 
 enum {
     MOST_SEEDS = 4,
-    WIDEST_GAP = 4,   /* as a factor, between a region and a unit that joins it */
+    WIDEST_GAP = 8,   /* as a factor, between a region and a unit that joins it */
     SMOOTH_REACH = 2, /* as a factor, beyond the last unit */
     ROUND_BITS = 3,
 };

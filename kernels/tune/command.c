@@ -50,8 +50,8 @@ static bool measure(const struct tune_arguments *arguments, int *interruption, s
     tuning.silence_limit = SILENCE_LIMIT;
     tuning.progress = stderr;
     bool ok = (arguments->reuse || store_size(&store) == 0 ||
-               fail(error, KILN_BAD_FILE,
-                    "%s has samples already; go on with --reuse, or name another with --store", path)) &&
+               fail(error, KILN_BAD_FILE, "%s is not empty; go on with --reuse, or name another with --store",
+                    path)) &&
               tuning_measure(&tuning, &store, interruption, error);
     store_close(&store);
     return ok;

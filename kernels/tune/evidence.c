@@ -7,6 +7,7 @@
 #include "kernels/tune/start.h"
 
 #define LEAST_NOISE 0.001
+#define KNOB_HANDICAP 0.004
 /* From the median deviation of normal samples to the standard error of their median, before the root. */
 #define DEVIATION_TO_ERROR (1.4826 * 1.2533)
 
@@ -85,6 +86,14 @@ struct variant_text setting_text(const struct setting *setting) {
             used += (size_t)snprintf(out.text + used, sizeof out.text - used, " %s=%d",
                                      variant->knobs[i].name, setting->knobs.values[i]);
     return out;
+}
+
+/* Among equals the plainest setting should win, since it wins on other cells too. */
+static double handicap(const struct setting *setting) {
+    int count = 0;
+    for (int i = 0; setting->variant && i < variant_knob_count(setting->variant); i++)
+        count += setting->knobs.values[i] != setting->variant->knobs[i].fallback;
+    return KNOB_HANDICAP * count;
 }
 
 bool setting_is_usable(const struct evidence *evidence, int setting) {
@@ -177,8 +186,15 @@ void step_update(const struct evidence *evidence, struct step *step) {
     bool is_known = step_trial(step, setting)->outcome != OUTCOME_UNTRIED;
     step->row = row;
     step->current = is_known ? setting : NO_SETTING;
-    for (int i = 0; step->matches && i < step->trial_count; i++)
-        estimate(step, &step->trials[i]);
+    for (int i = 0; step->matches && is_known && i < step->trial_count; i++) {
+        struct trial *trial = &step->trials[i];
+        estimate(step, trial);
+        trial->score =
+            trial->ratio +
+            fmax(handicap(&evidence->settings[trial->setting]) - handicap(&evidence->settings[setting]), 0);
+    }
+    for (int i = 0; !is_known && i < step->trial_count; i++)
+        step->trials[i].is_timed = false;
 }
 
 bool step_has_baseline(const struct step *step) {

@@ -41,6 +41,7 @@ struct trial {
     bool is_timed;
     int rounds;          /* of full matches */
     double ratio, noise; /* the logarithm of its time over the current row's, and that one's standard error */
+    double score;        /* the ratio, and a little for each further knob that it sets */
     double seconds;      /* a call, in its latest match */
 };
 
@@ -128,7 +129,7 @@ const json_t *step_held_knobs(const struct evidence *evidence, const struct step
 int step_held_setting(struct evidence *evidence, const struct step *step, int setting);
 bool step_allows(const struct evidence *evidence, const struct step *step, int setting);
 
-/* The variant's advice on that knob, or NULL. */
+/* The variant's advice on that knob, or NULL. A described variant has advice on all. */
 const struct knob_advice *knob_advice_of(const struct variant *variant, int knob);
 
 #endif

@@ -24,12 +24,12 @@ static struct judgement judge_time(const struct judge *judge, struct step *step,
     double weight = step->role == ROLE_GIVEN ? 1 : SIBLING_WEIGHT;
     if (!trial->rounds)
         return trial->ratio <= limit + SCREENING_ERROR && hope_for(judge, step, trial->setting, false)
-                   ? (struct judgement){.gain = -weight * (trial->ratio + SCREENING_DISCOUNT)}
+                   ? (struct judgement){.gain = -weight * (trial->score + SCREENING_DISCOUNT)}
                    : REFUSED;
     bool is_within =
         trial->ratio + trial->noise <= limit || (trial->ratio <= limit && trial->rounds < MOST_ROUNDS &&
                                                  hope_for(judge, step, trial->setting, false));
-    return is_within ? (struct judgement){.gain = -weight * (trial->ratio + ERRORS_OFF_A_GAIN * trial->noise)}
+    return is_within ? (struct judgement){.gain = -weight * (trial->score + ERRORS_OFF_A_GAIN * trial->noise)}
                      : REFUSED;
 }
 
