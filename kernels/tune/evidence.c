@@ -7,6 +7,8 @@
 #include "kernels/tune/start.h"
 
 #define LEAST_NOISE 0.001
+#define DISTURBED 1.5 /* times a setting's least sample */
+#define LEAST_CALM_ROUNDS 5
 #define KNOB_HANDICAP 0.004
 /* From the median deviation of normal samples to the standard error of their median, before the root. */
 #define DEVIATION_TO_ERROR (1.4826 * 1.2533)
@@ -137,31 +139,38 @@ static const double *samples_in(const struct match *match, int setting) {
     return NULL;
 }
 
-/* Disturbances only add time, so of a few samples the least says most. */
-static double typical(const double *samples, int count) {
-    double *copy = memcpy(zeroed((size_t)count, sizeof *copy), samples, (size_t)count * sizeof *copy);
-    double median = sort_for_median(copy, count), least = copy[0];
-    free(copy);
-    return count < FULL_ROUNDS ? least : median;
+static double least_of(const double *samples, int count) {
+    double least = samples[0];
+    for (int i = 1; i < count; i++)
+        least = fmin(least, samples[i]);
+    return least;
 }
 
+/* Disturbances only add time. So a screening counts its least samples, and a full match leaves out the rounds
+ * in which something else ran: time slices can fall on the same setting in every round. */
 static void estimate(const struct step *step, struct trial *trial) {
     double *ratios = NULL;
     trial->is_timed = false;
     trial->rounds = 0;
-    for (const struct match *match = step->matches; match < step->matches + step->match_count; match++) {
+    for (int i = 0; i < step->match_count; i++) {
+        const struct match *match = &step->matches[i];
         const double *own = samples_in(match, trial->setting);
         const double *current = own ? samples_in(match, step->current) : NULL;
         if (!current || (match->rounds < FULL_ROUNDS && trial->rounds))
             continue;
+        double own_least = least_of(own, match->rounds), current_least = least_of(current, match->rounds);
         trial->is_timed = true;
-        trial->seconds = typical(own, match->rounds);
-        trial->ratio = log(trial->seconds / typical(current, match->rounds));
+        trial->seconds = own_least;
+        trial->ratio = log(own_least / current_least);
         for (int round = 0; match->rounds >= FULL_ROUNDS && round < match->rounds; round++)
-            APPEND(ratios, trial->rounds) = log(own[round] / current[round]);
+            if (own[round] <= DISTURBED * own_least && current[round] <= DISTURBED * current_least)
+                APPEND(ratios, trial->rounds) = log(own[round] / current[round]);
     }
-    if (!ratios)
+    if (trial->rounds < LEAST_CALM_ROUNDS) {
+        trial->rounds = 0;
+        free(ratios);
         return;
+    }
     trial->ratio = sort_for_median(ratios, trial->rounds);
     for (int i = 0; i < trial->rounds; i++)
         ratios[i] = fabs(ratios[i] - trial->ratio);

@@ -39,10 +39,10 @@ struct trial {
     char *why;
     uint64_t bits; /* a fingerprint of the first row, or 0 */
     bool is_timed;
-    int rounds;          /* of full matches */
+    int rounds;          /* undisturbed ones, of full matches; 0 while they are too few */
     double ratio, noise; /* the logarithm of its time over the current row's, and that one's standard error */
     double score;        /* the ratio, and a little for each further knob that it sets */
-    double seconds;      /* a call, in its latest match */
+    double seconds;      /* a call: its least sample in its latest match */
 };
 
 /* Settings that were timed in turn. Only times of one round are ever compared. */

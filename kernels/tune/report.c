@@ -33,17 +33,18 @@ static void print_step(const struct report *report, const struct step *step) {
     }
 }
 
-/* Each step was timed with the whole call, so what they save adds up. */
+/* Each step was timed with the whole call. The product of their ratios understates what they save together.
+ */
 static void print_cell(struct report *report, const struct step *const *steps, int count) {
     double before = 0, factor = 1;
     for (int i = 0; i < count; i++) {
         if (!step_has_baseline(steps[i]))
             continue;
         before = before > 0 ? before : step_trial(steps[i], steps[i]->current)->seconds;
-        factor += expm1(step_trial(steps[i], rules_setting(report->rules, steps[i]))->ratio);
+        factor *= exp(step_trial(steps[i], rules_setting(report->rules, steps[i]))->ratio);
     }
     report->cells++;
-    if (before > 0 && factor > 0) {
+    if (before > 0) {
         fprintf(report->stream, "%11.2f %11.2f %7.2fx", before * 1e6, before * factor * 1e6, 1 / factor);
         report->timed++;
         report->faster += factor < 0.99;

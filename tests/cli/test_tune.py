@@ -33,7 +33,7 @@ def records(kind, path="kiln-tune.jsonl"):
 
 def test_each_step_is_checked_then_timed_and_decided_again_with_no_device():
     options = ["--device", DEVICE, "--threads", "1", "--tables", str(BUILD / "configs/tables")]
-    first = tune(*options, "--output", "first.json", PRODUCT, MOE)
+    first = tune(*options, "--loss-limit", "0", "--output", "first.json", PRODUCT, MOE)
     assert "Cells: 2, of which 2 timed" in first.stdout
     assert "Left out" not in first.stdout
     assert "\r" not in first.stderr
@@ -51,7 +51,7 @@ def test_each_step_is_checked_then_timed_and_decided_again_with_no_device():
     assert timed <= passed
     assert len(timed) > len(steps)
 
-    again = tune("--reselect", "--device", "hip:99", "--output", "again.json")
+    again = tune("--reselect", "--loss-limit", "0%", "--device", "hip:99", "--output", "again.json")
     assert again.stdout.replace("again.json", "first.json") == first.stdout
     assert Path("again.json").read_text() == Path("first.json").read_text()
 

@@ -67,5 +67,11 @@ class Tree:
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(path, copy)
 
+    def keep_only(self, *names: str) -> None:
+        """Removes the other code objects."""
+        for path in self.objects.iterdir():
+            if path.name.split(".")[0] not in names:
+                path.unlink()
+
     def object(self, name: str) -> Path:
         return self.objects / f"{name}.{self.arch}.hsaco"

@@ -12,12 +12,6 @@ def selftest(tree, **settings):
     return result, report, {variant["name"]: variant for variant in report["variants"]}
 
 
-def keep_only(tree, *names):
-    for path in tree.objects.iterdir():
-        if path.name.split(".")[0] not in names:
-            path.unlink()
-
-
 def test_every_variant_is_run_with_yields_and_reported(tree):
     result, report, variants = selftest(tree, integrated=1, version=60342134)
     assert result.returncode == 0, result.stdout + result.stderr
@@ -33,7 +27,7 @@ def test_every_variant_is_run_with_yields_and_reported(tree):
 
 
 def test_it_outlives_a_fault_and_lists_only_built_variants(tree):
-    keep_only(tree, "gemm_fma", "gemm_finish")
+    tree.keep_only("gemm_fma", "gemm_finish")
     result, report, variants = selftest(tree, fault_in="fma_128x128_*")
     assert (result.returncode, report["passed"]) == (1, False)
     assert [(name, each["verdict"]) for name, each in variants.items()] == [
@@ -44,7 +38,7 @@ def test_it_outlives_a_fault_and_lists_only_built_variants(tree):
 
 
 def test_arguments_that_disagree_with_the_object_are_refused(tree):
-    keep_only(tree, "gemm_finish")
+    tree.keep_only("gemm_finish")
     source = "struct Short { long words[2]; }; KERNEL fma_64x64_f32(Short gate, Short args) {}"
     compile_kernels(source, tree.arch, tree.object("gemm_fma"))
     result, _, variants = selftest(tree)
@@ -53,7 +47,7 @@ def test_arguments_that_disagree_with_the_object_are_refused(tree):
 
 
 def test_the_report_holds_no_path(tree):
-    keep_only(tree, "gemm_fma", "gemm_finish")
+    tree.keep_only("gemm_fma", "gemm_finish")
     tree.object("gemm_fma").rename(tree.object("misplaced"))
     result, report, variants = selftest(tree)
     assert str(tree.objects) in result.stdout

@@ -22,6 +22,15 @@ static struct {
     int rows;
 } state;
 
+double all_alike(struct run run) {
+    (void)run;
+    return 10 * MICROSECOND;
+}
+
+double tall_always(struct run run) {
+    return (is_variant(run, "tall") ? 5 : is_variant(run, "flat") ? 8 : 10) * MICROSECOND;
+}
+
 void write_file(const char *path, const char *text) {
     FILE *file = fopen(path, "w");
     ck_assert_ptr_nonnull(file);

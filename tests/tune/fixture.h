@@ -16,6 +16,10 @@ extern struct tuning tuning;
 void fixture_begin(void);
 void fixture_end(void);
 
+/* Times for a world. In the second, `flat` is second best. */
+double all_alike(struct run run);
+double tall_always(struct run run);
+
 void write_file(const char *path, const char *text);
 /* Valid until the next call. */
 const char *read_file(const char *path);

@@ -49,11 +49,6 @@ START_TEST(a_win_never_covers_a_cell_that_loses_over_the_limit) {
 }
 END_TEST
 
-static double all_alike(struct run run) {
-    (void)run;
-    return 10 * MICROSECOND;
-}
-
 START_TEST(noise_makes_no_row) {
     world.seconds = all_alike;
     world.noise = 0.03;
@@ -85,10 +80,6 @@ START_TEST(a_held_knob_keeps_its_value_and_stays_held) {
     assert_served("tall splits=2 lead=24", LINEAR, 512);
 }
 END_TEST
-
-static double tall_always(struct run run) {
-    return (is_variant(run, "tall") ? 5 : is_variant(run, "flat") ? 8 : 10) * MICROSECOND;
-}
 
 START_TEST(a_starting_row_that_no_cell_reached_keeps_its_ground) {
     world.seconds = tall_always;

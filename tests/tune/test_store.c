@@ -8,10 +8,6 @@
 #define ONE_CELL "linear x=512x1024 w=1024x1024"
 #define CELLS "linear x={256,512,1024,2048}x1024 w=1024x1024"
 
-static double tall_always(struct run run) {
-    return (is_variant(run, "tall") ? 5 : is_variant(run, "flat") ? 8 : 10) * MICROSECOND;
-}
-
 static enum outcome tall_aborts(struct run run) {
     if (is_variant(run, "tall"))
         raise(SIGKILL);
@@ -147,6 +143,24 @@ START_TEST(stores_of_machines_of_different_speeds_merge) {
 }
 END_TEST
 
+/* Another program's time slices fall on the current row in most rounds. */
+START_TEST(disturbed_rounds_make_no_winner) {
+    world.seconds = all_alike;
+    measure(ONE_CELL);
+    char step[17], line[256];
+    snprintf(step, sizeof step, "%s", strstr(read_file(STORE), "\"step\":\"") + strlen("\"step\":\""));
+    snprintf(line, sizeof line,
+             "\n{\"is\":\"match\",\"step\":\"%s\",\"settings\":[\"old\",\"tall\"],"
+             "\"seconds\":[[1,20,20,20,1,20,20],[1,1,1,1,1,1,1]]}",
+             step);
+    for (int i = 0; i < 3; i++)
+        append(STORE, line);
+    decide();
+    assert_lacks(report(), "damaged");
+    ck_assert_int_eq(new_rows(), 0);
+}
+END_TEST
+
 static void assert_refused(const char *part) {
     struct evidence evidence;
     struct error error;
@@ -189,6 +203,7 @@ void add_store_tests(TCase *tests) {
     tcase_add_test(tests, damaged_lines_are_passed_over);
     tcase_add_test(tests, an_attempt_with_no_end_is_not_repeated);
     tcase_add_test(tests, stores_of_machines_of_different_speeds_merge);
+    tcase_add_test(tests, disturbed_rounds_make_no_winner);
     tcase_add_test(tests, other_devices_formats_and_files_are_refused);
     tcase_add_test(tests, one_tuner_writes_at_a_time);
 }
