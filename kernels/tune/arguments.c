@@ -168,7 +168,7 @@ static bool take_settings(int argc, char **argv, struct tune_arguments *argument
                        : misuse(error, "unknown option '%s'", argv[optind - 1]);
         if (optarg && !*optarg)
             return misuse(error, "--%s needs a value", OPTIONS[index].name);
-        if (!take_setting(option, optarg, arguments, model, error))
+        if (!take_setting(option, optarg ? optarg : "", arguments, model, error))
             return false;
     }
     return true;

@@ -45,11 +45,12 @@ static struct footing footing_of(const struct terrain *terrain, const struct uni
 
 struct terrain terrain_of(const struct evidence *evidence, const struct family *family) {
     struct terrain terrain = {.units = units_of(evidence, family)};
+    terrain.rows = zeroed(evidence->table.row_count, sizeof *terrain.rows);
     int *places = zeroed(evidence->table.row_count, sizeof *places);
     for (size_t i = 0; i < evidence->table.row_count; i++) {
         places[i] = terrain.row_count;
         if (evidence->table.rows[i].variant->family == family)
-            APPEND(terrain.rows, terrain.row_count) = region_of_row(&evidence->table.rows[i]);
+            terrain.rows[terrain.row_count++] = region_of_row(&evidence->table.rows[i]);
     }
     terrain.gains = zeroed((size_t)terrain.units.count, sizeof *terrain.gains);
     terrain.footings = zeroed((size_t)terrain.units.count, sizeof *terrain.footings);

@@ -48,8 +48,8 @@ def report(times: dict[str, dict[str, float]]) -> None:
         print(f"{seconds['shipped'] * 1e6:12.2f} {seconds['tuned'] * 1e6:12.2f} {ratios[-1]:7.3f}  {cell}")
     within = sum(ratio <= TARGET for ratio in ratios)
     print(
-        f"Tuned over shipped time: geometric mean {statistics.geometric_mean(ratios):.3f}, worst {max(ratios):.3f}; "
-        f"{within} of {len(ratios)} cells within {TARGET - 1:.0%}"
+        f"Tuned over shipped time: geometric mean {statistics.geometric_mean(ratios):.3f}, "
+        f"worst {max(ratios):.3f}; {within} of {len(ratios)} cells within {TARGET - 1:.0%}"
     )
 
 

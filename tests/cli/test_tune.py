@@ -20,7 +20,11 @@ def _small_rotation(monkeypatch):
 
 def tune(*arguments, **environment):
     result = subprocess.run(
-        [KILN, "tune", *arguments], env=os.environ | environment, capture_output=True, text=True, timeout=TIMEOUT_S
+        [KILN, "tune", *arguments],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=TIMEOUT_S,
     )
     assert result.returncode == 0, result.stderr
     return result
@@ -45,7 +49,13 @@ def test_each_step_is_checked_then_timed_and_decided_again_with_no_device():
         ("quant_gemm", 1),
         ("routing", 1),
     }
-    assert {step["keys"]["rows"] for step in steps.values() if step["role"] == "sibling"} == {1, 8, 16, 32, 64}
+    assert {step["keys"]["rows"] for step in steps.values() if step["role"] == "sibling"} == {
+        1,
+        8,
+        16,
+        32,
+        64,
+    }
     passed = {(each["step"], *each["settings"]) for each in records("outcome") if each["outcome"] == "passed"}
     timed = {(match["step"], setting) for match in records("match") for setting in match["settings"]}
     assert timed <= passed
@@ -58,7 +68,12 @@ def test_each_step_is_checked_then_timed_and_decided_again_with_no_device():
 
 def favour(step, setting, current):
     """Adds matches that say `setting` takes half the time."""
-    match = {"is": "match", "step": step["step"], "settings": [current, setting], "seconds": [[2] * 99, [1] * 99]}
+    match = {
+        "is": "match",
+        "step": step["step"],
+        "settings": [current, setting],
+        "seconds": [[2] * 99, [1] * 99],
+    }
     with Path("kiln-tune.jsonl").open("a") as store:
         store.write("\n" + json.dumps(match))
 
@@ -75,7 +90,9 @@ def test_what_a_daemon_has_seen_is_tuned_and_reloaded(tmp_path, random):
         (step,) = records("step")
         assert step["keys"]["m"] == 100
         assert step["priority"] > 0
-        current, other, *_ = next(match["settings"] for match in records("match") if len(match["settings"]) > 1)
+        current, other, *_ = next(
+            match["settings"] for match in records("match") if len(match["settings"]) > 1
+        )
         favour(step, other, current)
         assert f"Wrote {tmp_path}/site/" in tune(*socket, "--reselect", "--apply").stdout
         assert f"{tmp_path}/site/" in daemon.kiln("explain", *step["cell"].split())
