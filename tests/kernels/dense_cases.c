@@ -138,6 +138,9 @@ void check_dense_ops(struct rig *rig) {
         "einsum spec=iijs,jkt->ki a=bf16[4,4,9,5] b=bf16[9,6,3] out=f32[6,4]",
         "einsum spec=ibj,jbi->b a=f32[7,5,9] b=f16[9,5,7] out=f16[5]/6",
         "einsum spec=bi,bi->b a=bf16[3,8203]/0 b=bf16[3,8203] out=f32[3]",
+        "einsum spec=i,j a=bf16[5] b=bf16[24] out=bf16[5,24]",
+        "einsum spec=bjk,bij->bijk a=f16[2,5,16] b=f16[2,3,5]/6 out=f16[2,3,5,16]",
+        "einsum spec=aibj,icjd->abcd a=bf16[3,2,5,8] b=bf16[2,3,8,16] out=bf16[3,5,3,16]",
         "einsum spec=ij,k->kji a=f32[3,5] b=f32[9] out=f32[9,5,3]",
         "einsum spec=ijs,jk a=f16[3,0,2] b=f16[0,4] out=f16[3,4,2]",
     };

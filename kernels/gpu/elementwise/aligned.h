@@ -1,30 +1,49 @@
-// Views of up to three axes whose rows are whole 16-byte vectors.
+// Views of up to four axes whose rows are whole 16-byte vectors.
 #pragma once
 
 #include "kernels/gpu/elementwise/common.h"
 
 struct AlignedPlace {
     const walk &shape;
-    uint32_t row, column, inner, outer;
+    uint32_t row, column, inner, middle, outer;
 
     DEVICE AlignedPlace(const elementwise_args &args, uint32_t piece)
         : shape(args.problem.walk), row(piece / args.across), column(piece - row * args.across), inner(row),
-          outer(0) {
+          middle(0), outer(0) {
+        if (shape.rank < 3)
+            return;
+        middle = row / uint32_t(shape.shape[1]);
+        inner -= middle * uint32_t(shape.shape[1]);
         if (shape.rank == ALIGNED_MAX_RANK) {
-            outer = row / uint32_t(shape.shape[1]);
-            inner -= outer * uint32_t(shape.shape[1]);
+            outer = middle / uint32_t(shape.shape[2]);
+            middle -= outer * uint32_t(shape.shape[2]);
         }
     }
 
     DEVICE uint64_t row_in(int index) const {
         const walk_view &view = shape.views[index];
-        return view.address + inner * view.strides[1] + outer * view.strides[2];
+        return view.address + inner * view.strides[1] + middle * view.strides[2] + outer * view.strides[3];
     }
 
     DEVICE uint64_t in(int index) const {
         return row_in(index) + uint64_t{column} * sizeof(tile::Vector);
     }
 };
+
+// An input of 16 bits may also have one element for each row.
+DEVICE bool is_repeated(const walk &shape, int index) {
+    return shape.views[index].strides[0] == 0;
+}
+
+DEVICE tile::Vector load_halves(const walk &shape, int index, uint64_t address) {
+    return is_repeated(shape, index) ? tile::Vector{{tile::load<uint16_t>(address)}}
+                                     : tile::load<tile::Vector>(address);
+}
+
+DEVICE uint16_t half_of(const walk &shape, int index, tile::Vector loaded, int i) {
+    return uint16_t((is_repeated(shape, index) ? loaded.words[0] * 0x10001 : loaded.words[i / 2]) >>
+                    i % 2 * 16);
+}
 
 // Arithmetic on one 16-bit dtype.
 template <kiln_dtype D> struct HalvesPiece {
@@ -33,8 +52,8 @@ template <kiln_dtype D> struct HalvesPiece {
     tile::Vector a, b;
 
     DEVICE void aim(const AlignedPlace &place) {
-        from_a = place.in(WALK_A);
-        from_b = place.in(WALK_B);
+        from_a = is_repeated(place.shape, WALK_A) ? place.row_in(WALK_A) : place.in(WALK_A);
+        from_b = is_repeated(place.shape, WALK_B) ? place.row_in(WALK_B) : place.in(WALK_B);
         to = place.in(WALK_OUT);
     }
 
@@ -45,17 +64,17 @@ template <kiln_dtype D> struct HalvesPiece {
     DEVICE void look_up(const elementwise_problem &) {
     }
 
-    DEVICE void load(const elementwise_problem &) {
-        a = tile::load<tile::Vector>(from_a);
-        b = tile::load<tile::Vector>(from_b);
+    DEVICE void load(const elementwise_problem &problem) {
+        a = load_halves(problem.walk, WALK_A, from_a);
+        b = load_halves(problem.walk, WALK_B, from_b);
     }
 
     DEVICE void finish(const gate &, const elementwise_problem &problem) const {
         float values[COUNT], others[COUNT];
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            values[i] = tile::widen<D>(uint16_t(a.words[i / 2] >> i % 2 * 16));
-            others[i] = tile::widen<D>(uint16_t(b.words[i / 2] >> i % 2 * 16));
+            values[i] = tile::widen<D>(half_of(problem.walk, WALK_A, a, i));
+            others[i] = tile::widen<D>(half_of(problem.walk, WALK_B, b, i));
         }
         apply_common<COUNT>(problem, values, others);
         tile::Vector result;

@@ -8,7 +8,7 @@
 enum {
     ELEMENTWISE_THREADS =
         128, /* few, so that a block fits beside a product's and a row spreads over several */
-    ALIGNED_MAX_RANK = 3,
+    ALIGNED_MAX_RANK = 4,
     STRIDED_PIECE = 4, /* columns */
     ROPE_THREADS = 128,
     ROPE_PIECE = 8, /* pairs, where rows are aligned */

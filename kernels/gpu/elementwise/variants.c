@@ -21,19 +21,26 @@ static bool is_in_vectors(const struct walk *walk, int view) {
            (int64_t)walk->shape[0] * walk->views[view].size % VECTOR_BYTES == 0;
 }
 
+static bool suits_halves(const struct walk *walk, int view) {
+    return is_in_vectors(walk, view) ||
+           (walk->views[view].dtype == walk->views[WALK_OUT].dtype && walk->views[view].strides[0] == 0);
+}
+
 /* NULL if none of them serves. */
 static const char *aligned_kernel(const struct elementwise_problem *problem) {
     const struct walk *walk = &problem->walk;
     const struct walk_view *out = &walk->views[WALK_OUT];
     if (walk->rank > ALIGNED_MAX_RANK || walk->elements * out->size / VECTOR_BYTES > INT32_MAX ||
-        !is_in_vectors(walk, WALK_A) || !is_in_vectors(walk, WALK_OUT))
+        !is_in_vectors(walk, WALK_OUT))
         return NULL;
     int function = problem->function;
     if (function == ELEMENT_COPY || function == ELEMENT_LOOK_UP)
-        return (problem->ids.stride | problem->ids.out_stride) % VECTOR_BYTES ? NULL : "elementwise_move";
+        return !is_in_vectors(walk, WALK_A) || (problem->ids.stride | problem->ids.out_stride) % VECTOR_BYTES
+                   ? NULL
+                   : "elementwise_move";
     bool has_two = function == ELEMENT_ADD || function == ELEMENT_MUL || function == ELEMENT_GATE;
-    if (!dtype_in(out->dtype, DTYPES_HALF) ||
-        !(has_two ? is_in_vectors(walk, WALK_B) : function == ELEMENT_ACTIVATE))
+    if (!dtype_in(out->dtype, DTYPES_HALF) || !suits_halves(walk, WALK_A) ||
+        !(has_two ? suits_halves(walk, WALK_B) : function == ELEMENT_ACTIVATE))
         return NULL;
     return out->dtype == KILN_F16 ? "elementwise_f16" : "elementwise_bf16";
 }

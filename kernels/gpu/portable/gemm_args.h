@@ -30,6 +30,7 @@ struct multi_factor {
 struct portable_multi_args {
     struct portable_gemm_args product;
     int32_t lie_ready; /* the product's a and b need no combining or rounding */
+    int32_t in_pairs;  /* each factor has at most two terms, in vectors of b's dtype */
     struct multi_factor a, b;
     struct gemm_terms d;
 };

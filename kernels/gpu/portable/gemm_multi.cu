@@ -43,6 +43,17 @@ template <class Layout> class Combined {
         }
     }
 
+    // Of a term that lies in vectors. Nothing waits for them until they are used.
+    DEVICE void load_vectors(const gemm_matrix &matrix, Vector *vectors) const {
+#pragma unroll
+        for (int v = 0; v < VECTORS; v++) {
+            vectors[v] = {};
+            if (counts[v])
+                vectors[v] =
+                    load<Vector>(matrix.address + (rows[v] * matrix.row_stride + cols[v]) * sizeof(uint16_t));
+        }
+    }
+
   private:
     static constexpr int VECTORS = Layout::VECTORS, QUADS = 4 / sizeof(typename Layout::Element);
 
@@ -55,20 +66,45 @@ template <class Layout> class Combined {
                                 counts[q / QUADS] - q % QUADS * 4);
     }
 
-    // All the loads are under way before any is used.
     DEVICE void read_vectors(const gemm_matrix &matrix, Quad *term) const {
-        Vector vectors[VECTORS] = {};
-#pragma unroll
-        for (int v = 0; v < VECTORS; v++)
-            if (counts[v])
-                vectors[v] =
-                    load<Vector>(matrix.address + (rows[v] * matrix.row_stride + cols[v]) * sizeof(uint16_t));
+        Vector vectors[VECTORS];
+        load_vectors(matrix, vectors);
 #pragma unroll
         for (int e = 0; e < VECTORS * QUADS * 4; e++)
             term[e / 4].values[e % 4] = widen_as(matrix.dtype, vectors[e / 8].words[e % 8 / 2] >> e % 2 * 16);
     }
 
     int rows[VECTORS], cols[VECTORS], counts[VECTORS];
+};
+
+// The common case of up to two terms in D, whose loads are all under way at once.
+template <kiln_dtype D, class Layout> struct Pair {
+    const multi_factor &factor;
+    Vector (&first)[Layout::VECTORS];
+    Vector second[Layout::VECTORS] = {};
+
+    DEVICE void start(const Combined<Layout> &share) {
+        share.load_vectors(factor.terms[0], first);
+        if (factor.count > 1)
+            share.load_vectors(factor.terms[1], second);
+    }
+
+    template <int OP> DEVICE void apply() {
+#pragma unroll
+        for (int i = 0; i < 4 * Layout::VECTORS; i++) {
+            uint32_t &word = first[i / 4].words[i % 4], other = second[i / 4].words[i % 4];
+            auto result = [&](int shift) {
+                float x = widen<D>(uint16_t(word >> shift)), y = widen<D>(uint16_t(other >> shift));
+                return OP == COMBINE_MUL ? x * y : x + y;
+            };
+            word = narrow<D>(result(0), result(16));
+        }
+    }
+
+    DEVICE void finish() {
+        if (factor.count > 1)
+            factor.op == COMBINE_MUL ? apply<COMBINE_MUL>() : apply<COMBINE_ADD>();
+    }
 };
 
 // As OneTerm.
@@ -88,8 +124,20 @@ template <kiln_dtype D> struct ManyTerms {
                       Vector (&b)[B::VECTORS]) const {
         const gemm_problem &problem = product().problem;
         const int k = at.k_end - depth_left;
-        Combined<A>(product().a_along_k, at.row, problem.m, k, depth_left).fetch(args.a, D, a);
-        Combined<B>(product().b_along_k, at.col, problem.n, k, depth_left).fetch(args.b, D, b);
+        auto share_of_a = [&] { return Combined<A>(product().a_along_k, at.row, problem.m, k, depth_left); };
+        auto share_of_b = [&] { return Combined<B>(product().b_along_k, at.col, problem.n, k, depth_left); };
+        if constexpr (D != KILN_F32) {
+            if (args.in_pairs) {
+                Pair<D, A> left{args.a, a};
+                Pair<D, B> right{args.b, b};
+                left.start(share_of_a());
+                right.start(share_of_b());
+                left.finish();
+                return right.finish();
+            }
+        }
+        share_of_a().fetch(args.a, D, a);
+        share_of_b().fetch(args.b, D, b);
     }
 
     DEVICE void adjust(Quad &sums, int row, int col) const {

@@ -23,6 +23,11 @@ static struct multi_factor factor_of(const struct gemm_matrix *first, const stru
     return factor;
 }
 
+static bool is_pair(const struct multi_factor *factor, kiln_dtype dtype) {
+    return factor->count <= 2 && factor->in_vectors == (1U << factor->count) - 1 &&
+           factor->terms[0].dtype == dtype && factor->terms[factor->count - 1].dtype == dtype;
+}
+
 static bool plan_multi(const struct variant *variant, struct device *device, const void *any_problem,
                        const int *knobs, struct plan *plan, struct error *error) {
     (void)knobs;
@@ -43,6 +48,7 @@ static bool plan_multi(const struct variant *variant, struct device *device, con
     };
     args.a = factor_of(&product.a, &problem->a, product.m, product.k, !args.product.a_along_k);
     args.b = factor_of(&product.b, &problem->b, product.k, product.n, args.product.b_along_k);
+    args.in_pairs = is_pair(&args.a, product.b.dtype) && is_pair(&args.b, product.b.dtype);
     return gpu_add_launch(plan, &geometry, &args, sizeof args, error);
 }
 
