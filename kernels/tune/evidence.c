@@ -1,17 +1,9 @@
 #include "kernels/tune/evidence.h"
 
-#include <math.h>
-
 #include "kernels/table/select.h"
 #include "kernels/tune/described.h"
+#include "kernels/tune/estimate.h"
 #include "kernels/tune/start.h"
-
-#define LEAST_NOISE 0.001
-#define DISTURBED 1.5 /* times a setting's least sample */
-#define LEAST_CALM_ROUNDS 5
-#define KNOB_HANDICAP 0.004
-/* From the median deviation of normal samples to the standard error of their median, before the root. */
-#define DEVIATION_TO_ERROR (1.4826 * 1.2533)
 
 const char *const OUTCOME_NAMES[] = {"untried", "passed", "unfit", "unchecked", "wrong", "crashed", NULL};
 
@@ -90,14 +82,6 @@ struct variant_text setting_text(const struct setting *setting) {
     return out;
 }
 
-/* Among equals the plainest setting should win, since it wins on other cells too. */
-static double handicap(const struct setting *setting) {
-    int count = 0;
-    for (int i = 0; setting->variant && i < variant_knob_count(setting->variant); i++)
-        count += setting->knobs.values[i] != setting->variant->knobs[i].fallback;
-    return KNOB_HANDICAP * count;
-}
-
 bool setting_is_usable(const struct evidence *evidence, int setting) {
     const struct setting *self = &evidence->settings[setting];
     for (size_t i = 0; !self->is_barred && i < evidence->device.variant_count; i++)
@@ -122,63 +106,6 @@ struct trial *step_edit_trial(struct step *step, int setting) {
     return &step->trials[step->trial_count - 1];
 }
 
-static int compare_doubles(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-static double sort_for_median(double *values, int count) {
-    qsort(values, (size_t)count, sizeof *values, compare_doubles);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
-}
-
-static const double *samples_in(const struct match *match, int setting) {
-    for (int i = 0; i < match->count; i++)
-        if (match->settings[i] == setting)
-            return match->seconds + (size_t)i * (size_t)match->rounds;
-    return NULL;
-}
-
-static double least_of(const double *samples, int count) {
-    double least = samples[0];
-    for (int i = 1; i < count; i++)
-        least = fmin(least, samples[i]);
-    return least;
-}
-
-/* Disturbances only add time. So a screening counts its least samples, and a full match leaves out the rounds
- * in which something else ran: time slices can fall on the same setting in every round. */
-static void estimate(const struct step *step, struct trial *trial) {
-    double *ratios = NULL;
-    trial->is_timed = false;
-    trial->rounds = 0;
-    for (int i = 0; i < step->match_count; i++) {
-        const struct match *match = &step->matches[i];
-        const double *own = samples_in(match, trial->setting);
-        const double *current = own ? samples_in(match, step->current) : NULL;
-        if (!current || (match->rounds < FULL_ROUNDS && trial->rounds))
-            continue;
-        double own_least = least_of(own, match->rounds), current_least = least_of(current, match->rounds);
-        trial->is_timed = true;
-        trial->seconds = own_least;
-        trial->ratio = log(own_least / current_least);
-        for (int round = 0; match->rounds >= FULL_ROUNDS && round < match->rounds; round++)
-            if (own[round] <= DISTURBED * own_least && current[round] <= DISTURBED * current_least)
-                APPEND(ratios, trial->rounds) = log(own[round] / current[round]);
-    }
-    if (trial->rounds < LEAST_CALM_ROUNDS) {
-        trial->rounds = 0;
-        free(ratios);
-        return;
-    }
-    trial->ratio = sort_for_median(ratios, trial->rounds);
-    for (int i = 0; i < trial->rounds; i++)
-        ratios[i] = fabs(ratios[i] - trial->ratio);
-    trial->noise =
-        fmax(DEVIATION_TO_ERROR * sort_for_median(ratios, trial->rounds) / sqrt(trial->rounds), LEAST_NOISE);
-    free(ratios);
-}
-
 int step_first_row(const struct evidence *evidence, const struct step *step) {
     for (size_t i = 0; i < evidence->table.row_count; i++) {
         const struct table_row *row = &evidence->table.rows[i];
@@ -195,15 +122,7 @@ void step_update(const struct evidence *evidence, struct step *step) {
     bool is_known = step_trial(step, setting)->outcome != OUTCOME_UNTRIED;
     step->row = row;
     step->current = is_known ? setting : NO_SETTING;
-    for (int i = 0; step->matches && is_known && i < step->trial_count; i++) {
-        struct trial *trial = &step->trials[i];
-        estimate(step, trial);
-        trial->score =
-            trial->ratio +
-            fmax(handicap(&evidence->settings[trial->setting]) - handicap(&evidence->settings[setting]), 0);
-    }
-    for (int i = 0; !is_known && i < step->trial_count; i++)
-        step->trials[i].is_timed = false;
+    estimate_trials(evidence, step);
 }
 
 bool step_has_baseline(const struct step *step) {

@@ -41,7 +41,7 @@ struct trial {
     bool is_timed;
     int rounds;          /* undisturbed ones, of full matches; 0 while they are too few */
     double ratio, noise; /* the logarithm of its time over the current row's, and that one's standard error */
-    double score;        /* the ratio, and a little for each further knob that it sets */
+    double score, doubt; /* the same for ranking it among the others: see estimate.c */
     double seconds;      /* a call: its least sample in its latest match */
 };
 

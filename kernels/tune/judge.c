@@ -29,7 +29,7 @@ static struct judgement judge_time(const struct judge *judge, struct step *step,
     bool is_within =
         trial->ratio + trial->noise <= limit || (trial->ratio <= limit && trial->rounds < MOST_ROUNDS &&
                                                  hope_for(judge, step, trial->setting, false));
-    return is_within ? (struct judgement){.gain = -weight * (trial->score + ERRORS_OFF_A_GAIN * trial->noise)}
+    return is_within ? (struct judgement){.gain = -weight * (trial->score + ERRORS_OFF_A_GAIN * trial->doubt)}
                      : REFUSED;
 }
 

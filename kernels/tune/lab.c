@@ -1,5 +1,7 @@
 #include "kernels/tune/lab.h"
 
+#include "kernels/tune/estimate.h"
+
 /* A sample's length. Full matches are long enough for the device to reach its sustained clock. */
 #define SCREENING_LAP 0.0002
 #define FULL_LAP 0.001
@@ -67,12 +69,11 @@ static bool verify(struct lab *lab, struct step *step, int setting) {
     return outcome == OUTCOME_PASSED;
 }
 
-/* settings[0] is the baseline, which is blamed only when it runs alone. */
-static void time_match(struct lab *lab, struct step *step, int *settings, int count, int rounds) {
+/* The settings before `first` have run here before, and are not blamed. */
+static void time_match(struct lab *lab, struct step *step, int *settings, int first, int count, int rounds) {
     double seconds[TESTER_MOST_SETTINGS * FULL_ROUNDS];
     struct match match = {count, rounds, settings, seconds};
     struct error why = {0};
-    int first = count > 1;
     if (!attempt(lab, step, settings + first, count - first))
         return;
     enum outcome outcome = lab->tester->time(lab->tester, step, lab->evidence->settings, &match,
@@ -93,7 +94,7 @@ bool lab_baseline(struct lab *lab, struct step *step) {
         check(lab, step, step->row >= 0 ? lab->evidence->row_settings[step->row] : NO_KERNEL, &seconds);
     int current = step->current;
     if (step_trial(step, current)->outcome == OUTCOME_PASSED && !step_has_baseline(step))
-        time_match(lab, step, &current, 1, SCREENING_ROUNDS);
+        time_match(lab, step, &current, 0, 1, SCREENING_ROUNDS);
     return step_has_baseline(step);
 }
 
@@ -109,19 +110,48 @@ static bool is_worth_timing(struct lab *lab, struct step *step, int setting) {
     return false;
 }
 
+/* The setting that is furthest ahead, if it is far ahead; or else the current one. */
+static int leader_of(const struct lab *lab, const struct step *step) {
+    int leader = step->current;
+    double score = -FAR_AHEAD;
+    for (int i = 0; i < step->trial_count; i++) {
+        const struct trial *trial = &step->trials[i];
+        if (trial->is_timed && trial->outcome == OUTCOME_PASSED && trial->score < score &&
+            setting_is_usable(lab->evidence, trial->setting)) {
+            leader = trial->setting;
+            score = trial->score;
+        }
+    }
+    return leader;
+}
+
+static void play(struct lab *lab, struct step *step, const struct index_set *contenders, bool is_full) {
+    int settings[TESTER_MOST_SETTINGS] = {step->current}, first = 1, leader = leader_of(lab, step);
+    bool is_long = step_trial(step, step->current)->seconds > LONG_CALL;
+    /* A full match counts for the leader too, which must therefore have been verified. */
+    if (leader != step->current && index_set_find(contenders, leader) < 0 &&
+        (!is_full || verify(lab, step, leader)))
+        settings[first++] = leader;
+    memcpy(settings + first, contenders->items, (size_t)contenders->count * sizeof *settings);
+    time_match(lab, step, settings, first, first + contenders->count,
+               is_full   ? FULL_ROUNDS
+               : is_long ? 1
+                         : SCREENING_ROUNDS);
+}
+
 static void run_matches(struct lab *lab, struct step *step, const int *settings, int count, bool is_full) {
     if (count == 0 || !lab_baseline(lab, step))
         return;
-    int contenders[TESTER_MOST_SETTINGS] = {step->current}, filled = 1;
-    bool is_long = step_trial(step, step->current)->seconds > LONG_CALL;
+    int chosen[TESTER_MOST_SETTINGS];
+    struct index_set contenders = {chosen, 0};
     for (int i = 0; i < count; i++) {
         if ((is_full || !step_trial(step, settings[i])->is_timed) &&
             is_worth_timing(lab, step, settings[i]) && (!is_full || verify(lab, step, settings[i])))
-            contenders[filled++] = settings[i];
-        if (filled > 1 &&
-            (i == count - 1 || filled == (is_full ? 1 + MOST_FINALISTS : TESTER_MOST_SETTINGS))) {
-            time_match(lab, step, contenders, filled, is_full ? FULL_ROUNDS : is_long ? 1 : SCREENING_ROUNDS);
-            filled = 1;
+            chosen[contenders.count++] = settings[i];
+        if (contenders.count &&
+            (i == count - 1 || contenders.count == (is_full ? MOST_FINALISTS : TESTER_MOST_SETTINGS - 2))) {
+            play(lab, step, &contenders, is_full);
+            contenders.count = 0;
         }
     }
 }

@@ -143,18 +143,33 @@ START_TEST(stores_of_machines_of_different_speeds_merge) {
 }
 END_TEST
 
+/* On the store's first step. */
+static void append_match(const char *settings, const char *seconds) {
+    static const char FIELD[] = "\"step\":\"";
+    char line[256];
+    snprintf(line, sizeof line, "\n{\"is\":\"match\",%s%.16s\",\"settings\":[%s],\"seconds\":[%s]}", FIELD,
+             strstr(read_file(STORE), FIELD) + strlen(FIELD), settings, seconds);
+    append(STORE, line);
+}
+
+/* Against `old` alone, the match in which it was throttled would make `flat` the winner. */
+START_TEST(settings_far_ahead_are_ranked_against_each_other) {
+    world.seconds = tall_always;
+    measure(ONE_CELL);
+    for (int i = 0; i < 9; i++)
+        append_match("\"old\",\"tall\"", "[10,10,10,10,10,10,10],[5,5,5,5,5,5,5]");
+    append_match("\"old\",\"tall\",\"flat\"", "[20,20,20,20,20,20,20],[5,5,5,5,5,5,5],[6,6,6,6,6,6,6]");
+    decide();
+    assert_served("tall", ONE_CELL);
+}
+END_TEST
+
 /* Another program's time slices fall on the current row in most rounds. */
 START_TEST(disturbed_rounds_make_no_winner) {
     world.seconds = all_alike;
     measure(ONE_CELL);
-    char step[17], line[256];
-    snprintf(step, sizeof step, "%s", strstr(read_file(STORE), "\"step\":\"") + strlen("\"step\":\""));
-    snprintf(line, sizeof line,
-             "\n{\"is\":\"match\",\"step\":\"%s\",\"settings\":[\"old\",\"tall\"],"
-             "\"seconds\":[[1,20,20,20,1,20,20],[1,1,1,1,1,1,1]]}",
-             step);
     for (int i = 0; i < 3; i++)
-        append(STORE, line);
+        append_match("\"old\",\"tall\"", "[1,20,20,20,1,20,20],[1,1,1,1,1,1,1]");
     decide();
     assert_lacks(report(), "damaged");
     ck_assert_int_eq(new_rows(), 0);
@@ -203,6 +218,7 @@ void add_store_tests(TCase *tests) {
     tcase_add_test(tests, damaged_lines_are_passed_over);
     tcase_add_test(tests, an_attempt_with_no_end_is_not_repeated);
     tcase_add_test(tests, stores_of_machines_of_different_speeds_merge);
+    tcase_add_test(tests, settings_far_ahead_are_ranked_against_each_other);
     tcase_add_test(tests, disturbed_rounds_make_no_winner);
     tcase_add_test(tests, other_devices_formats_and_files_are_refused);
     tcase_add_test(tests, one_tuner_writes_at_a_time);
