@@ -11,7 +11,7 @@ kernels_sources += files(
 kernels_sources += files('blocks/variants.c', 'rows/variants.c')
 kernels_sources += files('elementwise/variants.c')
 kernels_sources += files('portable/convert_variants.c', 'portable/quant_variants.c', 'portable/routing_variants.c')
-kernels_sources += files('hopper/quant_host.c', 'hopper/quant_wide_variants.c', 'hopper/stream_variants.c')
+kernels_sources += files('hopper/blocks_variants.c', 'hopper/quant_host.c', 'hopper/quant_wide_variants.c', 'hopper/stream_variants.c')
 
 # Code objects are named OBJECT.TARGET.cubin or .hsaco, and the daemon loads them at run time.
 objects_install_dir = get_option('libdir') / 'kiln' / 'objects'
@@ -44,6 +44,7 @@ foreach name : ['convert', 'quant_fma', 'quant_matrix', 'routing']
 endforeach
 hopper_objects = {
   'hopper_attention': 'hopper/attention.cu',
+  'hopper_blocks': 'hopper/blocks.cu',
   'hopper_gemm_gated': 'hopper/gemm_gated.cu',
   'hopper_gemm_multi': 'hopper/gemm_multi.cu',
   'hopper_gemm_skinny': 'hopper/gemm_skinny.cu',

@@ -11,6 +11,7 @@
 #include "kernels/gpu/delta/args.h"
 #include "kernels/gpu/elementwise/args.h"
 #include "kernels/gpu/gemm_variants.h"
+#include "kernels/gpu/hopper/blocks_args.h"
 #include "kernels/gpu/hopper/quant_host.h"
 #include "kernels/gpu/quant_variants.h"
 #include "kernels/gpu/rows/args.h"
@@ -30,13 +31,9 @@ static const struct variant *const PORTABLE_LISTS[] = {PORTABLE_GEMM_VARIANTS,
                                                        ROWS_VARIANTS,
                                                        PORTABLE_CONVERT_VARIANTS,
                                                        NULL};
-static const struct variant *const HOPPER_LISTS[] = {HOPPER_GEMM_VARIANTS,
-                                                     HOPPER_ATTENTION_VARIANTS,
-                                                     HOPPER_STREAM_VARIANTS,
-                                                     HOPPER_WIDE_QUANT_VARIANTS,
-                                                     HOPPER_GATED_VARIANTS,
-                                                     HOPPER_MULTI_VARIANTS,
-                                                     NULL};
+static const struct variant *const HOPPER_LISTS[] = {
+    HOPPER_GEMM_VARIANTS,       HOPPER_ATTENTION_VARIANTS, HOPPER_STREAM_VARIANTS, HOPPER_BLOCKS_VARIANTS,
+    HOPPER_WIDE_QUANT_VARIANTS, HOPPER_GATED_VARIANTS,     HOPPER_MULTI_VARIANTS,  NULL};
 static const struct variant *const AMD_LISTS[] = {PORTABLE_LARGE_GEMM_VARIANTS, NULL};
 
 const char *const SHARED_KERNELS[] = {"gemm_finish",       "delta_prepare",     "attention_block_lists",

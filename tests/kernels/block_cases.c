@@ -40,6 +40,9 @@ static const struct quant_probe SHAPES[] = {
 static const struct quant_probe LARGE_SHAPES[] = {
     {OP_GEMM_QUANT, .m = 1, .n = 4104, .k = 2048},
     {OP_GEMM_QUANT, .m = 8, .n = 520, .k = 14336},
+    {OP_GEMM_QUANT, .m = 3, .n = 8200, .k = 1280},
+    {OP_GEMM_QUANT, .m = 1, .n = 264, .k = 8192},
+    {OP_GEMM_QUANT, .m = 7, .n = 40, .k = 256},
     {OP_GEMM_QUANT, .m = 33, .n = 392, .k = 1312},
     {OP_GEMM_QUANT, .m = 392, .n = 648, .k = 576},
     {OP_GROUPED, .m = 700, .n = 264, .k = 512, .groups = 6},

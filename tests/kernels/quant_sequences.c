@@ -106,7 +106,7 @@ void check_quant_yields(struct rig *rig) {
     check_yields(rig, (struct quant_probe){OP_GEMM_QUANT, .m = 8, .n = units * 600 - 8, .k = 128}, schemes,
                  for_table, products);
     struct quant_probe blocks = {OP_GEMM_QUANT, {.values = KILN_BF16}, {.values = KILN_Q4_0},
-                                 .m = 8,        .n = units * 600 - 8,  .k = 128};
+                                 .m = 8,        .n = units * 600 - 8,  .k = 256};
     check_yields(rig, blocks, 1, 1, products);
     struct quant_probe convert = {
         OP_QUANTIZE, {.values = KILN_BF16}, {KILN_E4M3, KILN_F32, 0, 1, 128}, .m = units * 160, .k = 1024};

@@ -15,6 +15,7 @@ enum {
     BLOCKS_PARTS = 4,                         /* that are decoded together */
     BLOCKS_BATCH = BLOCKS_PARTS * QUANT_PART, /* their length */
     BLOCKS_LONGEST_STEP = 2 * BLOCKS_BATCH,
+    BLOCKS_NVIDIA_WAVE = 32,
     BLOCKS_NVIDIA_SHARED = 96 << 10,
     UNBLOCK_PIECE = 4, /* columns */
 };
@@ -51,7 +52,7 @@ struct blocks_args {
     struct block_steps steps;
     /* In a tile of few rows, the waves divide k into this many parts, and the tile is that much narrower. */
     int32_t slice_shift, slice_length;
-    int32_t reads_widely; /* a copy of b brings its 256 bytes into the L2 */
+    int32_t reads_once;
     int32_t starts_early; /* it reads b before it waits for the kernel ahead */
     int32_t leads;        /* and lets the next one start before then */
 };
@@ -67,6 +68,14 @@ struct unblock_args {
 #ifndef __cplusplus
 /* Ends with a variant that has no name. */
 extern const struct variant BLOCKS_VARIANTS[];
+
+struct error;
+
+/* What every variant needs of a problem and of its launch parameter `splits`. */
+bool blocks_fit(const struct quant_gemm_problem *problem, int splits, struct error *why);
+
+/* For tiles of `rows`, and ready for quant_divide_k. 0 splits are as many as fill the device. */
+struct blocks_args blocks_divide(const struct quant_gemm_problem *problem, int rows, int splits, int units);
 #endif
 
 #endif

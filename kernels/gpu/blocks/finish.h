@@ -41,10 +41,12 @@ class WideFinish {
     }
 
     DEVICE void finish(const gate &gate, const quant_gemm_args &args, const BlocksTile &at,
-                       const LateRows &late, BlockSums<BLOCKS_ROWS> &sums, Stage &stage) const {
+                       const LateRows &late, BlockSums<BLOCKS_ROWS> &sums,
+                       decltype(Stage::lines) &lines) const {
         constexpr int PITCH = BLOCKS_COLS + 4;
-        static_assert((BLOCKS_ROWS * PITCH + 1) * sizeof(float) <= sizeof stage, "the sums take its place");
-        float *all = reinterpret_cast<float *>(&stage);
+        static_assert((BLOCKS_ROWS * PITCH + 1) * sizeof(float) <= sizeof(Stage),
+                      "the sums take the place of its lines and rows");
+        float *all = reinterpret_cast<float *>(&lines);
         barrier();
         sums.store<PITCH>(all + wave() * BLOCKS_WAVE_LINES);
         const int rows = late.share(gate, at, all + BLOCKS_ROWS * PITCH);
@@ -55,9 +57,12 @@ class WideFinish {
 };
 
 // With few rows the end is all latency, so a thread takes one result, whose address and bias it has ready.
-// Each wave leaves its sums where its own lines were.
+// Each wave leaves its sums in an area of its own.
 class ThinFinish {
   public:
+    static constexpr int PITCH = BLOCKS_WAVE_LINES + 4, SUMS_BYTES = OTHER_LINES * PITCH * sizeof(float),
+                         WAVE_BYTES = SUMS_BYTES + VECTOR_BYTES;
+
     DEVICE ThinFinish(const quant_gemm_args &args, const BlocksTile &at)
         : shift(count_bits(at.cols - 1) - args.problem.swiglu), row(thread() >> shift),
           col(thread() - (row << shift)), is_inside(row < at.rows && col < args.problem.n - at.col),
@@ -70,17 +75,18 @@ class ThinFinish {
             bias = load_element(args.bias, bias_address);
     }
 
+    template <class Areas>
     DEVICE void finish(const gate &gate, const quant_gemm_args &args, const BlocksTile &at,
-                       const LateRows &late, BlockSums<BLOCKS_WAVE_ROWS> &sums, Stage &stage) {
-        float *own = reinterpret_cast<float *>(stage.lines[wave()]);
+                       const LateRows &late, BlockSums<BLOCKS_WAVE_ROWS> &sums, Areas &areas) {
+        float *own = reinterpret_cast<float *>(areas[wave()]);
         sync_wave();
         sums.store<PITCH>(own);
-        const int rows = late.share(gate, at, stage.lines[0] + OTHER_LINES * PITCH * sizeof(float));
+        const int rows = late.share(gate, at, areas[0] + SUMS_BYTES);
         if (!is_inside || row >= rows)
             return;
 #pragma unroll 1
         while (true) {
-            store_result(args, at, stage);
+            store_result(args, at, areas);
             const int step = BLOCKS_THREADS >> shift;
             if ((row += step) >= rows)
                 return;
@@ -91,13 +97,10 @@ class ThinFinish {
     }
 
   private:
-    static constexpr int PITCH = BLOCKS_WAVE_LINES + 4;
-
-    DEVICE float sum_slices(const Stage &stage, int cols, int column) const {
-        constexpr int WAVE_FLOATS = sizeof stage.lines[0] / sizeof(float);
-        const float *first =
-            reinterpret_cast<const float *>(stage.lines[uint32_t(column) / BLOCKS_WAVE_LINES]) + row * PITCH +
-            uint32_t(column) % BLOCKS_WAVE_LINES;
+    template <class Areas> DEVICE float sum_slices(const Areas &areas, int cols, int column) const {
+        constexpr int WAVE_FLOATS = sizeof areas[0] / sizeof(float);
+        const float *first = reinterpret_cast<const float *>(areas[uint32_t(column) / BLOCKS_WAVE_LINES]) +
+                             row * PITCH + uint32_t(column) % BLOCKS_WAVE_LINES;
         const int waves = cols / BLOCKS_WAVE_LINES;
         float sum = load_shared<float>(first);
 #pragma unroll
@@ -107,12 +110,13 @@ class ThinFinish {
         return sum;
     }
 
-    DEVICE void store_result(const quant_gemm_args &args, const BlocksTile &at, const Stage &stage) const {
+    template <class Areas>
+    DEVICE void store_result(const quant_gemm_args &args, const BlocksTile &at, const Areas &areas) const {
         const bool swiglu = args.problem.swiglu;
-        float result = sum_slices(stage, at.cols, col) + bias;
+        float result = sum_slices(areas, at.cols, col) + bias;
         activate<1>(&result, swiglu ? int{ACT_SILU} : args.problem.act);
         if (swiglu)
-            result *= sum_slices(stage, at.cols, col + at.cols / 2);
+            result *= sum_slices(areas, at.cols, col + at.cols / 2);
         if (args.out.dtype == KILN_F32)
             store(out, result);
         else

@@ -9,6 +9,10 @@
 #include "kernels/gpu/portable/codecs.h"
 #include "kernels/gpu/tile/quads.h"
 
+DEVICE constexpr bool has_offsets(kiln_dtype dtype) {
+    return dtype == KILN_Q4_K || dtype == KILN_Q5_K;
+}
+
 DEVICE constexpr uint32_t each_byte(uint32_t byte) {
     return byte * 0x01010101;
 }
@@ -174,7 +178,7 @@ DEVICE void unpack(kiln_dtype dtype, const RawBytes (&starts)[tile::OWN_LINES], 
     };
     switch (dtype) {
     case KILN_Q8_0:
-        return each_line(0, unpack_q8_0);
+        return each_line(BLOCKS_PARTS * sizeof(block_q8_0), unpack_q8_0);
     case KILN_Q4_0:
         return each_line(BLOCKS_PARTS * sizeof(block_q4_0), unpack_q4_0);
     case KILN_Q5_0:

@@ -22,8 +22,7 @@ template <int ROWS> class WaveWork {
           k(at.k_begin + (SHARES_ROWS ? 0 : (wave << args.slice_shift) / BLOCKS_WAVES * args.slice_length)),
           k_end(tile::min(SHARES_ROWS ? at.k_end : k + args.slice_length, at.k_end)),
           b(first_stage.lines[wave],
-            {args.product.problem, args.steps, at, wave * BLOCKS_WAVE_LINES & (at.cols - 1)}, k, k_end,
-            OVERLAPS_KERNELS && args.reads_widely),
+            {args.product.problem, args.steps, at, wave * BLOCKS_WAVE_LINES & (at.cols - 1)}, k, k_end),
           a(at.rows - first_row, [&](int row) {
               const quant_view &view = args.product.problem.a.values;
               return view.address +
@@ -80,10 +79,6 @@ template <int ROWS> class WaveWork {
         SHARES_ROWS ? barrier() : sync_wave();
     }
 
-    static DEVICE bool has_offsets(const block_steps &steps) {
-        return steps.dtype == KILN_Q4_K || steps.dtype == KILN_Q5_K;
-    }
-
     DEVICE void start_rows(int from) {
         if (!is_f32 && (COPIES_DIRECTLY || from < k_end))
             a.start(own_rows + other_stage(stage), from * int{sizeof(uint16_t)},
@@ -109,7 +104,7 @@ template <int ROWS> class WaveWork {
             sync_wave();
             RowCopy::trim(own, (k_end - k) * int{sizeof(uint16_t)});
         }
-        if (STORES_PART_SUMS && has_offsets(steps)) {
+        if (STORES_PART_SUMS && has_offsets(steps.dtype)) {
             sync_wave();
             is_f16 ? sum_parts<KILN_F16>(own) : sum_parts<KILN_BF16>(own);
         }
@@ -124,6 +119,7 @@ template <int ROWS> class WaveWork {
     }
 
     DEVICE void multiply(const block_steps &steps, Batch &batch) {
+        const uint8_t *own_row = rows + stage + slab_row(0) % ROWS * ROW_PITCH;
         auto is = [](bool condition) { return SHARES_ROWS ? apart(condition) : condition; };
         if (SHARES_ROWS)
             batch.widen(is_f16, top, steps.zero);
@@ -131,18 +127,18 @@ template <int ROWS> class WaveWork {
             if (!SHARES_ROWS)
                 batch.widen(dtype.IS == KILN_F16, top, steps.zero);
             if (is(steps.dtype == KILN_Q6_K))
-                sums.template multiply<dtype.IS, true>(batch, rows + stage);
+                sums.template multiply<dtype.IS, true>(batch, own_row);
             if (is(steps.dtype != KILN_Q6_K))
-                sums.template multiply<dtype.IS, false>(batch, rows + stage);
-            if (!STORES_PART_SUMS && has_offsets(steps))
-                sums.template sum_and_add_offsets<dtype.IS>(batch, rows + stage);
+                sums.template multiply<dtype.IS, false>(batch, own_row);
+            if (!STORES_PART_SUMS && has_offsets(steps.dtype))
+                sums.template sum_and_add_offsets<dtype.IS>(batch, own_row);
         });
-        if (STORES_PART_SUMS && has_offsets(steps))
+        if (STORES_PART_SUMS && has_offsets(steps.dtype))
             sums.add_offsets(batch, rows + stage);
     }
 
     bool is_f16, is_f32;
-    uint32_t top;             // in a register, since an instruction takes only one constant
+    uint32_t top;
     uint8_t *own_rows, *rows; // that it copies, and that it multiplies
     int stage = 0;            // of those that have landed
     int first_row, k, k_end;
@@ -170,7 +166,7 @@ template <int ROWS, class Finish> DEVICE void blocks_product(const gate &gate, c
                 late.ask(gate, args.product.problem);
             end.load_bias(args.product);
         });
-        end.finish(gate, read_again(all).product, at, late, work.sums, stage);
+        end.finish(gate, read_again(all).product, at, late, work.sums, stage.lines);
         barrier();
     };
     for_each_quant_tile<ROWS, BLOCKS_COLS, OVERLAPS_KERNELS>(gate, all.product, &stage, work_on, cols,

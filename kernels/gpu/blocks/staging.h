@@ -36,15 +36,15 @@ template <int LINES, int PITCH, bool IS_B> class LineCopy {
     }
 
     // Where a branch would cost more, lanes that have nothing to copy repeat the last vector or line.
-    DEVICE void start(uint8_t *area, int offset, int bytes, int misalignment = 0, bool widely = false) {
+    DEVICE void start(uint8_t *area, int offset, int bytes, int misalignment = 0) {
 #pragma unroll
         for (int i = 0; i < 2 * TURNS; i++) {
             const int turn = i / 2, pass = i % 2;
             const uint64_t address = starts[turn] + uint32_t(offset);
             const int early = int(address) & misalignment;
             auto copy = [&](int further) {
-                copies[turn][pass].template start<IS_B>(area + place(turn, pass), (address ^ early) + further,
-                                                        widely);
+                copies[turn][pass].template start<IS_B>(area + place(turn, pass),
+                                                        (address ^ early) + further);
             };
             if (!tile::COPIES_DIRECTLY)
                 copy(tile::min(pass * PASS, ((bytes - 1 + early) & -VECTOR_BYTES) - column(0)));
@@ -132,9 +132,9 @@ struct LineStarts {
 // Its callers say what the steps are each time, since some know them as constants.
 class WeightLines {
   public:
-    DEVICE WeightLines(uint8_t *area, const LineStarts &starts, int k_begin, int k_end, bool widely)
+    DEVICE WeightLines(uint8_t *area, const LineStarts &starts, int k_begin, int k_end)
         : area(area), copy(BLOCKS_WAVE_LINES, starts), next(bytes_before(starts.steps, k_begin)),
-          end(bytes_before(starts.steps, k_end)), widely(widely) {
+          end(bytes_before(starts.steps, k_end)) {
 #pragma unroll
         for (int line = 0; line < tile::OWN_LINES; line++)
             own_starts[line] = uint32_t(starts(tile::own_line(line))) + next - starts.steps.bytes;
@@ -142,10 +142,7 @@ class WeightLines {
 
     // Nothing, after the last step.
     DEVICE void start(const block_steps &steps) {
-        if (next < end && widely)
-            copy.start(area + other_stage(stage), next, tile::min(steps.bytes, end - next),
-                       steps.misalignment, true);
-        else if (next < end)
+        if (next < end)
             copy.start(area + other_stage(stage), next, tile::min(steps.bytes, end - next),
                        steps.misalignment);
         next += steps.bytes;
@@ -176,8 +173,7 @@ class WeightLines {
 
     uint8_t *area;
     LineCopy<BLOCKS_WAVE_LINES, LINE_PITCH, true> copy;
-    int next, end; // bytes of a line
-    bool widely;
+    int next, end;                        // bytes of a line
     int stage = 0;                        // of the step that has landed
     uint32_t own_starts[tile::OWN_LINES]; // and the low bits of its address
 };
@@ -205,7 +201,8 @@ template <kiln_dtype D> constexpr uint32_t ONES = D == KILN_F16 ? 0x3c003c00 : 0
 // Where one instruction covers just a wave's rows, the matrix cores sum their parts.
 constexpr bool SUMS_BY_PRODUCTS = tile::OTHER_LINES == BLOCKS_WAVE_ROWS;
 
-template <kiln_dtype D> DEVICE tile::OwnSums part_sums(const uint8_t *rows, int part) {
+// `row` is the one that this lane holds part of.
+template <kiln_dtype D> DEVICE tile::OwnSums part_sums(const uint8_t *row, int part) {
     using namespace tile;
     Quads ones[OWN_LINES];
 #pragma unroll
@@ -214,7 +211,7 @@ template <kiln_dtype D> DEVICE tile::OwnSums part_sums(const uint8_t *rows, int 
     OwnSums sums = {};
 #pragma unroll
     for (int half = 0; half < 2; half++)
-        multiply_quads<D>(sums, ones, load_quads(rows + slab_row(0) * ROW_PITCH, part, half));
+        multiply_quads<D>(sums, ones, load_quads(row, part, half));
     return sums;
 }
 
@@ -225,7 +222,7 @@ template <kiln_dtype D> DEVICE void sum_parts(uint8_t *rows) {
         Quad of_rows[OWN_SUMS / OWN_LINES];
 #pragma unroll
         for (int part = 0; part < BLOCKS_PARTS; part++) {
-            const OwnSums sums = part_sums<D>(rows, part);
+            const OwnSums sums = part_sums<D>(rows + slab_row(0) * ROW_PITCH, part);
 #pragma unroll
             for (int s = 0; s < OWN_SUMS / OWN_LINES; s++)
                 of_rows[s].values[part] = sums.values[s];

@@ -17,7 +17,8 @@ struct Batch {
     LineCodes codes[OWN_LINES];
     Quads quads[BLOCKS_PARTS][2][OWN_LINES];
 
-    // 1024 + n in f16, and 128 + n in bf16, have n in their low byte, under `top`.
+    // 1024 + n in f16, and 128 + n in bf16, have n in their low byte, under `top`. That should be in a
+    // register, since an instruction takes only one constant.
     DEVICE void widen(bool is_f16, uint32_t top, int zero) {
         auto raised = [&](uint32_t word, int pair) { return pick_bytes(word, top, pair ? 0x4342 : 0x4140); };
         if (is_f16)
@@ -74,16 +75,16 @@ struct Batch {
     }
 };
 
-// Of ROWS rows, which start at `rows` in shared memory. Only the first `count` matter.
+// Of ROWS rows, of which only the first `count` matter. `own_row` is where row slab_row(0) of a batch lies.
 template <int ROWS> class BlockSums {
   public:
     DEVICE explicit BlockSums(int count) : count(count) {
     }
 
     template <kiln_dtype D, bool SCALES_HALVES>
-    DEVICE void multiply(const Batch &batch, const uint8_t *rows) {
+    DEVICE void multiply(const Batch &batch, const uint8_t *own_row) {
         for_each_group([&](OwnSums &total, int first_row) {
-            const uint8_t *row = rows + (first_row + slab_row(0) % ROWS) * ROW_PITCH;
+            const uint8_t *row = own_row + first_row * ROW_PITCH;
 #pragma unroll
             for (int part = 0; part < BLOCKS_PARTS; part++) {
                 OwnSums sums[2] = {};
@@ -103,10 +104,10 @@ template <int ROWS> class BlockSums {
     }
 
     // The same bits as the next one gives, for a wave's own rows and with no sum_parts.
-    template <kiln_dtype D> DEVICE void sum_and_add_offsets(const Batch &batch, const uint8_t *rows) {
+    template <kiln_dtype D> DEVICE void sum_and_add_offsets(const Batch &batch, const uint8_t *own_row) {
 #pragma unroll
         for (int part = 0; part < BLOCKS_PARTS; part++) {
-            const OwnSums sums = part_sums<D>(rows, part);
+            const OwnSums sums = part_sums<D>(own_row, part);
 #pragma unroll
             for (int s = 0; s < OWN_SUMS; s++)
                 totals[0].values[s] = __builtin_fmaf(batch.codes[line_of(s)].seconds[part], sums.values[s],

@@ -6,12 +6,10 @@
 #include "protocol/dtype.h"
 
 enum {
-    KNOB_WIDE = KNOB_SPLITS + 1,
-    KNOB_LEAD,
+    KNOB_LEAD = KNOB_SPLITS + 1
 };
 
 enum {
-    NVIDIA_WAVE = 32,
     WAVES_A_UNIT = 2 * BLOCKS_WAVES, /* that dividing K aims for */
     USUAL_GROUPS = 16,               /* that few rows meet */
     MOST_UNBLOCK_ROUNDS = 32,
@@ -23,17 +21,20 @@ static int rows_of(const struct variant *variant) {
     return *(const int *)variant->detail;
 }
 
-static bool product_fits(const struct variant *variant, const void *any_problem, const int *knobs,
-                         struct error *why) {
-    const struct quant_gemm_problem *problem = any_problem;
-    int splits = knobs[KNOB_SPLITS];
+bool blocks_fit(const struct quant_gemm_problem *problem, int splits, struct error *why) {
     if (!dtype_in(problem->b.values.dtype, DTYPES_BLOCKED))
         return fail(why, KILN_BAD_VARIANT, "it takes only block dtypes, not %s",
                     dtype_name(problem->b.values.dtype));
-    if (problem->a.values.dtype == KILN_F32 && rows_of(variant) != BLOCKS_WAVE_ROWS)
-        return fail(why, KILN_BAD_VARIANT, "it does not round f32 activations");
     return !(splits & (splits - 1)) ||
            fail(why, KILN_BAD_VARIANT, "its splits must be a power of 2, not %d", splits);
+}
+
+static bool product_fits(const struct variant *variant, const void *any_problem, const int *knobs,
+                         struct error *why) {
+    const struct quant_gemm_problem *problem = any_problem;
+    return blocks_fit(problem, knobs[KNOB_SPLITS], why) &&
+           (problem->a.values.dtype != KILN_F32 || rows_of(variant) == BLOCKS_WAVE_ROWS ||
+            fail(why, KILN_BAD_VARIANT, "it does not round f32 activations"));
 }
 
 /* The same for any number of rows up to GEMM_INVARIANT_ROWS, and for both heights of tile. */
@@ -50,29 +51,32 @@ static int choose_splits(const struct quant_gemm_problem *problem, int tile_rows
     return splits;
 }
 
-static bool plan_product(const struct variant *variant, struct device *device, const void *any_problem,
-                         const int *knobs, struct plan *plan, struct error *error) {
-    const struct quant_gemm_problem *problem = any_problem;
-    struct gpu *gpu = gpu_of(device);
-    int rows = rows_of(variant);
-    int splits = knobs[KNOB_SPLITS] ? knobs[KNOB_SPLITS] : choose_splits(problem, rows, device->info.units);
+struct blocks_args blocks_divide(const struct quant_gemm_problem *problem, int rows, int splits, int units) {
+    splits = splits ? splits : choose_splits(problem, rows, units);
     int slices = rows == BLOCKS_WAVE_ROWS ? splits : 1;
-    struct blocks_args args = {
+    return (struct blocks_args){
         .product = {.problem = *problem, .splits = problem->spans ? 1 : splits / slices},
         .steps = block_steps_of(problem->b.values.dtype),
-        .reads_widely = knobs[KNOB_WIDE],
         .slice_shift = __builtin_ctz((unsigned)slices),
         .slice_length = (int32_t)round_up(divide_up(problem->k, slices), BLOCKS_LONGEST_STEP),
         .starts_early =
-            problem->b.values.is_weights && !problem->spans && (problem->m <= rows || !problem->live_rows),
-        .leads = knobs[KNOB_LEAD]};
+            problem->b.values.is_weights && !problem->spans && (problem->m <= rows || !problem->live_rows)};
+}
+
+static bool plan_product(const struct variant *variant, struct device *device, const void *any_problem,
+                         const int *knobs, struct plan *plan, struct error *error) {
+    struct gpu *gpu = gpu_of(device);
+    int rows = rows_of(variant);
+    struct blocks_args args = blocks_divide(any_problem, rows, knobs[KNOB_SPLITS], device->info.units);
+    args.leads = knobs[KNOB_LEAD];
     struct gemm_problem sum = quant_divide_k(&args.product, BLOCKS_LONGEST_STEP, plan);
     struct gpu_geometry geometry = {
-        .threads = BLOCKS_WAVES * (uint32_t)(gpu->facts.amd ? gpu->facts.amd->isa->wave_size : NVIDIA_WAVE),
+        .threads =
+            BLOCKS_WAVES * (uint32_t)(gpu->facts.amd ? gpu->facts.amd->isa->wave_size : BLOCKS_NVIDIA_WAVE),
         .cluster = 1,
         .shared_bytes = gpu->facts.amd ? 0 : BLOCKS_NVIDIA_SHARED};
-    return quant_find_workers(gpu, OBJECT, variant->name, rows, BLOCKS_COLS / slices, &args.product,
-                              &geometry, error) &&
+    return quant_find_workers(gpu, OBJECT, variant->name, rows, BLOCKS_COLS >> args.slice_shift,
+                              &args.product, &geometry, error) &&
            gpu_add_launch(plan, &geometry, &args, sizeof args, error) &&
            (args.product.splits == 1 || gemm_add_finish(gpu, &sum, plan, error));
 }
@@ -98,8 +102,8 @@ static bool plan_unblock(const struct variant *variant, struct device *device, c
 #define PRODUCT(rows, summary_)                                                                              \
     {                                                                                                        \
         .name = "blocks_" #rows "x128", .family = &quant_gemm_family, .summary = (summary_),                 \
-        .knobs = {{"splits", 0, 0, BLOCKS_WAVES}, {"wide", 1, 0, 1}, {"lead", 0, 0, 1}},                     \
-        .detail = &(const int){rows}, .fits = product_fits, .plan = plan_product                             \
+        .knobs = {{"splits", 0, 0, BLOCKS_WAVES}, {"lead", 0, 0, 1}}, .detail = &(const int){rows},          \
+        .fits = product_fits, .plan = plan_product                                                           \
     }
 
 const struct variant BLOCKS_VARIANTS[] = {

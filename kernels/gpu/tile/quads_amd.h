@@ -52,7 +52,7 @@ DEVICE void sync_wave() {
 
 class VectorCopy {
   public:
-    template <bool> DEVICE void start(void *, uint64_t address, bool) {
+    template <bool> DEVICE void start(void *, uint64_t address) {
         held = load<Vector>(address);
     }
 

@@ -28,14 +28,11 @@ DEVICE void sync_wave() {
 }
 
 struct VectorCopy {
-    // What is read once passes the L1 by, and may bring its neighbours into the L2.
-    template <bool ONCE> DEVICE void start(void *place, uint64_t address, bool widely) {
+    // What is read once passes the L1 by.
+    template <bool ONCE> DEVICE void start(void *place, uint64_t address) {
         const uint32_t to = uint32_t(__cvta_generic_to_shared(place));
-        if (ONCE && !widely)
+        if constexpr (ONCE)
             asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(address) : "memory");
-        else if (ONCE)
-            asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(to), "l"(address)
-                         : "memory");
         else
             asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(to), "l"(address) : "memory");
     }

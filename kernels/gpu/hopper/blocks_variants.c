@@ -1,0 +1,134 @@
+/* The host side of Hopper's kernel for the block dtypes. */
+#include <stdio.h>
+
+#include "kernels/gpu/hopper/blocks_args.h"
+#include "kernels/gpu/quant_variants.h"
+#include "protocol/dtype.h"
+
+enum {
+    KNOB_SPLITS,
+    KNOB_LEAD,
+    KNOB_SHARED_KIB,
+    KNOB_SOLO_KIB,
+    KNOB_PACE,
+    KNOB_ONCE,
+};
+
+enum {
+    KIB = 1024,
+    MOST_KIB = 227,
+    LEAST_KIB = 74, /* for one stage of the largest kind */
+    BOX_UNIT = 16,
+    STAGE_UNIT = 128,
+};
+
+static bool is_mappable(uint64_t address, int64_t pitch, int64_t width) {
+    return address % BOX_UNIT == 0 && pitch % BOX_UNIT == 0 && pitch >= width && pitch < INT64_C(1) << 39;
+}
+
+static bool fits(const struct variant *variant, const void *any_problem, const int *knobs,
+                 struct error *why) {
+    (void)variant;
+    const struct quant_gemm_problem *problem = any_problem;
+    const struct quant_view *a = &problem->a.values, *b = &problem->b.values;
+    if (!blocks_fit(problem, knobs[KNOB_SPLITS], why))
+        return false;
+    if (problem->spans || problem->m > BLOCKS_WAVE_ROWS || a->dtype == KILN_F32)
+        return fail(why, KILN_BAD_VARIANT, "it takes up to %d rows of 16 bits, and no groups",
+                    BLOCKS_WAVE_ROWS);
+    if (problem->k == 0 || problem->k % BLOCKS_LONGEST_STEP)
+        return fail(why, KILN_BAD_VARIANT, "it needs K a positive multiple of %d, not %d",
+                    BLOCKS_LONGEST_STEP, problem->k);
+    return (is_mappable(b->address, dtype_bytes(b->dtype, b->row_stride),
+                        dtype_bytes(b->dtype, problem->k)) &&
+            is_mappable(a->address, dtype_bytes(a->dtype, a->row_stride),
+                        dtype_bytes(a->dtype, problem->k))) ||
+           fail(why, KILN_BAD_VARIANT, "it needs several lines of b, on 16-byte boundaries");
+}
+
+/* In boxes of `box_rows` x `box_bytes`. Sets where the last one of a row starts. */
+static bool map_rows(struct gpu *gpu, const struct quant_view *view, int32_t rows, int32_t k,
+                     struct tensor_map_spec box, struct tensor_map *map, int32_t *last_start,
+                     struct error *error) {
+    uint64_t pitch = (uint64_t)dtype_bytes(view->dtype, view->row_stride);
+    int64_t width = dtype_bytes(view->dtype, k);
+    *last_start = (int32_t)larger(round_up(width, BOX_UNIT) - (int64_t)box.box_cols * box.element_bytes, 0);
+    struct tensor_map_spec spec = {.address = view->address,
+                                   .sizes = {(uint64_t)width / box.element_bytes, (uint64_t)rows, 1, 1},
+                                   .byte_strides = {pitch, pitch, pitch},
+                                   .box_rows = box.box_rows,
+                                   .box_cols = box.box_cols,
+                                   .element_bytes = box.element_bytes,
+                                   .swizzle = SWIZZLE_NONE};
+    return gpu_enter(gpu, error) && gpu_check(gpu, gpu->driver->encode_tensor_map(map, &spec),
+                                              "describing a product's operand", error);
+}
+
+static bool map_operands(struct gpu *gpu, struct hopper_blocks_args *args, struct error *error) {
+    const struct quant_gemm_problem *problem = &args->blocks.product.problem;
+    struct tensor_map_spec lines = {.box_rows = BLOCKS_WAVE_LINES,
+                                    .box_cols =
+                                        (uint32_t)hopper_blocks_line_pitch(problem->b.values.dtype) / 2,
+                                    .element_bytes = 2};
+    struct tensor_map_spec rows = {
+        .box_rows = (uint32_t)problem->m, .box_cols = HOPPER_BLOCKS_ROW_PITCH / 4, .element_bytes = 4};
+    return map_rows(gpu, &problem->b.values, problem->n, problem->k, lines, &args->lines,
+                    &args->last_line_start, error) &&
+           map_rows(gpu, &problem->a.values, problem->m, problem->k, rows, &args->rows, &args->last_row_start,
+                    error);
+}
+
+/* Returns a block's shared memory. Blocks that could each have a multiprocessor may claim more than they use,
+ * so that they do not pair up on those that are free first. */
+static uint32_t size_rings(struct hopper_blocks_args *args, const int *knobs, int units) {
+    const struct quant_gemm_problem *problem = &args->blocks.product.problem;
+    bool is_solo = args->tiles <= units && knobs[KNOB_SOLO_KIB];
+    int room = (int)larger(is_solo ? knobs[KNOB_SOLO_KIB] : knobs[KNOB_SHARED_KIB], LEAST_KIB) * KIB;
+    args->stage_bytes =
+        (int32_t)round_up(BLOCKS_WAVE_LINES * hopper_blocks_line_pitch(problem->b.values.dtype) +
+                              problem->m * HOPPER_BLOCKS_ROW_PITCH,
+                          STAGE_UNIT);
+    int fitting = (room - HOPPER_BLOCKS_HEAD) / BLOCKS_WAVES / args->stage_bytes;
+    args->stages = (int32_t)smaller(smaller(fitting, HOPPER_BLOCKS_STAGES),
+                                    args->blocks.slice_length / BLOCKS_LONGEST_STEP);
+    args->early_stages = args->blocks.starts_early ? knobs[KNOB_PACE] : 0;
+    return (uint32_t)(is_solo ? room : HOPPER_BLOCKS_HEAD + BLOCKS_WAVES * args->stages * args->stage_bytes);
+}
+
+static bool plan_product(const struct variant *variant, struct device *device, const void *any_problem,
+                         const int *knobs, struct plan *plan, struct error *error) {
+    const struct quant_gemm_problem *problem = any_problem;
+    struct gpu *gpu = gpu_of(device);
+    struct hopper_blocks_args args = {
+        .blocks = blocks_divide(problem, BLOCKS_WAVE_ROWS, knobs[KNOB_SPLITS], device->info.units)};
+    args.blocks.leads = knobs[KNOB_LEAD];
+    args.blocks.reads_once = knobs[KNOB_ONCE];
+    quant_divide_k(&args.blocks.product, BLOCKS_LONGEST_STEP, plan);
+    args.tiles = (int32_t)divide_up(problem->n, BLOCKS_COLS >> args.blocks.slice_shift);
+    struct gpu_geometry geometry = {.threads = BLOCKS_WAVES * BLOCKS_NVIDIA_WAVE,
+                                    .cluster = 1,
+                                    .shared_bytes = size_rings(&args, knobs, device->info.units)};
+    char name[64];
+    snprintf(name, sizeof name, "%s_%s_%s", variant->name, dtype_name(problem->b.values.dtype),
+             dtype_name(problem->a.values.dtype));
+    if (!map_operands(gpu, &args, error) ||
+        !gpu_find_workers(gpu, "hopper_blocks", name, args.tiles, &geometry, error))
+        return false;
+    args.blocks.product.workers = geometry.blocks;
+    return gpu_add_launch(plan, &geometry, &args, sizeof args, error);
+}
+
+const struct variant HOPPER_BLOCKS_VARIANTS[] = {
+    {.name = "hopper_blocks_8",
+     .family = &quant_gemm_family,
+     .summary = "blocks_8x128 with a ring for each wave, which TMA fills",
+     .knobs = {{"splits", 0, 0, BLOCKS_WAVES},
+               {"lead", 0, 0, 1},
+               {"shared_kib", 110, LEAST_KIB, MOST_KIB},
+               {"solo_kib", 115, 0, MOST_KIB},
+               {"pace", HOPPER_BLOCKS_STAGES, 0, HOPPER_BLOCKS_STAGES},
+               {"once", 0, 0, 1}},
+     .fits = fits,
+     .plan = plan_product},
+    {0},
+};
