@@ -52,7 +52,6 @@ struct blocks_args {
     struct block_steps steps;
     /* In a tile of few rows, the waves divide k into this many parts, and the tile is that much narrower. */
     int32_t slice_shift, slice_length;
-    int32_t reads_once;
     int32_t starts_early; /* it reads b before it waits for the kernel ahead */
     int32_t leads;        /* and lets the next one start before then */
 };

@@ -40,13 +40,12 @@ class WideFinish {
     DEVICE void load_bias(const quant_gemm_args &) {
     }
 
-    DEVICE void finish(const gate &gate, const quant_gemm_args &args, const BlocksTile &at,
-                       const LateRows &late, BlockSums<BLOCKS_ROWS> &sums,
-                       decltype(Stage::lines) &lines) const {
+    template <class Memory>
+    static DEVICE void finish(const gate &gate, const quant_gemm_args &args, const BlocksTile &at,
+                              const LateRows &late, BlockSums<BLOCKS_ROWS> &sums, Memory &memory) {
         constexpr int PITCH = BLOCKS_COLS + 4;
-        static_assert((BLOCKS_ROWS * PITCH + 1) * sizeof(float) <= sizeof(Stage),
-                      "the sums take the place of its lines and rows");
-        float *all = reinterpret_cast<float *>(&lines);
+        static_assert((BLOCKS_ROWS * PITCH + 1) * sizeof(float) <= sizeof memory, "the sums take its place");
+        float *all = reinterpret_cast<float *>(&memory);
         barrier();
         sums.store<PITCH>(all + wave() * BLOCKS_WAVE_LINES);
         const int rows = late.share(gate, at, all + BLOCKS_ROWS * PITCH);

@@ -41,21 +41,10 @@ template <int ROWS> class WaveWork {
         if constexpr (SHARES_ROWS)
             walk(steps);
         else
-            walk_as<KILN_Q8_0, KILN_Q4_0, KILN_Q5_0, KILN_Q4_K, KILN_Q5_K, KILN_Q6_K, KILN_MXFP4>(
-                steps.dtype);
+            with_block_dtype(steps.dtype, [&](auto dtype) { walk(block_steps_of(dtype.IS)); });
     }
 
   private:
-    template <kiln_dtype... DTYPES> DEVICE void walk_as(kiln_dtype dtype) {
-        auto walks = [&](auto own) {
-            if (!apart(dtype == own.IS))
-                return false;
-            walk(block_steps_of(own.IS));
-            return !HAS_SCALAR_REGISTERS; // there, the others must stay apart
-        };
-        (void)(walks(Dtype<DTYPES>()) || ...);
-    }
-
     DEVICE void walk(const block_steps steps) {
 #pragma unroll 1
         for (int index = 0; k < k_end; k += BLOCKS_BATCH) {
@@ -111,19 +100,12 @@ template <int ROWS> class WaveWork {
         sync_rows();
     }
 
-    template <class Work> DEVICE void with_dtype(Work work) const {
-        if (apart(is_f16))
-            work(Dtype<KILN_F16>());
-        if (apart(!is_f16))
-            work(Dtype<KILN_BF16>());
-    }
-
     DEVICE void multiply(const block_steps &steps, Batch &batch) {
         const uint8_t *own_row = rows + stage + slab_row(0) % ROWS * ROW_PITCH;
         auto is = [](bool condition) { return SHARES_ROWS ? apart(condition) : condition; };
         if (SHARES_ROWS)
             batch.widen(is_f16, top, steps.zero);
-        with_dtype([&](auto dtype) {
+        with_half_dtype(is_f16, [&](auto dtype) {
             if (!SHARES_ROWS)
                 batch.widen(dtype.IS == KILN_F16, top, steps.zero);
             if (is(steps.dtype == KILN_Q6_K))
@@ -166,7 +148,10 @@ template <int ROWS, class Finish> DEVICE void blocks_product(const gate &gate, c
                 late.ask(gate, args.product.problem);
             end.load_bias(args.product);
         });
-        end.finish(gate, read_again(all).product, at, late, work.sums, stage.lines);
+        if constexpr (WaveWork<ROWS>::SHARES_ROWS)
+            end.finish(gate, read_again(all).product, at, late, work.sums, stage);
+        else
+            end.finish(gate, read_again(all).product, at, late, work.sums, stage.lines);
         barrier();
     };
     for_each_quant_tile<ROWS, BLOCKS_COLS, OVERLAPS_KERNELS>(gate, all.product, &stage, work_on, cols,

@@ -12,6 +12,25 @@ DEVICE bool apart(bool condition) {
     return HAS_SCALAR_REGISTERS ? opaque_uniform(condition) : condition;
 }
 
+// These two call `work(Dtype<dtype>())`.
+template <class Work> DEVICE void with_half_dtype(bool is_f16, Work work) {
+    if (apart(is_f16))
+        work(Dtype<KILN_F16>());
+    if (apart(!is_f16))
+        work(Dtype<KILN_BF16>());
+}
+
+template <kiln_dtype FIRST = KILN_Q8_0, class Work>
+DEVICE void with_block_dtype(kiln_dtype dtype, Work work) {
+    if (apart(dtype == FIRST)) {
+        work(Dtype<FIRST>());
+        if (!HAS_SCALAR_REGISTERS) // where the others need not stay apart
+            return;
+    }
+    if constexpr (FIRST < KILN_MXFP4)
+        with_block_dtype<kiln_dtype(FIRST + 1)>(dtype, work);
+}
+
 // A batch of a lane's lines, as operands of the matrix cores.
 struct Batch {
     LineCodes codes[OWN_LINES];

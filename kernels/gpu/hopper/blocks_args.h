@@ -1,14 +1,18 @@
-/* What the host and Hopper's kernel for the block dtypes agree on. */
+/* What the host and Hopper's kernels for the block dtypes agree on. */
 #ifndef KILN_GPU_HOPPER_BLOCKS_ARGS_H
 #define KILN_GPU_HOPPER_BLOCKS_ARGS_H
 
 #include "kernels/gpu/blocks/args.h"
 
-/* A stage is BLOCKS_LONGEST_STEP of k: a box of a wave's lines of b, and then a box of the rows of a. */
+/* A stage is BLOCKS_LONGEST_STEP of k: a box of a wave's lines of b, and in a thin tile then a box of the
+ * rows of a. Their pitches spread the rows over the banks. A head is the shared memory before the first
+ * stage. */
 enum {
     HOPPER_BLOCKS_STAGES = 8,
-    HOPPER_BLOCKS_ROW_PITCH = 2 * BLOCKS_LONGEST_STEP + 32, /* which spreads the rows over the banks */
-    HOPPER_BLOCKS_HEAD = 45 * 128,                          /* the shared memory before the first stage */
+    HOPPER_BLOCKS_THIN_PITCH = 2 * BLOCKS_LONGEST_STEP + 32,
+    HOPPER_BLOCKS_WIDE_PITCH = 2 * BLOCKS_BATCH + 32,
+    HOPPER_BLOCKS_THIN_HEAD = 45 * 128,
+    HOPPER_BLOCKS_WIDE_HEAD = 5 * 128 + 2 * BLOCKS_ROWS * HOPPER_BLOCKS_WIDE_PITCH,
 };
 
 ANYWHERE int hopper_blocks_step_bytes(kiln_dtype dtype) {
@@ -23,7 +27,8 @@ ANYWHERE int hopper_blocks_line_pitch(kiln_dtype dtype) {
 struct hopper_blocks_args {
     struct tensor_map lines, rows; /* in elements of 2 bytes, and of 4 */
     struct blocks_args blocks;
-    int32_t tiles;
+    int32_t tiles;      /* if they are thin */
+    int32_t reads_once; /* its weights are the first to leave the L2 */
     int32_t stages, stage_bytes;
     int32_t early_stages; /* that ask for their weights before the wait for the kernel ahead */
     /* The copy engine is slow past the end of a row, so no box starts after these bytes. */

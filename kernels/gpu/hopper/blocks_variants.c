@@ -1,17 +1,17 @@
-/* The host side of Hopper's kernel for the block dtypes. */
+/* The host side of Hopper's kernels for the block dtypes. */
 #include <stdio.h>
 
+#include "kernels/gpu/gemm_variants.h"
 #include "kernels/gpu/hopper/blocks_args.h"
 #include "kernels/gpu/quant_variants.h"
 #include "protocol/dtype.h"
 
 enum {
-    KNOB_SPLITS,
-    KNOB_LEAD,
-    KNOB_SHARED_KIB,
-    KNOB_SOLO_KIB,
-    KNOB_PACE,
+    KNOB_SHARED_KIB = KNOB_SPLITS + 1,
     KNOB_ONCE,
+    KNOB_SOLO_KIB,
+    KNOB_LEAD,
+    KNOB_PACE,
 };
 
 enum {
@@ -22,20 +22,24 @@ enum {
     STAGE_UNIT = 128,
 };
 
+static int rows_of(const struct variant *variant) {
+    return *(const int *)variant->detail;
+}
+
 static bool is_mappable(uint64_t address, int64_t pitch, int64_t width) {
     return address % BOX_UNIT == 0 && pitch % BOX_UNIT == 0 && pitch >= width && pitch < INT64_C(1) << 39;
 }
 
 static bool fits(const struct variant *variant, const void *any_problem, const int *knobs,
                  struct error *why) {
-    (void)variant;
     const struct quant_gemm_problem *problem = any_problem;
     const struct quant_view *a = &problem->a.values, *b = &problem->b.values;
     if (!blocks_fit(problem, knobs[KNOB_SPLITS], why))
         return false;
-    if (problem->spans || problem->m > BLOCKS_WAVE_ROWS || a->dtype == KILN_F32)
-        return fail(why, KILN_BAD_VARIANT, "it takes up to %d rows of 16 bits, and no groups",
-                    BLOCKS_WAVE_ROWS);
+    if (problem->spans || a->dtype == KILN_F32)
+        return fail(why, KILN_BAD_VARIANT, "it takes neither groups nor f32 activations");
+    if (rows_of(variant) == BLOCKS_WAVE_ROWS && problem->m > BLOCKS_WAVE_ROWS)
+        return fail(why, KILN_BAD_VARIANT, "it takes up to %d rows, not %d", BLOCKS_WAVE_ROWS, problem->m);
     if (problem->k == 0 || problem->k % BLOCKS_LONGEST_STEP)
         return fail(why, KILN_BAD_VARIANT, "it needs K a positive multiple of %d, not %d",
                     BLOCKS_LONGEST_STEP, problem->k);
@@ -64,14 +68,17 @@ static bool map_rows(struct gpu *gpu, const struct quant_view *view, int32_t row
                                               "describing a product's operand", error);
 }
 
-static bool map_operands(struct gpu *gpu, struct hopper_blocks_args *args, struct error *error) {
+static bool map_operands(struct gpu *gpu, bool is_thin, struct hopper_blocks_args *args,
+                         struct error *error) {
     const struct quant_gemm_problem *problem = &args->blocks.product.problem;
     struct tensor_map_spec lines = {.box_rows = BLOCKS_WAVE_LINES,
                                     .box_cols =
                                         (uint32_t)hopper_blocks_line_pitch(problem->b.values.dtype) / 2,
                                     .element_bytes = 2};
-    struct tensor_map_spec rows = {
-        .box_rows = (uint32_t)problem->m, .box_cols = HOPPER_BLOCKS_ROW_PITCH / 4, .element_bytes = 4};
+    struct tensor_map_spec rows = {.box_rows = (uint32_t)smaller(problem->m, BLOCKS_ROWS),
+                                   .box_cols =
+                                       (is_thin ? HOPPER_BLOCKS_THIN_PITCH : HOPPER_BLOCKS_WIDE_PITCH) / 4,
+                                   .element_bytes = 4};
     return map_rows(gpu, &problem->b.values, problem->n, problem->k, lines, &args->lines,
                     &args->last_line_start, error) &&
            map_rows(gpu, &problem->a.values, problem->m, problem->k, rows, &args->rows, &args->last_row_start,
@@ -80,55 +87,59 @@ static bool map_operands(struct gpu *gpu, struct hopper_blocks_args *args, struc
 
 /* Returns a block's shared memory. Blocks that could each have a multiprocessor may claim more than they use,
  * so that they do not pair up on those that are free first. */
-static uint32_t size_rings(struct hopper_blocks_args *args, const int *knobs, int units) {
+static uint32_t size_rings(struct hopper_blocks_args *args, bool is_thin, const int *knobs, int units) {
     const struct quant_gemm_problem *problem = &args->blocks.product.problem;
     bool is_solo = args->tiles <= units && knobs[KNOB_SOLO_KIB];
     int room = (int)larger(is_solo ? knobs[KNOB_SOLO_KIB] : knobs[KNOB_SHARED_KIB], LEAST_KIB) * KIB;
+    int head = is_thin ? HOPPER_BLOCKS_THIN_HEAD : HOPPER_BLOCKS_WIDE_HEAD;
+    int lines_bytes = BLOCKS_WAVE_LINES * hopper_blocks_line_pitch(problem->b.values.dtype);
     args->stage_bytes =
-        (int32_t)round_up(BLOCKS_WAVE_LINES * hopper_blocks_line_pitch(problem->b.values.dtype) +
-                              problem->m * HOPPER_BLOCKS_ROW_PITCH,
-                          STAGE_UNIT);
-    int fitting = (room - HOPPER_BLOCKS_HEAD) / BLOCKS_WAVES / args->stage_bytes;
-    args->stages = (int32_t)smaller(smaller(fitting, HOPPER_BLOCKS_STAGES),
-                                    args->blocks.slice_length / BLOCKS_LONGEST_STEP);
-    args->early_stages = args->blocks.starts_early ? knobs[KNOB_PACE] : 0;
-    return (uint32_t)(is_solo ? room : HOPPER_BLOCKS_HEAD + BLOCKS_WAVES * args->stages * args->stage_bytes);
+        (int32_t)round_up(lines_bytes + (is_thin ? problem->m * HOPPER_BLOCKS_THIN_PITCH : 0), STAGE_UNIT);
+    int64_t useful = smaller(args->blocks.slice_length / BLOCKS_LONGEST_STEP, HOPPER_BLOCKS_STAGES);
+    args->stages = (int32_t)smaller((room - head) / BLOCKS_WAVES / args->stage_bytes, useful);
+    return (uint32_t)(is_solo ? room : head + BLOCKS_WAVES * args->stages * args->stage_bytes);
 }
 
 static bool plan_product(const struct variant *variant, struct device *device, const void *any_problem,
                          const int *knobs, struct plan *plan, struct error *error) {
     const struct quant_gemm_problem *problem = any_problem;
     struct gpu *gpu = gpu_of(device);
-    struct hopper_blocks_args args = {
-        .blocks = blocks_divide(problem, BLOCKS_WAVE_ROWS, knobs[KNOB_SPLITS], device->info.units)};
-    args.blocks.leads = knobs[KNOB_LEAD];
-    args.blocks.reads_once = knobs[KNOB_ONCE];
-    quant_divide_k(&args.blocks.product, BLOCKS_LONGEST_STEP, plan);
-    args.tiles = (int32_t)divide_up(problem->n, BLOCKS_COLS >> args.blocks.slice_shift);
+    int rows = rows_of(variant), units = device->info.units;
+    bool is_thin = rows == BLOCKS_WAVE_ROWS;
+    struct hopper_blocks_args args = {.blocks = blocks_divide(problem, rows, knobs[KNOB_SPLITS], units),
+                                      .reads_once = knobs[KNOB_ONCE]};
+    struct quant_gemm_args *product = &args.blocks.product;
+    struct gemm_problem sum = quant_divide_k(product, BLOCKS_LONGEST_STEP, plan);
+    int cols = BLOCKS_COLS >> args.blocks.slice_shift;
+    if (is_thin) {
+        args.blocks.leads = knobs[KNOB_LEAD];
+        args.early_stages = args.blocks.starts_early ? knobs[KNOB_PACE] : 0;
+        args.tiles = (int32_t)divide_up(problem->n, cols);
+    }
     struct gpu_geometry geometry = {.threads = BLOCKS_WAVES * BLOCKS_NVIDIA_WAVE,
                                     .cluster = 1,
-                                    .shared_bytes = size_rings(&args, knobs, device->info.units)};
+                                    .shared_bytes = size_rings(&args, is_thin, knobs, units)};
     char name[64];
     snprintf(name, sizeof name, "%s_%s_%s", variant->name, dtype_name(problem->b.values.dtype),
              dtype_name(problem->a.values.dtype));
-    if (!map_operands(gpu, &args, error) ||
-        !gpu_find_workers(gpu, "hopper_blocks", name, args.tiles, &geometry, error))
-        return false;
-    args.blocks.product.workers = geometry.blocks;
-    return gpu_add_launch(plan, &geometry, &args, sizeof args, error);
+    return map_operands(gpu, is_thin, &args, error) &&
+           quant_find_workers(gpu, "hopper_blocks", is_thin ? name : variant->name, rows, cols, product,
+                              &geometry, error) &&
+           gpu_add_launch(plan, &geometry, &args, sizeof args, error) &&
+           (product->splits == 1 || gemm_add_finish(gpu, &sum, plan, error));
 }
 
+#define PRODUCT(rows, ...)                                                                                   \
+    {                                                                                                        \
+        .name = "hopper_blocks_" #rows, .family = &quant_gemm_family,                                        \
+        .summary = "blocks_" #rows "x128, fed by TMA",                                                       \
+        .knobs = {{"splits", 0, 0, BLOCKS_WAVES}, {"shared_kib", 110, LEAST_KIB, MOST_KIB}, __VA_ARGS__},    \
+        .detail = &(const int){rows}, .fits = fits, .plan = plan_product                                     \
+    }
+
 const struct variant HOPPER_BLOCKS_VARIANTS[] = {
-    {.name = "hopper_blocks_8",
-     .family = &quant_gemm_family,
-     .summary = "blocks_8x128 with a ring for each wave, which TMA fills",
-     .knobs = {{"splits", 0, 0, BLOCKS_WAVES},
-               {"lead", 0, 0, 1},
-               {"shared_kib", 110, LEAST_KIB, MOST_KIB},
-               {"solo_kib", 115, 0, MOST_KIB},
-               {"pace", HOPPER_BLOCKS_STAGES, 0, HOPPER_BLOCKS_STAGES},
-               {"once", 0, 0, 1}},
-     .fits = fits,
-     .plan = plan_product},
+    PRODUCT(8, {"once", 0, 0, 1}, {"solo_kib", 115, 0, MOST_KIB}, {"lead", 0, 0, 1},
+            {"pace", HOPPER_BLOCKS_STAGES, 0, HOPPER_BLOCKS_STAGES}),
+    PRODUCT(64, {"once", 0, 0, 1}),
     {0},
 };
