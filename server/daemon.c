@@ -236,6 +236,7 @@ bool daemon_run(const struct config *config, struct error *error) {
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory to start");
     signal(SIGPIPE, SIG_IGN);
     daemon->resources.config = config;
+    pthread_mutex_init(&daemon->resources.tracer.lock, NULL);
     census_open(&daemon->resources.census);
     daemon->started = clock_ns();
     bool served = socket_dir_open(&daemon->dir, config->socket, config->group, error) && serve(daemon, error);

@@ -30,6 +30,7 @@ server_lib = static_library('server',
   'memory/allocator.c', 'memory/buffer.c', 'memory/buffer_table.c', 'memory/quota.c',
   'merge/admission.c', 'merge/blueprint.c', 'merge/candidate.c', 'merge/member.c', 'merge/pass.c',
   'merge/pool.c', 'merge/role.c', 'merge/sequence.c', 'merge/stage.c', 'merge/stage_plan.c',
+  'dispatch/books.c', 'watch/ledger.c', 'watch/roster.c', 'watch/tracer.c', 'watch/viewer.c',
   'weights/batch.c', 'weights/binding.c', 'weights/catalog.c', 'weights/names.c', 'weights/piece_pool.c',
   'weights/preload.c', 'weights/uploader.c',
   dependencies: server_deps)

@@ -22,7 +22,8 @@ static bool may_claim(const struct section *section, const struct claim *claim) 
 
 static bool find_or_make(struct tenants *tenants, const char *name, const struct section *settings,
                          struct tenant **tenant, struct error *error) {
-    for (*tenant = SLIST_FIRST(tenants); *tenant; *tenant = SLIST_NEXT(*tenant, link))
+    size_t count = 0;
+    for (*tenant = SLIST_FIRST(tenants); *tenant; *tenant = SLIST_NEXT(*tenant, link), count++)
         if (strcmp((*tenant)->name, name) == 0)
             return true;
     struct tenant *made = malloc(sizeof *made);
@@ -39,6 +40,7 @@ static bool find_or_make(struct tenants *tenants, const char *name, const struct
     bool in_group = *settings->sharing_group;
     snprintf(made->circle, sizeof made->circle, "%s%.*s", in_group ? "group:" : "", CONFIG_NAME_SIZE - 1,
              in_group ? settings->sharing_group : name);
+    made->ledger.labelled = count < LABELLED_TENANTS;
     SLIST_INSERT_HEAD(tenants, made, link);
     *tenant = made;
     return true;
@@ -77,6 +79,7 @@ bool tenant_admits(const struct tenant *tenant, const struct claim *claim, enum 
 void tenants_clear(struct tenants *tenants) {
     for (struct tenant *tenant; (tenant = SLIST_FIRST(tenants));) {
         SLIST_REMOVE_HEAD(tenants, link);
+        ledger_clear(&tenant->ledger);
         free(tenant);
     }
 }

@@ -12,6 +12,7 @@
 #include "server/dispatch/contender.h"
 #include "server/memory/quota.h"
 #include "server/service_class.h"
+#include "server/watch/ledger.h"
 
 struct tenant {
     /* These never change. */
@@ -29,12 +30,23 @@ struct tenant {
 
     /* The dispatcher's, which start zeroed */
     struct account account;
+    struct ledger ledger;
     _Atomic uint64_t queued_jobs; /* what queue_depth limits; any thread may read it */
 
     /* The control thread's */
     int upload_threads, waiting_uploads;
+    uid_t last_uid; /* that connected as it */
+    struct {
+        uint64_t own, shared;
+    } weights; /* the bytes that it holds alone and with others, as of the last roster_weigh */
     SLIST_ENTRY(tenant) link;
 };
+
+/* Its device memory but for a part of it, which may have been freed since it was counted. */
+static inline uint64_t tenant_device_bytes_less(const struct tenant *tenant, uint64_t part) {
+    uint64_t used = tenant->device_memory.used;
+    return used > part ? used - part : 0;
+}
 
 SLIST_HEAD(tenants, tenant);
 

@@ -1,7 +1,9 @@
 #include "server/control/connection.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -76,6 +78,7 @@ void connection_close(struct connection *connection, const struct error *reason)
     if (connection->closing)
         return;
     connection->closing = true;
+    tracer_drop(&connection->daemon->resources.tracer, connection);
     if (reason)
         lane_say_farewell(connection->lane, reason);
     if (!endpoint_peer_left(connection->endpoint))
@@ -131,6 +134,25 @@ static bool set_up(struct connection *connection, struct error *error) {
     return welcomed;
 }
 
+static void read_process_name(struct connection *connection) {
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d/comm", connection->peer.pid);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t size = fd < 0 ? 0 : read(fd, connection->process_name, sizeof connection->process_name);
+    if (size > 0)
+        connection->process_name[size - 1] = '\0'; /* in place of the newline */
+    close_fd(&fd);
+}
+
+void connection_trace(const struct connection *connection) {
+    struct trace_event event = {.kind = TRACE_CONNECTION,
+                                .connection = connection->lane->id,
+                                .number = (uint64_t)connection->peer.pid,
+                                .name = connection->tenant->name};
+    memcpy(event.process, connection->process_name, sizeof event.process);
+    tracer_record(&connection->daemon->resources.tracer, &event);
+}
+
 bool connection_open(struct daemon *daemon, const struct claim *claim, struct error *error) {
     struct tenant *tenant;
     enum service_class service_class;
@@ -154,9 +176,13 @@ bool connection_open(struct daemon *daemon, const struct claim *claim, struct er
     LIST_INSERT_HEAD(&daemon->connections, connection, link);
     daemon->connection_count++;
     tenant->connections++;
+    tenant->last_uid = claim->peer.uid;
+    connection->lane->id = daemon->connections_made;
     connection->lane->tenant = tenant;
     connection->lane->service_class = service_class;
     connection->lane->workspace.quota = &tenant->device_memory;
+    read_process_name(connection);
+    connection_trace(connection);
     dispatcher_attach(daemon->dispatcher, connection->lane);
     start_watch(connection, &connection->process, UV_READABLE);
     if (!start_watch(connection, &connection->socket, UV_DISCONNECT))

@@ -10,6 +10,7 @@ struct connection {
     struct daemon *daemon;
     LIST_ENTRY(connection) link;
     struct ucred peer;
+    char process_name[PROCESS_NAME_SIZE]; /* when it connected: any bytes, or none if /proc hides it */
     struct tenant *tenant;
     struct endpoint *endpoint;
     struct lane *lane;
@@ -35,6 +36,9 @@ void connection_close(struct connection *connection, const struct error *reason)
 /* Dropping the last hold frees the connection. */
 void connection_hold(struct connection *connection);
 void connection_drop(struct connection *connection);
+
+/* Tells the present trace, if there is one, who it is. */
+void connection_trace(const struct connection *connection);
 
 /* Takes the memfd that the client sent ahead under this label, closing any that came before it. */
 bool connection_take_memfd(struct connection *connection, uint64_t label, int *fd, struct error *error);

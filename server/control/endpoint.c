@@ -73,6 +73,13 @@ static void on_arrival(void *context) {
                         nng_msg_len(exchange->request));
 }
 
+bool endpoint_asker(const struct exchange *exchange, uid_t *uid) {
+    uint64_t found = 0;
+    int result = nng_pipe_get_uint64(nng_msg_get_pipe(exchange->request), NNG_OPT_IPC_PEER_UID, &found);
+    *uid = (uid_t)found;
+    return result == 0;
+}
+
 void endpoint_reply(struct exchange *exchange, const void *reply, size_t size) {
     nng_msg *message = exchange->request;
     nng_msg_clear(message);

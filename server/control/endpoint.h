@@ -28,6 +28,9 @@ bool endpoint_peer_left(const struct endpoint *endpoint);
 /* Only when no reply is owed. The memory goes with the mailbox's next delivery. */
 void endpoint_close(struct endpoint *endpoint);
 
+/* The user who sent the request, by the kernel's record. False if that peer has gone. */
+bool endpoint_asker(const struct exchange *exchange, uid_t *uid);
+
 void endpoint_reply(struct exchange *exchange, const void *reply, size_t size);
 
 /* In place of a reply, when the endpoint is about to close. */

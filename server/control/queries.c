@@ -8,6 +8,7 @@
 #include "server/control/tenant_queries.h"
 #include "server/daemon.h"
 #include "server/dispatch/decoder.h"
+#include "server/watch/roster.h"
 
 /* Variants are disabled on another thread, so an answer that counts and then lists them works from one look.
  */
@@ -200,6 +201,8 @@ bool start_query(struct request *request) {
         return false;
     if (strcmp(topic, "shapes") == 0)
         return start_shapes(request);
+    if (strcmp(topic, "tenants") == 0)
+        return start_tenants(request);
     for (size_t i = 0; i < sizeof TOPICS / sizeof *TOPICS; i++) {
         if (strcmp(topic, TOPICS[i].name) != 0)
             continue;
@@ -212,9 +215,10 @@ bool start_query(struct request *request) {
         request_succeed(request);
         return true;
     }
-    return fail(&request->error, KILN_UNSUPPORTED,
-                "there is no topic '%s'; ask for health, stats, device, ops, tenant, weights or shapes",
-                topic);
+    return fail(
+        &request->error, KILN_UNSUPPORTED,
+        "there is no topic '%s'; ask for health, stats, device, ops, tenant, tenants, weights or shapes",
+        topic);
 }
 
 static bool infer_with(const msgpack_object *job, const char *name, int64_t rows, struct tensor *output,

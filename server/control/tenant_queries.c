@@ -14,9 +14,17 @@ static void put_quota(struct writer *writer, const char *key, uint64_t used, uin
         put_uint(writer, "limit", limit);
 }
 
+void put_quotas(struct writer *writer, const struct tenant *tenant) {
+    put_quota(writer, "connections", tenant->connections, tenant->settings->connections);
+    put_quota(writer, "queue_depth", tenant->queued_jobs, tenant->queue_depth);
+    put_quota(writer, "device_memory", tenant->device_memory.used, tenant->device_memory.limit);
+    put_quota(writer, "shared_memory", tenant->shared_memory.used, tenant->shared_memory.limit);
+    put_quota(writer, "shared_buffers", tenant->shared_memory.mappings, tenant->shared_memory.most_mappings);
+}
+
 void put_tenant(struct writer *writer, const struct connection *connection) {
     const struct tenant *tenant = connection->tenant;
-    put_map(writer, NULL, 13);
+    put_map(writer, NULL, 8 + TENANT_QUOTAS);
     put_text(writer, "name", tenant->name);
     put_text(writer, "class", class_name(connection->lane->service_class));
     put_text(writer, "highest_class", class_name(tenant->highest_class));
@@ -25,11 +33,7 @@ void put_tenant(struct writer *writer, const struct connection *connection) {
     put_bool(writer, "publish_to_group", tenant->settings->publish_to_group);
     put_uint(writer, "device_ns", tenant->account.device_ns);
     put_uint(writer, "jobs", tenant->account.jobs);
-    put_quota(writer, "connections", tenant->connections, tenant->settings->connections);
-    put_quota(writer, "queue_depth", tenant->queued_jobs, tenant->queue_depth);
-    put_quota(writer, "device_memory", tenant->device_memory.used, tenant->device_memory.limit);
-    put_quota(writer, "shared_memory", tenant->shared_memory.used, tenant->shared_memory.limit);
-    put_quota(writer, "shared_buffers", tenant->shared_memory.mappings, tenant->shared_memory.most_mappings);
+    put_quotas(writer, tenant);
 }
 
 /* With no writer it only counts. */

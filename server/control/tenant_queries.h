@@ -4,6 +4,13 @@
 
 #include "server/control/connection.h"
 
+enum {
+    TENANT_QUOTAS = 5
+};
+
+/* That many pairs of a map. */
+void put_quotas(struct writer *writer, const struct tenant *tenant);
+
 void put_tenant(struct writer *writer, const struct connection *connection);
 void put_weights(struct writer *writer, const struct connection *connection);
 

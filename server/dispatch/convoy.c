@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "server/dispatch/books.h"
 #include "server/dispatch/verdict.h"
 
 _Static_assert((int)GATHERING_MAX_ROWS == (int)PASS_MAX_ROWS, "a gathering fills one pass");
@@ -34,6 +35,7 @@ struct convoy *convoy_form(struct scheduler *scheduler, struct contender *const 
         jobs[i]->goes_solo = applicants[i].admission == ADMISSION_SOLO;
         if (applicants[i].admission == ADMISSION_JOINED)
             board(convoy, scheduler, (struct convoy_member){company[i]->owner, jobs[i]});
+        books_enter_admission(company[i]->owner, jobs[i], applicants[i].admission);
     }
     if (convoy->pass)
         return convoy;

@@ -123,6 +123,7 @@ static bool may_sleep(struct dispatcher *dispatcher, struct lane *lane) {
 static void serve(struct dispatcher *dispatcher, struct lane *lane) {
     if (dispatcher->fault.status != KILN_OK && !lane->ended)
         lane_abort(lane, &dispatcher->fault);
+    lane->now = dispatcher->now;
     lane_judge(lane, dispatcher->now);
     bool moved = lane_complete(lane);
     moved |= lane_admit(lane);

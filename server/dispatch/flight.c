@@ -1,5 +1,6 @@
 #include "server/dispatch/flight.h"
 
+#include "server/dispatch/books.h"
 #include "server/dispatch/verdict.h"
 
 static struct flight *start(struct flights *flights, size_t first_step) {
@@ -17,7 +18,7 @@ static bool took_off(struct flights *flights, struct flight *flight, struct turn
     flight->end_step = flight->first_step + (flight->ticket - flights->last_ticket);
     flights->last_ticket = flight->ticket;
     if (flights->end++ == flights->first)
-        flights->counted_until = clock_ns();
+        flights->turn_began = flights->counted_until = clock_ns();
     turn->flights++;
     return true;
 }
@@ -104,11 +105,21 @@ void flights_count_time(struct flights *flights, const struct queue_progress *pr
         return;
     int64_t now = clock_ns();
     double seconds = 0, ns = (double)(now - flights->counted_until);
-    flights->counted_until = now;
     for (uint64_t at = flights->first; at != end; at++)
         seconds += flight_at(flights, at)->seconds;
-    for (uint64_t at = flights->first; at != end; at++)
-        spend(flight_at(flights, at), ns * flight_at(flights, at)->seconds / seconds, at != ended);
+    for (uint64_t at = flights->first; at != end; at++) {
+        const struct flight *flight = flight_at(flights, at);
+        double part = ns * flight->seconds / seconds;
+        int64_t began = flights->counted_until;
+        flights->counted_until = at + 1 == end ? now : began + (int64_t)part;
+        spend(flight, part, at != ended);
+        books_enter_flight(flight, began, flights->counted_until);
+        if (!flight->ends_turn && at != ended)
+            continue;
+        books_enter_turn(flight, flights->turn_began, flights->counted_until,
+                         at == ended && progress->fault.operand == INDEX_NONE);
+        flights->turn_began = flights->counted_until;
+    }
 }
 
 void flights_land_first(struct flights *flights) {

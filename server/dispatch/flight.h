@@ -28,6 +28,7 @@ struct flights {
     uint64_t copies, last_ticket;
     uint64_t first, end;   /* counting from the start */
     int64_t counted_until; /* the device's time before this is in the census */
+    int64_t turn_began;    /* the first flight's turn, on the device */
     struct flight ring[MAX_FLIGHTS];
 };
 

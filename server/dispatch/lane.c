@@ -7,6 +7,7 @@
 
 #include "protocol/bounds.h"
 #include "protocol/transport.h"
+#include "server/dispatch/books.h"
 #include "server/dispatch/solo.h"
 #include "server/dispatch/verdict.h"
 #include "server/log.h"
@@ -158,6 +159,8 @@ static struct job *open_job(struct lane *lane, struct entry_header header) {
     job->chained = header.flags & ENTRY_CHAIN;
     job->goes_solo = job->errand_ended = false;
     job->deadline = NO_DEADLINE;
+    job->times = (struct job_times){.admitted = lane->now};
+    job->pass = 0;
     job->verdict = job->error.status = KILN_OK;
     return job;
 }
@@ -296,12 +299,7 @@ static void settle(struct lane *lane, struct job *job) {
     if (job->verdict == KILN_DEADLINE_EXCEEDED)
         job_accept_verdict(job);
     leave_queue(lane, job);
-    struct stats *stats = &lane->workspace.resources->stats;
-    bool succeeded = job->error.status == KILN_OK;
-    stats_count(succeeded ? &stats->jobs_completed : &stats->jobs_failed);
-    stats_count(&lane->tenant->account.jobs);
-    if (succeeded && job->recipe->variant_jobs)
-        stats_count(job->recipe->variant_jobs);
+    books_enter_job(lane, job);
     if (job->error.status == KILN_DEVICE_ERROR)
         lane->workspace.resources->device_suspect = true;
     recipe_drop(job->recipe);
@@ -355,8 +353,10 @@ bool lane_may_sleep(struct lane *lane) {
 }
 
 void lane_abandon_jobs(struct lane *lane) {
-    for (uint64_t number = lane->completed + 1; number <= lane->admitted; number++)
+    for (uint64_t number = lane->completed + 1; number <= lane->admitted; number++) {
         leave_queue(lane, job_numbered(lane, number));
+        books_abandon_job(lane, job_numbered(lane, number));
+    }
 }
 
 void lane_drain(struct lane *lane) {

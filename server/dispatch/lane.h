@@ -28,7 +28,9 @@ struct job {
     bool errand_ended;   /* its plan's host step is behind it */
     int64_t deadline;    /* or NO_DEADLINE */
     kiln_status verdict; /* unless KILN_OK, it was cancelled or is late, and ends once it is off the device */
-    struct error error;  /* KILN_OK until it fails */
+    struct job_times times;
+    uint64_t pass;      /* the number of the one that it joined, or 0 */
+    struct error error; /* KILN_OK until it fails */
 };
 
 /* A call from the control thread, about the jobs up to `after`. */
@@ -43,6 +45,7 @@ struct lane {
     struct workspace workspace;
     struct tenant *tenant; /* with the class, set before dispatcher_attach and never changed */
     enum service_class service_class;
+    uint64_t id; /* its connection's, likewise: from 1, and never reused */
     struct ring_segment *segment;
     struct ring submissions, completions;
     int bell_fd;
@@ -51,6 +54,7 @@ struct lane {
 
     uint64_t admitted, issued, reported; /* counts of jobs */
     _Atomic uint64_t completed;          /* any thread may read it */
+    int64_t now;                         /* when the dispatcher last came to it */
     int flights;
     bool flying_alone; /* what is in flight reads or writes host memory outside the queue's order */
     bool planning;     /* the latest job's recipe is not ready */

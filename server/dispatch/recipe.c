@@ -2,6 +2,11 @@
 
 #include <stdlib.h>
 
+const char *recipe_name(const struct recipe *recipe) {
+    static const char PROGRAM[] = "program";
+    return recipe->op ? recipe->op->name : PROGRAM;
+}
+
 struct step recipe_step(const struct recipe *recipe, size_t index) {
     if (index < recipe->upload_count)
         return (struct step){NULL, COPY_TO_DEVICE, staging_piece(recipe->staging, COPY_TO_DEVICE, index)};

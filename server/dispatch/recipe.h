@@ -27,6 +27,7 @@ struct recipe {
     struct tally tally;
     struct offer offer;                      /* a single op's candidate is the recipe's own */
     _Atomic uint64_t *variant_jobs;          /* its main kernel's counter, or NULL */
+    struct series *series;                   /* in its tenant's ledger, or NULL before its first job ends */
     struct buffer *arena;                    /* the cursors, then the scratch */
     struct buffer *buffers[OP_MAX_OPERANDS]; /* by operand; NULL for an absent one */
 
@@ -36,6 +37,9 @@ struct recipe {
     struct launch_note *notes; /* by launch */
     struct draft *draft;       /* while it is planning */
 };
+
+/* Its op's, or "program". Equal names have one address. */
+const char *recipe_name(const struct recipe *recipe);
 
 /* A launch, or else the copy of a piece. */
 struct step {

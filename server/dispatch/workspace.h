@@ -9,6 +9,7 @@
 #include "server/memory/buffer_table.h"
 #include "server/programs/program_table.h"
 #include "server/stats.h"
+#include "server/watch/tracer.h"
 
 /* How long the dispatcher plans a program before it serves the others. */
 #define PLANNING_SLICE_NS (200 * NS_PER_US)
@@ -22,6 +23,7 @@ struct resources {
     struct store store;
     struct stats stats;
     struct census census;
+    struct tracer tracer;
     uint64_t reloads; /* of the tables: plans from before the last are made again. The dispatcher's field. */
     bool stages;      /* shared operands are copied to the device, unless attached */
     bool device_suspect; /* something failed with KILN_DEVICE_ERROR; the dispatcher's field */
