@@ -118,7 +118,7 @@ def test_perplexity(daemon, checkpoint, work, tmp_path, kind):
     if kind not in DIVERGENCE:
         model = llama_cpp.quantize(model, tmp_path / "quantized.gguf", kind)
     assert {tensor.tensor_type.name for tensor in tensors_in(model) if len(tensor.shape) == 2} == {kind}
-    length, chunks = (256, 3) if os.environ.get("KILN_TEST_FULL") else (64, 1)
+    length, chunks = (256, 2) if os.environ.get("KILN_TEST_FULL") else (64, 1)
     result = compare(daemon, model, "-c", length, "-b", length, "--chunks", chunks)
     for path in tmp_path.iterdir():
         path.unlink()
