@@ -34,6 +34,15 @@ bool lower_cpy(struct lowering *lowering, const struct gg_tensor *node) {
     return lower_copy(lowering, from, to);
 }
 
+/* For a node whose result is its source's matrix. */
+static bool pass_on(struct lowering *lowering, const struct gg_tensor *node, kiln_tensor matrix) {
+    if (!lower_is_internal(lowering, node) || !lower_is_internal(lowering, node->src[0]) ||
+        matrix.dtype != lower_dtype(lowering, node))
+        return lower_copy(lowering, matrix, view_last(lower_output(lowering, node), 2));
+    lower_place(lowering, node, matrix);
+    return true;
+}
+
 /* Source 0 is [B, C, rows, D], and source 1 has the ids as [B, C, n]. */
 bool lower_get_rows(struct lowering *lowering, const struct gg_tensor *node) {
     const struct gg_tensor *table = node->src[0], *ids = node->src[1];
@@ -43,12 +52,12 @@ bool lower_get_rows(struct lowering *lowering, const struct gg_tensor *node) {
     if (node_elements(ids) != ids->ne[0] || ids->type != GG_I32 ||
         !node_in(table, DTYPES_PLAIN | DTYPES_BLOCKED))
         return false;
-    kiln_tensor weight = view_last(lower_view(lowering, table), 2),
-                out = view_last(lower_output(lowering, node), 2);
-    /* llama.cpp picks the rows that need logits. A copy of them all can merge, where a look-up could not. */
+    kiln_tensor weight = view_last(lower_view(lowering, table), 2);
+    /* llama.cpp picks the rows that need logits. Taking them all can merge, where a look-up could not. */
     if (ids->ne[0] == table->ne[1] && ids->ne[0] == lower_tokens(lowering) && node_in(table, DTYPES_PLAIN) &&
         lower_counts_up(lowering, ids))
-        return lower_copy(lowering, weight, out);
+        return pass_on(lowering, node, weight);
+    kiln_tensor out = view_last(lower_output(lowering, node), 2);
     return lower_emit(lowering, "embedding",
                       OPERANDS(IN("weight", weight), IN_ROWS("ids", view_last(lower_view(lowering, ids), 1)),
                                OUT_ROWS("out", out)),

@@ -41,6 +41,7 @@ static bool list_tensors(struct values *values, const struct gg_graph *graph, st
     values->slot_mask = slots - 1;
     if (!values->items || !values->slots)
         return no_memory(error);
+    values->count = 0;
     for (int i = 0; i < graph->node_count; i++)
         add(values, graph->nodes[i], i);
     values->node_count = values->count;

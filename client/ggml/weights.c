@@ -55,15 +55,14 @@ static struct weight *holder_of(const struct weights *weights, size_t offset, si
 }
 
 void weights_note(struct weights *weights, const struct gg_tensor *tensor, size_t offset, size_t size) {
-    const struct weight *last =
-        weights->tensors.count ? &weights->tensors.items[weights->tensors.count - 1] : NULL;
+
     struct weight weight = {.offset = offset, .size = size, .type = tensor->type};
     if (size == 0 || holder_of(weights, offset, size))
         return;
     memcpy(weight.name, tensor->name, sizeof weight.name - 1);
     weight.width = tensor->ne[2] * tensor->ne[3] > 1 ? -1 : tensor->ne[1] > 1 ? tensor->ne[0] : 0;
-    weights->is_irregular |=
-        (last && offset < last->offset + last->size) || !array_push(&weights->tensors, weight);
+    weights->is_irregular |= offset < weights->end || !array_push(&weights->tensors, weight);
+    weights->end = offset + size;
 }
 
 static void join(struct bundle *bundle, struct weight *weight) {

@@ -12,6 +12,7 @@ struct weight;
 
 struct weights {
     ARRAY_OF(struct weight) tensors; /* by rising offset */
+    size_t end;                      /* of the last */
     bool is_irregular; /* some overlap or came out of order, so they cannot be bound one by one */
 };
 

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "kernels/core/arithmetic.h"
+#include "kernels/cpu/host.h"
 #include "server/dispatch/workspace.h"
 #include "server/merge/pool.h"
 
@@ -21,6 +22,7 @@ struct merger *merger_create(struct resources *resources, uint64_t device_memory
     pthread_mutex_init(&merger->blueprint_lock, NULL);
     pthread_mutex_init(&merger->pool_lock, NULL);
     TAILQ_INIT(&merger->idle);
+    crew_open(&merger->crew, host_threads() / 4); /* the quarter on which nothing spins */
     resources->store.merger = merger;
     resources->store.give_way = merger_give_way;
     return merger;
@@ -31,6 +33,7 @@ void merger_destroy(struct merger *merger) {
         return;
     if (merger->spares)
         merger_trim(merger);
+    crew_close(&merger->crew);
     pthread_mutex_destroy(&merger->blueprint_lock);
     pthread_mutex_destroy(&merger->pool_lock);
     free(merger);

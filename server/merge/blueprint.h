@@ -8,6 +8,7 @@
 #include <sys/queue.h>
 
 #include "kernels/program/form.h"
+#include "server/merge/crew.h"
 #include "server/merge/merger.h"
 
 enum {
@@ -44,6 +45,8 @@ struct merger {
     size_t idle_count;
     uint64_t idle_bytes, most_idle_bytes;
     struct spare_block *spares; /* of pinned memory */
+
+    struct crew crew; /* the dispatcher's */
 };
 
 /* Gives a reference to the blueprint with an equal form. A new one takes the form and leaves it empty. */

@@ -29,6 +29,7 @@ void members_list_scatter(struct stage *stage, const struct member *members, int
 /* Has the gathering shuttle, when it runs again, do nothing but take the member out of later steps. */
 void member_list_withdrawal(struct stage *stage, const struct member *member);
 
+/* Other threads may do this for the dispatcher, while it waits. */
 void member_unpack(const struct stage *stage, const struct member *member);
 
 #endif

@@ -9,7 +9,8 @@
 #include "server/merge/pool.h"
 
 enum {
-    CUES_IN_SEGMENT = 32 /* they are launched one by one, which holds up the dispatcher */
+    CUES_IN_SEGMENT = 32, /* they are launched one by one, which holds up the dispatcher */
+    CREW_BYTES = 1 << 20  /* fewer are copied before another thread could wake */
 };
 
 static void add_cues(struct pass *pass, const struct plan *plan, size_t first, size_t end, int member,
@@ -148,9 +149,29 @@ bool pass_fault(struct pass *pass, size_t index, const struct index_fault *fault
     return wanted;
 }
 
+static void unpack(void *context, int index) {
+    const struct pass *pass = context;
+    const struct member *member = &pass->members[index];
+    if (member->error->status == KILN_OK && !member->faulted)
+        member_unpack(pass->stage, member);
+}
+
+static uint64_t bytes_to_unpack(const struct pass *pass) {
+    uint64_t bytes = 0;
+    for (const struct member *member = pass->members; member < pass->members + pass->member_count; member++) {
+        const struct binding *binding = &member->role->binding;
+        for (const struct transfer *port = binding->ports; port < binding->ports + binding->port_count;
+             port++)
+            bytes += port->is_output && !port->device ? port->size * (uint64_t)member->rows : 0;
+    }
+    return bytes;
+}
+
 void pass_end(struct pass *pass, bool completed) {
-    for (int i = 0; completed && i < pass->member_count; i++)
-        if (pass->members[i].error->status == KILN_OK && !pass->members[i].faulted)
-            member_unpack(pass->stage, &pass->members[i]);
+    if (completed && pass->member_count > 2 && bytes_to_unpack(pass) >= CREW_BYTES)
+        crew_run(&pass->stage->merger->crew, pass->member_count, unpack, pass);
+    else
+        for (int i = 0; completed && i < pass->member_count; i++)
+            unpack(pass, i);
     pool_return(pass->stage);
 }

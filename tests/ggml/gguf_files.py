@@ -69,7 +69,7 @@ def write_gguf(path: Path, keys: Mapping[str, Any], tensors: Mapping[str, Tensor
         ]
         offset += tensor.data.nbytes + -tensor.data.nbytes % ALIGNMENT
     with path.open("wb") as file:
-        for part in [b"".join(header), *(tensor.data.data for tensor in tensors.values())]:
+        for part in [memoryview(b"".join(header)), *(tensor.data.data for tensor in tensors.values())]:
             file.write(part)
             file.write(bytes(-file.tell() % ALIGNMENT))
     return path

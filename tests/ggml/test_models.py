@@ -45,6 +45,7 @@ def test_each_token_is_one_decode_step(daemon, tiny, work, architecture, kind, o
     names = step["op_names"]
     assert sum(names.get(name, 0) for name in ("linear", "gated_linear", "gemm_quant")) == 2 * products + 1
     assert not {"add", "mul", "fill"} & names.keys()
+    assert step["ops_by_member"] == 0
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """llama-server: its slots, its caches, and several of them on one daemon."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -121,3 +122,25 @@ def test_a_dead_daemon_fails_requests(tiny):
         status, answer = running.ask("/completion", {"prompt": tokens(5, 2), "n_predict": 2})
         assert (status, answer["error"]["message"]) == (500, "Compute error.")
         assert "kiln: shutting_down: " in running.output()
+
+
+def test_a_large_pass_gives_each_server_its_own_logits(tmp_path):
+    """With staging, three rows of these logits are enough for the daemon to share out their copying."""
+    model = tiny_model(tmp_path / "model.gguf", shape=Shape(32, 32, 1, 2, 1, 16, vocabulary=90000))
+    settings = "[device]\nforce_staging = yes\n[dispatch]\nmerge_quorum = 3\nmerge_wait_us = 50000\n"
+
+    def talk(running, seed):
+        steps = running.complete(tokens(1, seed), 4, n_probs=3, cache_prompt=False)[
+            "completion_probabilities"
+        ]
+        return [step["top_logprobs"] for step in steps]
+
+    with private_daemon(settings=settings) as daemon, ExitStack() as stack, ThreadPoolExecutor(3) as pool:
+        servers = [stack.enter_context(server(daemon, model, "-c", 256, "--no-warmup")) for _ in range(3)]
+        alone = list(map(talk, servers, range(3)))
+        assert alone[0] != alone[1] != alone[2]
+        for _ in range(20):
+            assert list(pool.map(talk, servers, range(3))) == alone
+            if passes_of_three := stats(daemon)["merging"]["pass_sizes"][2]:
+                break
+        assert passes_of_three

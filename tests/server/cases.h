@@ -6,6 +6,7 @@
 TCase *allocator_tests(void);
 TCase *census_tests(void);
 TCase *config_tests(const char *shipped_file);
+TCase *crew_tests(void);
 TCase *decoder_tests(void);
 TCase *gathering_tests(void);
 TCase *lane_tests(void);
