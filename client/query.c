@@ -4,20 +4,24 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "client/client.h"
 #include "protocol/clock.h"
 
+/* A tenant may name weights with any bytes. Those beyond ASCII that are not printable UTF-8 read \xNN. */
 static void print_text(FILE *out, const msgpack_object_str *text) {
     fputc('"', out);
-    for (uint32_t i = 0; i < text->size; i++) {
-        unsigned char byte = (unsigned char)text->ptr[i];
-        if (byte == '"' || byte == '\\')
-            fprintf(out, "\\%c", byte);
-        else if (byte < 0x20 || byte == 0x7f)
-            fprintf(out, "\\u%04x", byte);
+    for (size_t at = 0, length; at < text->size; at += length ? length : 1) {
+        unsigned char next[4] = {0};
+        memcpy(next, text->ptr + at, text->size - at < sizeof next ? text->size - at : sizeof next);
+        length = printable_length(next);
+        if (*next == '"' || *next == '\\')
+            fputc('\\', out);
+        if (length)
+            fwrite(next, 1, length, out);
         else
-            fputc(byte, out);
+            fprintf(out, *next < 0x80 ? "\\u%04x" : "\\\\x%02x", *next);
     }
     fputc('"', out);
 }
@@ -120,14 +124,24 @@ kiln_status kiln_explain(kiln_client *client, const char *cell, char **json) {
                      ask(client, "explain", "cell", cell, json));
 }
 
-static bool reload(kiln_client *client, char **json) {
+static bool administer(kiln_client *client, const char *request, const kiln_param *fields, size_t count,
+                       char **json) {
     struct control control;
-    control_start(&control, client, "reload", 0);
+    control_start(&control, client, request, count);
+    for (size_t i = 0; i < count; i++)
+        if (!given(fields[i].name) || !put_param(&control.writer, &fields[i], last_error()))
+            return false;
     return json ? control_call_for_json(&control, json) : control_run(&control);
 }
 
-kiln_status kiln_reload(kiln_client *client, char **json) {
+kiln_status kiln_administer(kiln_client *client, const char *request, const kiln_param *fields,
+                            size_t field_count, char **json) {
     if (json)
         *json = NULL;
-    return status_of(given(client) && client_usable(client) && reload(client, json));
+    return status_of(given(client) && given(request) && (!field_count || given(fields)) &&
+                     client_usable(client) && administer(client, request, fields, field_count, json));
+}
+
+kiln_status kiln_reload(kiln_client *client, char **json) {
+    return kiln_administer(client, "reload", NULL, 0, json);
 }

@@ -37,14 +37,15 @@ static const char *const STATUS_NAMES[] = {
     [KILN_NOT_FOUND] = "not_found",
     [KILN_QUOTA_EXCEEDED] = "quota_exceeded",
     [KILN_DEADLINE_EXCEEDED] = "deadline_exceeded",
+    [KILN_EVICTED] = "evicted",
+    [KILN_IN_USE] = "in_use",
 };
 
 const char *status_name(kiln_status status) {
     return (size_t)status < sizeof STATUS_NAMES / sizeof *STATUS_NAMES ? STATUS_NAMES[status] : "unknown";
 }
 
-/* The length of the printable UTF-8 character at `text`, or 0. */
-static size_t printable_length(const unsigned char *text) {
+size_t printable_length(const unsigned char *text) {
     if (text[0] < 0x80)
         return text[0] >= 0x20 && text[0] != 0x7f;
     if (text[0] < 0xc2 || text[0] > 0xf4)

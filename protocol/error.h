@@ -29,6 +29,9 @@ void error_prefix(struct error *error, const char *format, ...) __attribute__((f
 /* "bad_shape"; "unknown" for a code that this build lacks. */
 const char *status_name(kiln_status status);
 
+/* The length of the printable UTF-8 character at `text`, or 0. */
+size_t printable_length(const unsigned char *text);
+
 /* Copies `text`, escaped as in error_set and cut to fit between characters. */
 void text_escape(char *out, size_t size, const char *text);
 

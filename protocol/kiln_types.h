@@ -37,6 +37,8 @@ typedef enum kiln_status {
     KILN_NOT_FOUND = 29, /* nothing that this tenant may see has that name */
     KILN_QUOTA_EXCEEDED = 30,
     KILN_DEADLINE_EXCEEDED = 31,
+    KILN_EVICTED = 32,                /* an administrator ended the connection */
+    KILN_IN_USE = 33,                 /* weights that are held or preloaded cannot be evicted */
     KILN_STATUS_RESERVED = 0x7fffffff /* a newer daemon may send codes that this header lacks */
 } kiln_status;
 

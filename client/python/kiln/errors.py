@@ -36,6 +36,8 @@ class Status(IntEnum):
     NOT_FOUND = 29
     QUOTA_EXCEEDED = 30
     DEADLINE_EXCEEDED = 31
+    EVICTED = 32
+    IN_USE = 33
 
 
 class KilnError(Exception):
@@ -91,6 +93,7 @@ _CLASSES: dict[int, type[KilnError]] = {
     Status.NO_DAEMON: NoDaemonError,
     Status.DISCONNECTED: DisconnectedError,
     Status.SHUTTING_DOWN: DisconnectedError,
+    Status.EVICTED: DisconnectedError,
     Status.NOT_FOUND: NotFoundError,
     Status.UNSUPPORTED: UnsupportedError,
     Status.OUT_OF_MEMORY: OutOfMemoryError,
