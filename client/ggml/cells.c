@@ -5,7 +5,8 @@
 #include "protocol/half.h"
 
 enum {
-    LEAST_DECODE_TABLE = 256
+    LEAST_DECODE_TABLE = 256,
+    WINDOW_GRAIN = 128
 };
 
 static const char *element_at(const struct cells *cells, int64_t token, int64_t column) {
@@ -24,7 +25,8 @@ static bool all_are(const struct cells *cells, int64_t token, int64_t first, int
                                    (size_t)((end - first - 1) * cells->element_size)) == 0);
 }
 
-int64_t cells_find_run(const struct cells *cells) {
+/* The cache's row where the run starts, or CELLS_NO_RUN. */
+static int64_t find_run(const struct cells *cells) {
     const float hidden = -__builtin_inff();
     if (cells->rows[0][0] < cells->first_row ||
         cells->rows[0][0] > cells->first_row + cells->width - cells->tokens)
@@ -38,9 +40,31 @@ int64_t cells_find_run(const struct cells *cells) {
             !all_are(cells, token, first, own + 1, 0) ||
             !all_are(cells, token, own + 1, cells->width, hidden))
             return CELLS_NO_RUN;
-    int64_t start = cells->first_row + first, shift = start % CELLS_PAGE;
-    int64_t end_of_pages = cells->row_count - (cells->row_count - shift) % CELLS_PAGE;
-    return cells->first_row + own <= end_of_pages ? start : CELLS_NO_RUN;
+    return cells->first_row + first;
+}
+
+static int64_t end_of_run(const struct cells *cells) {
+    return cells->rows[0][cells->tokens - 1] + 1;
+}
+
+static int64_t shift_for(const struct cells *cells, int64_t start, int64_t window) {
+    if (start == CELLS_NO_RUN || (window && end_of_run(cells) - start != window))
+        return CELLS_NO_RUN;
+    int64_t shift = window ? 0 : start % CELLS_PAGE;
+    return end_of_run(cells) <= cells->row_count - (cells->row_count - shift) % CELLS_PAGE ? shift
+                                                                                           : CELLS_NO_RUN;
+}
+
+/* A sliding window would need another shift, and so another program, for each token. Models' windows are
+ * round numbers or one less, and a wrong guess costs only one program. */
+struct paging cells_choose_paging(const struct cells *cells) {
+    int64_t start = find_run(cells);
+    if (start > cells->first_row && cells->tokens == 1 && cells->first_row % CELLS_PAGE == 0) {
+        int64_t keys = end_of_run(cells) - start;
+        if ((keys + 1) % WINDOW_GRAIN <= 1 && shift_for(cells, start, keys) == 0)
+            return (struct paging){0, keys};
+    }
+    return (struct paging){shift_for(cells, start, 0), 0};
 }
 
 int64_t cells_table_width(const struct cells *cells) {
@@ -50,13 +74,20 @@ int64_t cells_table_width(const struct cells *cells) {
     return width;
 }
 
-void cells_describe(const struct cells *cells, int64_t start, int32_t *lists) {
-    int64_t keys = cells->rows[0][cells->tokens - 1] + 1 - start;
+bool cells_describe(const struct cells *cells, struct paging paging, int32_t *lists) {
+    int64_t start = find_run(cells);
+    if (shift_for(cells, start, paging.window) != paging.shift)
+        return false;
+    if (!lists || paging.shift == CELLS_NO_RUN)
+        return true;
+    int64_t first_page = start / CELLS_PAGE,
+            keys = end_of_run(cells) - paging.shift - first_page * CELLS_PAGE;
     lists[CELLS_Q_OFFSETS] = 0;
     lists[CELLS_Q_OFFSETS + 1] = (int32_t)cells->tokens;
     lists[CELLS_KV_LENS] = (int32_t)keys;
     for (int64_t token = 0; token < cells->tokens; token++)
-        lists[CELLS_SLOTS + token] = (int32_t)(cells->rows[0][token] - start % CELLS_PAGE);
+        lists[CELLS_SLOTS + token] = (int32_t)(cells->rows[0][token] - paging.shift);
     for (int64_t page = 0; page * CELLS_PAGE < keys; page++)
-        lists[CELLS_SLOTS + cells->tokens + page] = (int32_t)(start / CELLS_PAGE + page);
+        lists[CELLS_SLOTS + cells->tokens + page] = (int32_t)(first_page + page);
+    return true;
 }

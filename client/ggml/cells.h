@@ -26,13 +26,20 @@ struct cells {
     int64_t first_row, row_count; /* the cache's row for the mask's column 0, and all its rows */
 };
 
-/* The cache's row where the run starts, or CELLS_NO_RUN. Pages are counted from that row's remainder by
- * CELLS_PAGE. */
-int64_t cells_find_run(const struct cells *cells);
+/* How a program sees the cache. It serves many runs, since their lengths and pages are data. */
+struct paging {
+    int64_t
+        shift; /* the cache's row where page 0 starts, below CELLS_PAGE; or CELLS_NO_RUN to use the mask */
+    int64_t window; /* as in paged_attention */
+};
+
+struct paging cells_choose_paging(const struct cells *cells);
+
+/* Whether the paging is still the right one. If so, and it has pages, writes the lists unless they are NULL.
+ */
+bool cells_describe(const struct cells *cells, struct paging paging, int32_t *lists);
 
 /* The width of the block table, which seldom changes as a sequence grows. */
 int64_t cells_table_width(const struct cells *cells);
-
-void cells_describe(const struct cells *cells, int64_t start, int32_t *lists);
 
 #endif

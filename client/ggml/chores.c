@@ -1,20 +1,10 @@
 #include "client/ggml/chores.h"
 
-static bool counts_up(const int32_t *values, int64_t count) {
+bool counts_up(const int32_t *values, int64_t count) {
     for (int64_t i = 0; i < count; i++)
         if (values[i] != i)
             return false;
     return true;
-}
-
-static int64_t shift_of(int64_t start) {
-    return start == CELLS_NO_RUN ? CELLS_NO_RUN : start % CELLS_PAGE;
-}
-
-int64_t chore_outcome(const struct chore *chore) {
-    if (chore->kind == CHORE_CELLS)
-        return shift_of(cells_find_run(&chore->cells));
-    return chore->kind == CHORE_COUNTING && counts_up(chore->source, chore->size);
 }
 
 void chores_resolve(chore_list *chores, const struct script *script) {
@@ -24,24 +14,22 @@ void chores_resolve(chore_list *chores, const struct script *script) {
     }
 }
 
-static bool do_cells(const struct chore *chore, char *annex) {
-    int64_t start = cells_find_run(&chore->cells);
-    if (shift_of(start) != chore->outcome)
-        return false;
-    if (chore->offset >= 0)
-        cells_describe(&chore->cells, start, (int32_t *)(annex + chore->offset));
+static bool do_one(const struct chore *chore, void *target) {
+    if (chore->kind == CHORE_CELLS)
+        return cells_describe(&chore->cells, chore->paging, target);
+    if (chore->kind == CHORE_COUNTING)
+        return counts_up(chore->source, chore->size) == chore->counts_up;
+    if (target)
+        memcpy(target, chore->kind == CHORE_COPY ? chore->source : chore->numbers, (size_t)chore->size);
     return true;
 }
 
 bool chores_do(const chore_list *chores, const kiln_buffer *annex) {
-    char *bytes = annex ? kiln_buffer_data(annex) : NULL;
     for (size_t i = 0; i < chores->count; i++) {
         const struct chore *chore = &chores->items[i];
-        if (chore->kind == CHORE_CELLS ? !do_cells(chore, bytes) : chore_outcome(chore) != chore->outcome)
+        if (chore->kind != CHORE_SEND &&
+            !do_one(chore, chore->offset < 0 ? NULL : (char *)kiln_buffer_data(annex) + chore->offset))
             return false;
-        if ((chore->kind == CHORE_COPY || chore->kind == CHORE_NUMBERS) && bytes && chore->offset >= 0)
-            memcpy(bytes + chore->offset, chore->source ? chore->source : chore->numbers,
-                   (size_t)chore->size);
     }
     return true;
 }

@@ -8,9 +8,9 @@
 #ifndef KILN_GGML_LOWER_H
 #define KILN_GGML_LOWER_H
 
+#include "client/ggml/cells.h"
 #include "client/ggml/view.h"
 
-struct cells;
 struct lowering;
 
 struct rule {
@@ -144,9 +144,9 @@ const void *lower_peek_input(struct lowering *lowering, const struct gg_tensor *
  * changes. */
 bool lower_counts_up(struct lowering *lowering, const struct gg_tensor *vector);
 
-/* Not in a trial. The start of the cells' run modulo CELLS_PAGE, or CELLS_NO_RUN; the graph is lowered again
- * when that changes. `lists` gets what cells_describe writes before each run. */
-int64_t lower_cells(struct lowering *lowering, const struct cells *cells, kiln_tensor *lists);
+/* Not in a trial. The graph is lowered again when the paging no longer suits. `lists` gets what
+ * cells_describe writes before each run. */
+struct paging lower_cells(struct lowering *lowering, const struct cells *cells, kiln_tensor *lists);
 
 /* Not in a trial. Up to 4 numbers that may differ between processes whose programs merge. */
 kiln_tensor lower_private_list(struct lowering *lowering, int64_t count, const int32_t *numbers);

@@ -4,8 +4,6 @@
 
 #include <math.h>
 
-#include "client/ggml/cells.h"
-
 enum {
     Q,
     K,
@@ -29,6 +27,7 @@ enum {
 struct attention {
     const struct gg_tensor *node, *mask;
     kiln_tensor q, sinks, out;
+    int64_t window;
 };
 
 kiln_dtype flash_attention_rounds(const struct gg_tensor *node, int source, kiln_dtype own) {
@@ -75,7 +74,7 @@ static bool attend_paged(struct lowering *lowering, const struct attention *atte
                                IN("kv_lens", view_slice(lists, 0, CELLS_KV_LENS, 1)), IN_ROWS("mask", mask),
                                IN("sinks", attention->sinks), OUT_ROWS("out", view_last(attention->out, 3))),
                       PARAMS(REAL("scale", node_real(node, SCALE)), REAL("softcap", node_real(node, SOFTCAP)),
-                             INTEGER("causal", !mask.dtype)));
+                             INTEGER("causal", !mask.dtype), INTEGER("window", attention->window)));
 }
 
 /* The SET_ROWS that has just put this batch's tokens into the cache, if both see it as the same rows of whole
@@ -138,8 +137,10 @@ static bool attend_to_run(struct lowering *lowering, const struct attention *att
     const struct gg_tensor *node = attention->node, *appends[2];
     struct cells cells;
     kiln_tensor lists, fresh[2], caches[2];
-    int64_t shift = find_cells(lowering, attention, appends, &cells) ? lower_cells(lowering, &cells, &lists)
-                                                                     : CELLS_NO_RUN;
+    if (!find_cells(lowering, attention, appends, &cells))
+        return false;
+    struct paging paging = lower_cells(lowering, &cells, &lists);
+    int64_t shift = paging.shift;
     if (shift == CELLS_NO_RUN)
         return false;
     for (int i = 0; i < 2; i++) {
@@ -157,12 +158,13 @@ static bool attend_to_run(struct lowering *lowering, const struct attention *att
                         OUT("k_cache", caches[0]), OUT("v_cache", caches[1])),
                NULL);
     kiln_tensor table = view_slice(lists, 0, CELLS_SLOTS + cells.tokens, cells_table_width(&cells));
-    if (cells.tokens > 1 || attention->out.dtype != KILN_F32)
-        return attend_paged(lowering, attention, caches, lists, table, (kiln_tensor){0});
-    struct attention narrow = *attention; /* that kernel's results have 16 bits */
-    narrow.out = lower_temporary(lowering, caches[0].dtype, attention->out.rank, attention->out.shape);
-    return attend_paged(lowering, &narrow, caches, lists, table, (kiln_tensor){0}) &&
-           lower_copy(lowering, narrow.out, attention->out);
+    struct attention paged = *attention;
+    paged.window = paging.window;
+    bool narrows = cells.tokens == 1 && paged.out.dtype == KILN_F32; /* that kernel's results have 16 bits */
+    if (narrows)
+        paged.out = lower_temporary(lowering, caches[0].dtype, paged.out.rank, paged.out.shape);
+    return attend_paged(lowering, &paged, caches, lists, table, (kiln_tensor){0}) &&
+           (!narrows || lower_copy(lowering, paged.out, attention->out));
 }
 
 /* ggml's ALiBi multiplies the mask, which holds the distances, by a slope for each head. */

@@ -219,24 +219,24 @@ bool lower_counts_up(struct lowering *lowering, const struct gg_tensor *vector) 
     struct chore chore = {CHORE_COUNTING, lower_peek_input(lowering, vector), .size = vector->ne[0]};
     if (!chore.source || vector->type != GG_I32 || vector->nb[0] != sizeof(int32_t))
         return false;
-    chore.outcome = chore_outcome(&chore);
+    chore.counts_up = counts_up(chore.source, chore.size);
     lowering_add_chore(lowering, chore);
-    return chore.outcome;
+    return chore.counts_up;
 }
 
-int64_t lower_cells(struct lowering *lowering, const struct cells *cells, kiln_tensor *lists) {
+struct paging lower_cells(struct lowering *lowering, const struct cells *cells, kiln_tensor *lists) {
     for (size_t i = 0; i < lowering->chores.count; i++) {
         const struct chore *known = &lowering->chores.items[i];
         *lists = known->target;
         if (known->kind == CHORE_CELLS && memcmp(&known->cells, cells, sizeof *cells) == 0)
-            return known->outcome;
+            return known->paging;
     }
     *lists = script_area(&lowering->script, SITE_ANNEX, KILN_I32,
                          SHAPE(CELLS_SLOTS + cells->tokens + cells_table_width(cells)));
-    struct chore chore = {CHORE_CELLS, .cells = *cells, .target = *lists};
-    chore.outcome = chore_outcome(&chore);
+    struct chore chore = {CHORE_CELLS, .cells = *cells, .paging = cells_choose_paging(cells),
+                          .target = *lists};
     lowering_add_chore(lowering, chore);
-    return chore.outcome;
+    return chore.paging;
 }
 
 kiln_tensor lower_private_list(struct lowering *lowering, int64_t count, const int32_t *numbers) {

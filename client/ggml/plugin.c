@@ -104,12 +104,33 @@ static void warn_of(const struct gg_tensor *node) {
                  host.type_name(now.to));
 }
 
+/* Some programs go on with the CPU when a plugin fails. `kiln exec` sets the variable that prevents it. */
+static void give_up(const struct error *error) {
+    const char *required = getenv("KILN_GGML_REQUIRED");
+    host_report(error);
+    if (required && strcmp(required, "1") == 0)
+        _Exit(EXIT_FAILURE);
+}
+
+/* No other back end can write to it, so ggml is about to abort. */
+static void check_cache(const struct gg_tensor *node) {
+    const struct gg_buffer *buffer = node->view_src ? node->view_src->buffer : NULL;
+    struct error error;
+    if (!buffer || host_buffer_fields(buffer)->type != &buffer_type || node_in(node, DTYPES_PLAIN) ||
+        strcmp(host.op_name(node), "SET_ROWS") != 0)
+        return;
+    error_set(&error, KILN_UNSUPPORTED, "%.*s is %s, but a cache must be f16, bf16 or f32", GG_NAME_BYTES,
+              node->view_src->name, host.type_name(node->type));
+    give_up(&error);
+}
+
 static bool supports_op(const struct gg_device *self, const struct gg_tensor *node) {
     (void)self;
-    bool supported = lowering_accepts(node);
-    if (!supported)
-        warn_of(node);
-    return supported;
+    if (lowering_accepts(node))
+        return true;
+    warn_of(node);
+    check_cache(node);
+    return false;
 }
 
 static struct gg_device device = {
@@ -149,17 +170,12 @@ static struct gg_registry registry = {
 
 struct gg_registry *ggml_backend_init(void);
 
-/* Some programs go on with the CPU when a plugin fails. `kiln exec` sets the variable that prevents it. */
 struct gg_registry *ggml_backend_init(void) {
     struct error error;
     session_lock();
     bool opened = host_open(__builtin_return_address(0), &error) && session_open(&error);
     session_unlock();
-    if (opened)
-        return &registry;
-    host_report(&error);
-    const char *required = getenv("KILN_GGML_REQUIRED");
-    if (required && strcmp(required, "1") == 0)
-        _Exit(EXIT_FAILURE);
-    return NULL;
+    if (!opened)
+        give_up(&error);
+    return opened ? &registry : NULL;
 }

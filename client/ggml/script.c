@@ -82,7 +82,8 @@ static bool is_needed(const struct script *script, const struct script_op *op) {
 }
 
 static void drop_needless(struct script *script) {
-    for (struct script_op *op = script->ops.items + script->ops.count; op-- > script->ops.items;) {
+    for (size_t index = script->ops.count; index-- > 0;) {
+        struct script_op *op = &script->ops.items[index];
         if (!is_needed(script, op))
             op->name = NULL;
         for (size_t i = 0; op->name && i < op->operand_count; i++) {

@@ -104,7 +104,8 @@ static void find_escapes(struct values *values, const struct gg_graph *graph) {
 
 /* From the last node back, so that a node's readers have all spoken before it does. */
 static void choose_dtypes(struct values *values) {
-    for (struct value *node = values->items + values->node_count; node-- > values->items;) {
+    for (size_t index = values->node_count; index-- > 0;) {
+        struct value *node = &values->items[index];
         if (!node->rule)
             continue;
         kiln_dtype own = node_dtype(node->tensor);

@@ -50,14 +50,14 @@ def attend_by_softmax(g: Graph, q: Tensor, k: Tensor, v: Tensor, cells: list[int
     return g.cont_2d(g.permute(g.mul_mat(cache, weights), 0, 2, 1, 3), WIDTH, len(cells))
 
 
-def append(g: Graph, heads: Tensor, cells: list[int]) -> Tensor:
+def append(g: Graph, heads: Tensor, cells: list[int], size: int = CELLS) -> Tensor:
     """Gives the whole cache, by head."""
     cache, rows = (
-        g.state(KV_HEADS * HEAD_SIZE, CELLS, kind="F16"),
+        g.state(KV_HEADS * HEAD_SIZE, size, kind="F16"),
         g.input(len(cells), kind="I64", values=cells),
     )
     g.expand(g.set_rows(cache, g.reshape_2d(heads, KV_HEADS * HEAD_SIZE, len(cells)), rows))
-    return g.permute(g.reshape_3d(cache, HEAD_SIZE, KV_HEADS, CELLS), 0, 2, 1, 3)
+    return g.permute(g.reshape_3d(cache, HEAD_SIZE, KV_HEADS, size), 0, 2, 1, 3)
 
 
 def attention(g: Graph, kind: str, tokens: int, way: str) -> Tensor:

@@ -77,3 +77,10 @@ def test_a_refused_allocation_names_the_cause(tmp_path, context, intermediate, m
     assert result.returncode != 0
     assert f"kiln: quota_exceeded: {message}" in result.stderr
     assert not result.stdout
+
+
+@needs_llama
+def test_a_quantized_cache_is_refused(daemon, tiny):
+    result = attempt(command_of(daemon, "completion", "-m", tiny(), "-ctk", "q8_0", *COMPLETE))
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "kiln: unsupported: cache_k_l0 is q8_0, but a cache must be f16, bf16 or f32" in result.stderr

@@ -155,23 +155,23 @@ OTHERS = [
 ]
 
 
-def changing_cells(g, backend, cases):
-    mask, position = g.input(layers.CELLS), g.input(1, kind="I32", values=[7])
+def changing_cells(g, backend, cases, size=64):
+    mask, position = g.input(size), g.input(1, kind="I32", values=[7])
     x, width = g.input(layers.WIDTH), layers.HEAD_SIZE
     q, k, v = (
         g.reshape_3d(g.mul_mat(g.matrix(layers.WIDTH, heads * width), x), width, heads, 1)
         for heads in (4, 2, 2)
     )
     q = g.permute(g.rope(q, position, width, 2), 0, 2, 1, 3)
-    k = layers.append(g, g.rope(k, position, width, 2), [0])
-    v = layers.append(g, v, [0])
+    k = layers.append(g, g.rope(k, position, width, 2), [0], size)
+    v = layers.append(g, v, [0], size)
     rows = [tensor for tensor, data in g.leaves if data.dtype == np.int64]
     g.output(g.neg(g.neg(g.flash_attn_ext(q, k, v, g.cast(mask, 1), 0.25, 0.0, 0.0))))
     for tensor in (x, position):
         g.ggml.call("set_output", tensor)
     start(g, backend)
     for seen, *cells in cases:
-        put(g, mask, np.where(np.isin(range(layers.CELLS), seen), 0, -np.inf).astype("f4"))
+        put(g, mask, np.where(np.isin(range(size), seen), 0, -np.inf).astype("f4"))
         for tensor, cell in zip(rows, cells, strict=True):
             put(g, tensor, np.int64([cell]))
         run(g, backend)
@@ -183,6 +183,15 @@ def test_one_graph_follows_its_mask(apart, work):
     check(apart(on_both, changing_cells, RUNS + mixed), 5e-3)
     done = work()
     assert (done["program_runs"], done["passes"]) == (15, 10), "only a run of cells is a decode step"
+
+
+def test_a_sliding_window_keeps_one_program(apart, daemon, work):
+    sliding = [(range(end - 128, end), end - 1, end - 1) for end in range(129, 149)]
+    growing = [(range(20, end), end - 1, end - 1) for end in (149, 150)]
+    before = llama_cpp.stats(daemon)["plan_cache_misses"]
+    check(apart(on_both, changing_cells, sliding + growing, 176), 1e-2)
+    assert work()["passes"] == 22
+    assert llama_cpp.stats(daemon)["plan_cache_misses"] - before <= 2
 
 
 def changing_graph(g, backend):
