@@ -41,7 +41,9 @@ endif
 
 # A compiler that fused operations where it chose would make a row's bits depend on its position.
 cpu_kernel_flags = ['-ffp-contract=off']
-if get_option('b_sanitize').contains('address')
+if get_option('b_sanitize').contains('thread')
+  cpu_kernel_flags += ['-O1', '-g1']
+elif get_option('b_sanitize').contains('address')
   # Tracking every temporary of the unrolled loops, or optimising them fully, each doubles the time to compile them.
   cpu_kernel_flags += ['-O1', '-g1', '-fno-sanitize-address-use-after-scope']
 endif

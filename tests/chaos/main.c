@@ -1,0 +1,116 @@
+/* The chaos test: docs/security.md says what it does. The seed fixes each process's choices, but not how the
+ * processes interleave. KILN_TEST_DEVICE picks the device. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "tests/chaos/ledger.h"
+#include "tests/chaos/storm.h"
+#include "tests/system/merging.h"
+
+#define USAGE "Usage: chaos_test [MINUTES [SEED]]\n"
+
+#define COMMON_CONFIG                                                                                        \
+    "[tenant t0]\n[tenant t1]\nweight = 2\n[tenant t2]\nweight = 4\n[tenant t3]\n[tenant t4]\n[tenant t5]\n" \
+    "[tenant t6]\nsharing_group = other\n[tenant t7]\nsharing_group = other\n"                               \
+    "[tenant outsider]\nsharing_group = apart\n"                                                             \
+    "[tenant poor]\ndevice_memory = 1 MiB\nshared_memory = 1 MiB\n"                                          \
+    "[tenants]\nsharing_group = lab\n"                                                                       \
+    "[daemon]\nwatchdog_ms = 3600000\n"                                                                      \
+    "[limits]\ndevice_memory = 2 GiB\njob_flops = 1e11\n"
+
+static const char *const CONFIGS[] = {
+    [PLAIN] = COMMON_CONFIG "weights_cache = 8 MiB\n[dispatch]\nslice_us = 200\n",
+    [STAGED] = COMMON_CONFIG "weights_cache = 0\n[dispatch]\nslice_us = 0\n[device]\nforce_staging = yes\n",
+};
+
+static const double SHORT_STORM_S = 0.5, LONGEST_STORM_S = 30;
+
+struct kilnd daemons[DAEMON_COUNT];
+
+struct plan {
+    uint64_t seed;
+    int storms; /* for each configuration */
+    int64_t storm_ns;
+};
+
+static bool read_plan(int count, char **arguments, struct plan *plan) {
+    char *rest = "", *seed_rest = "";
+    double each_s = count > 1 ? strtod(arguments[1], &rest) * 60 / COUNT(CONFIGS) : SHORT_STORM_S;
+    plan->seed = count > 2 ? strtoull(arguments[2], &seed_rest, 10) : count > 1 ? (uint64_t)time(NULL) : 1;
+    if (count > 3 || *rest || *seed_rest || !(each_s > 0 && each_s < 1e8))
+        return false;
+    plan->storms = (int)ceil(each_s / LONGEST_STORM_S);
+    plan->storm_ns = (int64_t)(each_s / plan->storms * (double)NS_PER_S);
+    return true;
+}
+
+/* A daemon that has disabled a kernel, or has stopped answering monitors, has not come through. */
+static bool report(const struct kilnd *daemon, const struct storm_totals *totals) {
+    kiln_client *client = connect_as_observer(daemon, "outsider");
+    json_t *health = query(client, "health");
+    bool is_ready = strcmp(json_string_value(json_object_get(health, "status")), "ready") == 0;
+    printf("%" PRIu64 " rounds, %" PRIu64 " results checked, %" PRIu64 " kills, %" PRIu64
+           " stops; so far %" PRId64 " jobs, %" PRId64 " merged, %" PRId64 " failed, %" PRId64
+           " yields; %" PRId64 " MiB resident\n",
+           totals->rounds, atomic_exchange(&board->results, 0), totals->kills, totals->stops,
+           stat_of(client, "jobs_completed"), merging_counts(client).merged_runs,
+           stat_of(client, "jobs_failed"), stat_of(client, "yields"),
+           process_status(daemon, "VmRSS:") / 1024);
+    if (!is_ready)
+        fprintf(stderr, "FAILED: the daemon is no longer ready\n");
+    json_decref(health);
+    kiln_disconnect(client);
+    return is_ready;
+}
+
+static bool weather_storms(struct kilnd *daemon, const char *name, const struct plan *plan,
+                           uint64_t *random) {
+    if (!storm_prepare(daemon, random_bits(random)))
+        return false;
+    struct ledger opening = ledger_open(daemon);
+    for (int i = 0; i < plan->storms; i++) {
+        struct storm_totals totals;
+        if (!storm_run(daemon, random_bits(random), plan->storm_ns, &totals) ||
+            !ledger_balances(daemon, &opening))
+            return false;
+        printf("%s, storm %d of %d: ", name, i + 1, plan->storms);
+        if (!report(daemon, &totals))
+            return false;
+    }
+    return true;
+}
+
+static bool test_daemon(int which, const struct plan *plan, uint64_t *random) {
+    struct kilnd *daemon = &daemons[which];
+    bool passed = kilnd_prepare(daemon, CONFIGS[which]) && kilnd_start(daemon, test_device()) &&
+                  weather_storms(daemon, which == STAGED ? "staged" : "plain", plan, random);
+    if (!passed)
+        fprintf(stderr, "The daemon's log:\n%s", kilnd_log(daemon));
+    return kilnd_finish(daemon) && passed;
+}
+
+int main(int count, char **arguments) {
+    struct plan plan;
+    if (!read_plan(count, arguments, &plan)) {
+        fputs(USAGE, stderr);
+        return 2;
+    }
+    board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (board == MAP_FAILED) {
+        perror("mmap");
+        return 1;
+    }
+    unsetenv("NOTIFY_SOCKET");
+    /* So that a race ends the daemon, and with it the test, as the other sanitizers' findings do. */
+    setenv("TSAN_OPTIONS", "halt_on_error=1", false);
+    setenv("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1", false);
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    printf("chaos on %s, seed %" PRIu64 "\n", test_device(), plan.seed);
+    uint64_t random = plan.seed;
+    bool passed = test_daemon(PLAIN, &plan, &random) && test_daemon(STAGED, &plan, &random);
+    printf("%s, seed %" PRIu64 "\n", passed ? "passed" : "FAILED", plan.seed);
+    return !passed;
+}
