@@ -1,5 +1,6 @@
 # Copied, so that a build tree runs wherever it is moved.
+table_files = []
 foreach name : table_names
-  import('fs').copyfile(name + '.json',
+  table_files += import('fs').copyfile(name + '.json',
     install: true, install_dir: get_option('libdir') / 'kiln' / 'tables')
 endforeach

@@ -16,7 +16,8 @@ static const char *const COUNTERS[] = {"buffers",       "shared_bytes",  "device
 static const char *const QUOTAS[] = {"queue_depth", "device_memory", "shared_memory", "shared_buffers"};
 
 kiln_client *connect_as_observer(const struct kilnd *daemon, const char *tenant) {
-    kiln_connect_options options = {sizeof options, PATIENCE_MS, daemon->dir, tenant, "normal"};
+    kiln_connect_options options = {sizeof options, PATIENCE_MS, daemon->dir, tenant,
+                                    .service_class = "normal"};
     kiln_client *client = NULL;
     assert_ok(kiln_connect(&options, &client));
     return client;

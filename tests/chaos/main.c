@@ -51,7 +51,8 @@ static bool read_plan(int count, char **arguments, struct plan *plan) {
 static bool report(const struct kilnd *daemon, const struct storm_totals *totals) {
     kiln_client *client = connect_as_observer(daemon, "outsider");
     json_t *health = query(client, "health");
-    bool is_ready = strcmp(json_string_value(json_object_get(health, "status")), "ready") == 0;
+    bool is_ready = strcmp(json_string_value(json_object_get(health, "status")), "ready") == 0 &&
+                    json_integer_value(json_object_get(health, "restarts")) == 0;
     printf("%" PRIu64 " rounds, %" PRIu64 " results checked, %" PRIu64 " kills, %" PRIu64
            " stops; so far %" PRId64 " jobs, %" PRId64 " merged, %" PRId64 " failed, %" PRId64
            " yields; %" PRId64 " MiB resident\n",
@@ -60,7 +61,7 @@ static bool report(const struct kilnd *daemon, const struct storm_totals *totals
            stat_of(client, "jobs_failed"), stat_of(client, "yields"),
            process_status(daemon, "VmRSS:") / 1024);
     if (!is_ready)
-        fprintf(stderr, "FAILED: the daemon is no longer ready\n");
+        fprintf(stderr, "FAILED: the daemon has restarted, or is no longer ready\n");
     json_decref(health);
     kiln_disconnect(client);
     return is_ready;
