@@ -1,4 +1,4 @@
-"""What lies between the ops: ggml's reuse of memory, parts of graphs, cached programs, weights and threads."""
+"""Between the ops: ggml's reuse of memory, parts of graphs, cached programs, weights and threads."""
 
 import ctypes
 import random
