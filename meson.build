@@ -23,11 +23,24 @@ if get_option('wheel')
   subdir_done()
 endif
 
+# An installed tree may be moved, so its parts find each other by relative paths.
+prefix_from = {}
+foreach folder : ['bindir', 'libdir']
+  levels = []
+  foreach level : get_option(folder).split('/')
+    levels += '..'
+  endforeach
+  prefix_from += {folder: get_option(folder).startswith('/') ? get_option('prefix') : '/'.join(levels)}
+endforeach
+libdir_from_bindir = prefix_from['bindir'] / get_option('libdir')
+
 jansson_dep = dependency('jansson', static: static_deps)
 subdir('configs')
 subdir('kernels')
 subdir('server')
 subdir('client')
+subdir('manual')
+subdir('systemd')
 if get_option('tests')
   subdir('tests')
 endif

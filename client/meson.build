@@ -27,10 +27,12 @@ libkiln = shared_library('kiln',
   install: true)
 
 install_headers('include/kiln.h', '../protocol/kiln_types.h')
-import('pkgconfig').generate(
-  name: 'kiln',
-  description: 'Run tensor operations on a kiln daemon',
-  libraries: ['-L${libdir}', '-lkiln'])
+configure_file(input: 'kiln.pc.in', output: 'kiln.pc', install_dir: get_option('libdir') / 'pkgconfig',
+  configuration: {
+    'prefix': '${pcfiledir}/..' / prefix_from['libdir'],
+    'includedir': '${prefix}' / get_option('includedir'),
+    'libdir': '${prefix}' / get_option('libdir'),
+    'version': meson.project_version()})
 
 # With static_deps, programs carry the library inside them and so run wherever they are copied.
 libkiln_dep = declare_dependency(

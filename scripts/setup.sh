@@ -14,11 +14,14 @@ BUILD_PACKAGES=(gcc:cc libc6-dev:stdio.h meson:meson ninja-build:ninja pkg-confi
 TEST_PACKAGES=(check:check.h libopenblas-dev:openblas.pc)
 AMD_PACKAGES=(clang-22:clang-22 lld-22:ld.lld-22)
 AMD_TEST_PACKAGES=(llvm-22:llvm-objdump-22)
+DEB_PACKAGES=(dpkg-dev:dpkg-shlibdeps binutils:strip)
+SHELL_PACKAGES=(zsh:zsh fish:fish mandoc:mandoc)
 LINT_PACKAGES=(git:git clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck)
 
-TEST_TOOLS=(pytest pytest-xdist numpy safetensors ml_dtypes gguf huggingface_hub "tinygrad==0.14.0")
+TEST_TOOLS=(pytest pytest-xdist numpy safetensors ml_dtypes gguf pyyaml huggingface_hub "tinygrad==0.14.0")
 MODEL_TOOLS=(huggingface_hub "tokenizers<1" jinja2)
 TORCH_TOOLS=("transformers==5.17.*" pytest pytest-xdist ml_dtypes safetensors)
+CLUSTER_TOOLS=(kubernetes-validate)
 LINT_TOOLS=("ruff==0.17.*" "mypy==2.5.*")
 
 is_present() {

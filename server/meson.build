@@ -41,4 +41,3 @@ kilnd = executable('kilnd', kilnd_main, dependencies: server_dep, install: true)
 
 # The settings are a sample, so that installing again never overwrites the ones in use.
 install_data('../configs/kilnd.conf', install_dir: get_option('datadir') / 'kiln')
-install_data('../systemd/kilnd.service', install_dir: 'lib/systemd/system')

@@ -23,7 +23,7 @@ static bool set(const char *name, const char *value, bool replace, struct error 
 
 static bool find_plugin(char path[PATH_MAX], struct error *error) {
     /* Installed, in a build tree, and beside a copied executable. */
-    static const char *const PLACES[] = {"../" KILN_PLUGIN_DIR, "../ggml", "."};
+    static const char *const PLACES[] = {KILN_PLUGIN_DIR, "../ggml", "."};
     const char *named = getenv("KILN_GGML_PLUGIN");
     char folder[PATH_MAX], place[2 * PATH_MAX];
     if (named && *named)
@@ -32,7 +32,7 @@ static bool find_plugin(char path[PATH_MAX], struct error *error) {
     if (!own_folder(folder, error))
         return false;
     for (size_t i = 0; i < sizeof PLACES / sizeof *PLACES; i++) {
-        snprintf(place, sizeof place, "%s/%s/" PLUGIN, folder, PLACES[i]);
+        snprintf(place, sizeof place, "%s/%s/" PLUGIN, *PLACES[i] == '/' ? "" : folder, PLACES[i]);
         if (realpath(place, path) && access(path, R_OK) == 0)
             return true;
     }

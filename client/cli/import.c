@@ -164,6 +164,6 @@ const struct command import_command = {
             "                 input, or else from the shapes, which cannot tell gptq_v2 from gptq.\n"
             "  --reorder      accept GPTQ's act-order: columns are sorted by group, and activations must\n"
             "                 be gathered to match, as x[..., weight_order]\n\n"
-            "Example:\n"
+            "Examples:\n"
             "  kiln import Model-GPTQ/model.safetensors int4.safetensors\n",
 };

@@ -5,13 +5,13 @@ cli_operands_lib = static_library('cli-operands',
   'safetensors_write.c', 'rewrite.c',
   dependencies: cli_deps)
 
-executable('kiln',
+kiln_command = executable('kiln',
   'bench.c', 'bench_gemm.c', 'bench_latency.c', 'bench_startup.c', 'inspect.c', 'main.c', 'ops.c',
   'product.c', 'run.c', 'status.c', 'tables.c', 'timing.c', 'tune.c',
   'import.c', 'packed_layer.c', 'quantize.c', 'quantizer.c', 'unpack.c',
   'exec.c',
-  c_args: '-DKILN_PLUGIN_DIR="@0@"'.format(get_option('libdir') / 'kiln'),
+  c_args: '-DKILN_PLUGIN_DIR="@0@"'.format(libdir_from_bindir / 'kiln'),
   link_with: cli_operands_lib,
   dependencies: cli_deps,
   install: true,
-  install_rpath: get_option('prefix') / get_option('libdir'))
+  install_rpath: '$ORIGIN' / libdir_from_bindir)

@@ -191,7 +191,7 @@ const struct command quantize_command = {
             "Schemes:\n"
             "  int4-g32, int4-g64, int4-g128, int4-row      4 bits, with zero points\n"
             "  int4-sym-g32, -g64, -g128, -row              4 bits, without\n"
-            "  int8-tensor, int8-row, int8-g128, int8-block a block is 128 x 128\n"
+            "  int8-tensor, int8-row, int8-g128, int8-block  a block is 128 x 128\n"
             "  fp8-tensor, fp8-row, fp8-g128, fp8-block\n"
             "  mxfp8, mxfp4                                 a power of two for each 32 values\n\n"
             "Options:\n"
@@ -199,7 +199,7 @@ const struct command quantize_command = {
             "  --only GLOB   leave all others as they are; may be repeated\n"
             "  --dtype KIND  the kind of fp8: e4m3 (the default), e5m2, e4m3fnuz or e5m2fnuz\n"
             "  --json        report as one JSON object\n\n"
-            "Example:\n"
+            "Examples:\n"
             "  kiln quantize model.safetensors int4.safetensors --scheme int4-g128 --keep '*embed*'\n"
             "  kiln run gemm_quant a=x.npy@bf16 b=int4.safetensors:lm_head.weight out=y.npy\n",
 };

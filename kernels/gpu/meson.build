@@ -141,7 +141,7 @@ foreach target : hip_targets
       how = {'input': objects_from / 'kernels/gpu' / object, 'command': copy_object}
     endif
     gpu_objects += custom_target(object, output: object, kwargs: how,
-      build_by_default: true, install: true, install_dir: objects_install_dir)
+      build_by_default: true, install: true, install_dir: objects_install_dir, install_mode: 'rw-r--r--')
   endforeach
 endforeach
 

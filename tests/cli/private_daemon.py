@@ -42,20 +42,23 @@ def private_daemon(
     environment: dict[str, str] | None = None,
     *,
     build: Path = BUILD,
+    installed: Path | None = None,
     settings: str | None = None,
     timeout: float = TIMEOUT_S,
 ) -> Iterator[Daemon]:
-    """`settings` is the text of its configuration file."""
+    """`settings` is the text of its configuration file. `installed` is a bin folder, in place of a build."""
+    kilnd = installed / "kilnd" if installed else build / "server/kilnd"
+    kiln = installed / "kiln" if installed else build / "client/cli/kiln"
     # Socket paths are short, so this stays out of pytest's deep folders.
     with tempfile.TemporaryDirectory(prefix="kiln-") as folder:
         socket, log = Path(folder, "socket"), Path(folder, "log")
-        command = [str(build / "server/kilnd"), "--socket", str(socket), "--device", device]
+        command = [str(kilnd), "--socket", str(socket), "--device", device]
         if settings is not None:
             Path(folder, "kilnd.conf").write_text(settings)
             command += ["--config", str(Path(folder, "kilnd.conf"))]
         with log.open("wb") as stream:
             process = subprocess.Popen(command, stderr=stream, env=os.environ | (environment or {}))
-        daemon = Daemon(socket, process, build / "client/cli/kiln", timeout)
+        daemon = Daemon(socket, process, kiln, timeout)
         try:
             deadline = time.monotonic() + timeout
             while daemon.run(daemon.command, "status").returncode != 0:

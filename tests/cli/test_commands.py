@@ -9,13 +9,6 @@ from private_daemon import KILN, ROOT, private_daemon
 REFERENCE_MARK = "<!-- The rest of this page is the output of `kiln ops --markdown`. -->\n\n"
 
 
-@pytest.mark.parametrize("command", ["", "run", "ops", "status", "bench", "kernels", "selftest"])
-def test_help_has_examples_and_needs_no_daemon(daemon, command):
-    text = daemon.kiln("--socket", "no-daemon", *command.split(), "--help")
-    assert text.startswith(f"Usage: kiln {command}")
-    assert f"  kiln {command}" in text.split("Examples:")[1]
-
-
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

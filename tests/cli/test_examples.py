@@ -1,9 +1,5 @@
-import json
-import os
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -31,34 +27,6 @@ def test_gemm_example_without_a_daemon():
     result = subprocess.run([BUILD / "client/examples/gemm"], capture_output=True, text=True)
     assert result.returncode == 1
     assert result.stderr.startswith("no_daemon: ")
-
-
-def test_gemm_example_builds_against_an_installation(daemon, tmp_path):
-    options_file = BUILD / "meson-info/intro-buildoptions.json"
-    if not options_file.exists() or not all(map(shutil.which, ["meson", "cc", "pkg-config"])):
-        pytest.skip("installing needs meson, cc, pkg-config and the whole build folder")
-    options = {option["name"]: option["value"] for option in json.loads(options_file.read_text())}
-    stage = tmp_path / "stage"
-    prefix = Path(f"{stage}{options['prefix']}")
-    libraries = prefix / options["libdir"]
-    subprocess.check_call(["meson", "install", "-C", BUILD, "--no-rebuild", "--quiet", "--destdir", stage])
-
-    staged = {"PKG_CONFIG_LIBDIR": str(libraries / "pkgconfig"), "PKG_CONFIG_SYSROOT_DIR": str(stage)}
-    query = ["pkg-config", "--cflags", "--libs", "kiln"]
-    flags = subprocess.check_output(query, env=os.environ | staged, text=True).split()
-    if options["b_sanitize"] != "none":
-        flags.append(f"-fsanitize={options['b_sanitize']}")
-    subprocess.check_call(["cc", "-std=c11", "-Wall", "-Werror", ROOT / "client/examples/gemm.c", *flags])
-
-    installed = ("env", f"LD_LIBRARY_PATH={libraries}")
-    assert daemon.run(*installed, "./a.out").stdout == PRODUCT
-    assert daemon.run(*installed, prefix / "bin/kiln", "status").returncode == 0
-
-    settings = prefix / options["datadir"] / "kiln/kilnd.conf"
-    checked = daemon.run(prefix / "bin/kilnd", "--config", settings, "--check-config")
-    assert (checked.returncode, "slice_us = 2000" in checked.stdout) == (0, True), checked.stderr
-    unit = "systemd/system/kilnd.service"
-    assert (prefix / "lib" / unit).read_text() == (ROOT / "systemd/kilnd.service").read_text()
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])

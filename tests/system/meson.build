@@ -10,8 +10,5 @@ system_tests = executable('system_tests',
   dependencies: [libkiln_dep, wire_dep, nng_dep, jansson_dep, check_dep])
 test('system', system_tests, depends: [kilnd, kilnd_faulty], suite: 'system', timeout: 900)
 
-test('systemd unit', find_program('verify_unit.sh'), args: [files('../../systemd/kilnd.service'), kilnd],
-  suite: 'system')
-
 # For tests/python/test_host_steps.py.
 shared_module('gated_lapack', 'gated_lapack.c', name_prefix: '', dependencies: cc.find_library('dl', required: false))
