@@ -17,13 +17,27 @@ enum {
 enum {
     KIB = 1024,
     MOST_KIB = 227,
-    LEAST_KIB = 74, /* for one stage of the largest kind */
+    LEAST_KIB = 74, /* at which three blocks share a multiprocessor */
     BOX_UNIT = 16,
     STAGE_UNIT = 128,
 };
 
 static int rows_of(const struct variant *variant) {
     return *(const int *)variant->detail;
+}
+
+static int stage_bytes(const struct quant_gemm_problem *problem, bool is_thin) {
+    int lines = BLOCKS_WAVE_LINES * hopper_blocks_line_pitch(problem->b.values.dtype);
+    return (int)round_up(lines + (is_thin ? problem->m * HOPPER_BLOCKS_THIN_PITCH : 0), STAGE_UNIT);
+}
+
+/* The last line is read up to a word past its end. */
+static int bytes_outside_rings(bool is_thin) {
+    return (is_thin ? HOPPER_BLOCKS_THIN_HEAD : HOPPER_BLOCKS_WIDE_HEAD) + BOX_UNIT;
+}
+
+static int stages_in(int kib, const struct quant_gemm_problem *problem, bool is_thin) {
+    return (kib * KIB - bytes_outside_rings(is_thin)) / BLOCKS_WAVES / stage_bytes(problem, is_thin);
 }
 
 static bool is_mappable(uint64_t address, int64_t pitch, int64_t width) {
@@ -34,12 +48,15 @@ static bool fits(const struct variant *variant, const void *any_problem, const i
                  struct error *why) {
     const struct quant_gemm_problem *problem = any_problem;
     const struct quant_view *a = &problem->a.values, *b = &problem->b.values;
+    bool is_thin = rows_of(variant) == BLOCKS_WAVE_ROWS;
     if (!blocks_fit(problem, knobs[KNOB_SPLITS], why))
         return false;
     if (problem->spans || a->dtype == KILN_F32)
         return fail(why, KILN_BAD_VARIANT, "it takes neither groups nor f32 activations");
-    if (rows_of(variant) == BLOCKS_WAVE_ROWS && problem->m > BLOCKS_WAVE_ROWS)
+    if (is_thin && problem->m > BLOCKS_WAVE_ROWS)
         return fail(why, KILN_BAD_VARIANT, "it takes up to %d rows, not %d", BLOCKS_WAVE_ROWS, problem->m);
+    if (stages_in(knobs[KNOB_SHARED_KIB], problem, is_thin) < 2)
+        return fail(why, KILN_BAD_VARIANT, "two stages do not fit in %d KiB", knobs[KNOB_SHARED_KIB]);
     if (problem->k == 0 || problem->k % BLOCKS_LONGEST_STEP)
         return fail(why, KILN_BAD_VARIANT, "it needs K a positive multiple of %d, not %d",
                     BLOCKS_LONGEST_STEP, problem->k);
@@ -90,14 +107,13 @@ static bool map_operands(struct gpu *gpu, bool is_thin, struct hopper_blocks_arg
 static uint32_t size_rings(struct hopper_blocks_args *args, bool is_thin, const int *knobs, int units) {
     const struct quant_gemm_problem *problem = &args->blocks.product.problem;
     bool is_solo = args->tiles <= units && knobs[KNOB_SOLO_KIB];
-    int room = (int)larger(is_solo ? knobs[KNOB_SOLO_KIB] : knobs[KNOB_SHARED_KIB], LEAST_KIB) * KIB;
-    int head = is_thin ? HOPPER_BLOCKS_THIN_HEAD : HOPPER_BLOCKS_WIDE_HEAD;
-    int lines_bytes = BLOCKS_WAVE_LINES * hopper_blocks_line_pitch(problem->b.values.dtype);
-    args->stage_bytes =
-        (int32_t)round_up(lines_bytes + (is_thin ? problem->m * HOPPER_BLOCKS_THIN_PITCH : 0), STAGE_UNIT);
+    int kib = (int)larger(knobs[KNOB_SHARED_KIB], is_solo ? knobs[KNOB_SOLO_KIB] : 0);
     int64_t useful = smaller(args->blocks.slice_length / BLOCKS_LONGEST_STEP, HOPPER_BLOCKS_STAGES);
-    args->stages = (int32_t)smaller((room - head) / BLOCKS_WAVES / args->stage_bytes, useful);
-    return (uint32_t)(is_solo ? room : head + BLOCKS_WAVES * args->stages * args->stage_bytes);
+    args->stage_bytes = stage_bytes(problem, is_thin);
+    args->stages = (int32_t)smaller(stages_in(kib, problem, is_thin), useful);
+    return (uint32_t)(is_solo
+                          ? kib * KIB
+                          : bytes_outside_rings(is_thin) + BLOCKS_WAVES * args->stages * args->stage_bytes);
 }
 
 static bool plan_product(const struct variant *variant, struct device *device, const void *any_problem,
@@ -138,8 +154,8 @@ static bool plan_product(const struct variant *variant, struct device *device, c
     }
 
 const struct variant HOPPER_BLOCKS_VARIANTS[] = {
-    PRODUCT(8, {"once", 0, 0, 1}, {"solo_kib", 115, 0, MOST_KIB}, {"lead", 0, 0, 1},
-            {"pace", HOPPER_BLOCKS_STAGES, 0, HOPPER_BLOCKS_STAGES}),
+    PRODUCT(8, {"once", 1, 0, 1}, {"solo_kib", 115, 0, MOST_KIB}, {"lead", 0, 0, 1},
+            {"pace", 1, 0, HOPPER_BLOCKS_STAGES}),
     PRODUCT(64, {"once", 0, 0, 1}),
     {0},
 };
