@@ -10,7 +10,7 @@
 
 static const struct setting SETTINGS[] = {
     {"daemon", FIELD(socket), TEXT, "", 0, 0},
-    {"daemon", FIELD(group), TEXT, "", 0, 0},
+    {"daemon", FIELD(group), TEXT, "auto", 0, 0},
     {"daemon", FIELD(drain_ms), NUMBER, "5000", 0, 3600000},
     {"daemon", FIELD(watchdog_ms), NUMBER, "2000", 50, 3600000},
     {"device", FIELD(device), DEVICE, "auto", 0, 0},

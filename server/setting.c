@@ -1,6 +1,7 @@
 #include "server/setting.h"
 
 #include <ctype.h>
+#include <grp.h>
 #include <inttypes.h>
 #include <math.h>
 #include <pwd.h>
@@ -9,7 +10,6 @@
 #include <strings.h>
 
 #include "server/service_class.h"
-#include "server/socket_dir.h"
 
 static const char DIGITS[] = "0123456789";
 
@@ -54,11 +54,21 @@ bool setting_find_user(const char *name, id_t *user, struct error *error) {
     return true;
 }
 
+bool setting_find_group(const char *name, id_t *group, struct error *error) {
+    const struct group *entry = getgrnam(name);
+    unsigned long number = strtoul(name, NULL, 10);
+    if (!entry && (name[strspn(name, DIGITS)] || number >= (gid_t)-1))
+        return fail(error, KILN_INVALID_ARGUMENT, "this machine has no group '%s'", name);
+    *group = entry ? entry->gr_gid : (gid_t)number;
+    return true;
+}
+
 static bool find_ids(const struct setting *setting, struct id_list *list, struct error *error) {
     const char *rest = list->text;
     config_text name;
     for (list->count = 0; setting_next_item(&rest, name); list->count++)
-        if (!(setting->type == USERS ? setting_find_user : find_group)(name, &list->ids[list->count], error))
+        if (!(setting->type == USERS ? setting_find_user : setting_find_group)(name, &list->ids[list->count],
+                                                                               error))
             return false;
     return true;
 }

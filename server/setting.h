@@ -35,6 +35,7 @@ bool setting_check_name(const char *what, const char *name, struct error *error)
 
 /* By name or number. */
 bool setting_find_user(const char *name, id_t *user, struct error *error);
+bool setting_find_group(const char *name, id_t *group, struct error *error);
 
 /* Takes the next item off a list that commas or blanks separate. False at its end. */
 bool setting_next_item(const char **list, config_text item);

@@ -8,22 +8,27 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "protocol/transport.h"
+#include "server/setting.h"
 
 #define LOCK_FILE "kilnd.lock"
+#define USUAL_GROUP "kiln"
+
+/* Only root and a group's members can give it a file. */
+static bool may_share_with(gid_t group) {
+    return geteuid() == 0 || getegid() == group || group_member(group);
+}
 
 bool find_group(const char *name, gid_t *group, struct error *error) {
-    const struct group *entry = *name ? getgrnam(name) : NULL;
-    char *end;
-    unsigned long number = strtoul(name, &end, 10);
-    if (*name && !entry && (*end || number >= NO_GROUP))
-        return fail(error, KILN_INVALID_ARGUMENT, "this machine has no group '%s'", name);
-    *group = entry ? entry->gr_gid : *name ? (gid_t)number : NO_GROUP;
-    return true;
+    bool automatic = strcasecmp(name, "auto") == 0;
+    const struct group *usual = automatic ? getgrnam(USUAL_GROUP) : NULL;
+    *group = usual && may_share_with(usual->gr_gid) ? usual->gr_gid : NO_GROUP;
+    return automatic || !*name || strcasecmp(name, "none") == 0 || setting_find_group(name, group, error);
 }
 
 static bool fail_on(const struct socket_dir *dir, const char *action, struct error *error) {

@@ -15,7 +15,8 @@ struct socket_dir {
     gid_t group;
 };
 
-/* An empty name gives NO_GROUP. */
+/* Reads the `group` setting. "auto" is the group kiln, if there is one and this user is root or in it.
+ * Otherwise it is NO_GROUP, as are "none" and an empty name. */
 bool find_group(const char *name, gid_t *group, struct error *error);
 
 /* Creates the folder if need be, locks it, and removes the sockets that a dead daemon left. Fails while

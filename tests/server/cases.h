@@ -9,6 +9,7 @@ TCase *config_tests(const char *shipped_file);
 TCase *crew_tests(void);
 TCase *decoder_tests(void);
 TCase *gathering_tests(void);
+TCase *group_tests(void);
 TCase *lane_tests(void);
 TCase *mirror_tests(void);
 TCase *ring_tests(void);

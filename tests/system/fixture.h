@@ -23,8 +23,10 @@ enum {
 };
 extern struct kilnd daemons[DAEMON_COUNT];
 
+TCase *access_tests(void);
 TCase *attention_tests(void);
 TCase *client_tests(void);
+TCase *field_tests(void);
 TCase *index_tests(void);
 TCase *job_tests(void);
 TCase *lifecycle_tests(void);

@@ -28,11 +28,28 @@ int main(void) {
         passed = kilnd_prepare(&daemons[i], CONFIGS[i]) && kilnd_start(&daemons[i], test_device());
     passed = passed && tenancy_start();
     if (passed) {
-        TCase *cases[] = {job_tests(),    attention_tests(), index_tests(),           refusal_tests(),
-                          client_tests(), program_tests(),   program_rewrite_tests(), program_refusal_tests(),
-                          wire_tests(),   nng_tests(),       sharing_tests(),         scheduling_tests(),
-                          tenant_tests(), weights_tests(),   merged_op_tests(),       merged_run_tests(),
-                          stage_tests(),  reload_tests(),    lifecycle_tests(),       NULL};
+        TCase *cases[] = {job_tests(),
+                          attention_tests(),
+                          index_tests(),
+                          refusal_tests(),
+                          client_tests(),
+                          program_tests(),
+                          program_rewrite_tests(),
+                          program_refusal_tests(),
+                          wire_tests(),
+                          nng_tests(),
+                          sharing_tests(),
+                          scheduling_tests(),
+                          tenant_tests(),
+                          weights_tests(),
+                          merged_op_tests(),
+                          merged_run_tests(),
+                          stage_tests(),
+                          reload_tests(),
+                          lifecycle_tests(),
+                          field_tests(),
+                          access_tests(),
+                          NULL};
         fflush(stdout);
         passed = run_cases("system", cases) == 0;
     }

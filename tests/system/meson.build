@@ -5,6 +5,7 @@ system_tests = executable('system_tests',
   'fixture.c', 'kilnd.c', 'main.c', 'raw.c', 'test_attention.c', 'test_client.c', 'test_jobs.c', 'test_lifecycle.c', 'test_nng.c',
   'test_indices.c', 'test_refusals.c', 'test_scheduling.c', 'test_sharing.c', 'test_wire.c', checks_sources,
   'script.c', 'test_program_refusals.c', 'test_program_rewrites.c', 'test_programs.c',
+  'test_access.c', 'test_field_cases.c',
   'llama.c', 'merging.c', 'test_merged_ops.c', 'test_merged_runs.c', 'test_stages.c',
   'tenancy.c', 'test_reload.c', 'test_tenants.c', 'test_weights.c',
   dependencies: [libkiln_dep, wire_dep, nng_dep, jansson_dep, check_dep])

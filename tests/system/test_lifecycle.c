@@ -1,5 +1,4 @@
 /* Starting, stopping and dying. Each test has a daemon of its own, on the CPU unless the device matters. */
-#include <grp.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
@@ -11,11 +10,6 @@
 #include "protocol/transport.h"
 #include "tests/system/faulty.h"
 #include "tests/system/fixture.h"
-
-enum {
-    TEST_GROUP = 61234,
-    TEST_USER = 61235
-};
 
 static struct kilnd own;
 
@@ -298,36 +292,6 @@ START_TEST(a_device_lost_while_idle_is_noticed) {
 }
 END_TEST
 
-enum {
-    MEMBER,
-    SHUT_OUT_BY_MODE,
-    SHUT_OUT_BY_DAEMON
-};
-
-static void connect_as_another_user(const struct kilnd *daemon, int who) {
-    ck_assert(setgroups(who == MEMBER, (gid_t[]){TEST_GROUP}) == 0 && setgid(TEST_USER) == 0 &&
-              setuid(TEST_USER) == 0);
-    if (who == MEMBER)
-        assert_served(connect_to(daemon));
-    else
-        assert_status(try_connect(daemon, &(kiln_client *){NULL}), KILN_PERMISSION_DENIED,
-                      who == SHUT_OUT_BY_MODE ? "Permission denied" : "uid 61235 is neither");
-}
-
-START_TEST(only_the_owner_and_the_group_connect) {
-    char path[PATH_MAX];
-    prepare("[daemon]\ngroup = 61234\n");
-    chmod(own.root, 0755);
-    kiln_disconnect(start("cpu"));
-    ck_assert_int_eq(wait_for_exit(spawn(connect_as_another_user, &own, MEMBER)), 0);
-    chmod(own.dir, 0755);
-    ck_assert_int_eq(wait_for_exit(spawn(connect_as_another_user, &own, SHUT_OUT_BY_MODE)), 0);
-    snprintf(path, sizeof path, "%s/" TENANT_SOCKET, own.dir);
-    chmod(path, 0666);
-    ck_assert_int_eq(wait_for_exit(spawn(connect_as_another_user, &own, SHUT_OUT_BY_DAEMON)), 0);
-}
-END_TEST
-
 TCase *lifecycle_tests(void) {
     TCase *tests = tcase_create("lifecycle");
     tcase_add_checked_fixture(tests, NULL, tear_down);
@@ -345,9 +309,5 @@ TCase *lifecycle_tests(void) {
     tcase_add_test(tests, draining_is_bounded);
     tcase_add_test(tests, a_lost_device_fails_open_jobs_and_ends_the_daemon);
     tcase_add_test(tests, a_device_lost_while_idle_is_noticed);
-    if (geteuid() == 0)
-        tcase_add_test(tests, only_the_owner_and_the_group_connect);
-    else
-        puts("SKIP: connecting as another user: only root can become one");
     return tests;
 }
