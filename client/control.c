@@ -37,7 +37,8 @@ bool control_call(struct control *control) {
     if (message_read_reply(&control->reply.data, &control->result, error))
         return true;
     control_end(control);
-    return false;
+    /* A request that was waiting when the daemon ended the connection leaves the reason to the farewell. */
+    return error->status == KILN_DISCONNECTED && client->segment->farewell_status && client_lost(client);
 }
 
 void control_end(struct control *control) {

@@ -32,6 +32,7 @@ server_lib = static_library('server',
   'merge/pool.c', 'merge/role.c', 'merge/sequence.c', 'merge/stage.c', 'merge/stage_plan.c',
   'dispatch/books.c', 'watch/ledger.c', 'watch/roster.c', 'watch/tracer.c', 'watch/viewer.c',
   'weights/batch.c', 'weights/binding.c', 'weights/catalog.c', 'weights/names.c', 'weights/piece_pool.c',
+  'control/copies_query.c', 'control/evict_requests.c', 'weights/eviction.c',
   'weights/preload.c', 'weights/uploader.c',
   dependencies: server_deps)
 server_dep = declare_dependency(link_with: server_lib, dependencies: server_deps)

@@ -68,9 +68,13 @@ struct command {
 extern const struct command run_command, ops_command, status_command, bench_command, kernels_command,
     selftest_command, quantize_command, explain_command, reload_command, import_command, exec_command,
     tune_command;
+extern const struct command tenants_command, weights_command, evict_command, doctor_command;
 
 /* The folder of this executable, in PATH_MAX bytes. */
 bool own_folder(char *folder, struct error *error);
+
+/* The llama.cpp plugin, in PATH_MAX bytes. */
+bool find_plugin(char *path, struct error *error);
 
 /* Runs kiln-inspect in this process, with an argv that starts with a free place and then the job. Returns
  * only on failure. */

@@ -27,6 +27,13 @@ bool daemon_query(kiln_client *client, const char *topic, json_t **answer, struc
     return succeeded(kiln_query(client, topic, &text), error) && daemon_parse(text, answer, error);
 }
 
+bool daemon_administer(kiln_client *client, const char *request, const kiln_param *fields, size_t count,
+                       json_t **answer, struct error *error) {
+    char *text;
+    return succeeded(kiln_administer(client, request, fields, count, &text), error) &&
+           daemon_parse(text, answer, error);
+}
+
 bool daemon_find_op(kiln_client *client, const json_t *answer, const char *name, json_t **op,
                     struct error *error) {
     const json_t *ops = json_object_get(answer, "ops");

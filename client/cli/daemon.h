@@ -20,6 +20,8 @@ bool daemon_session(const struct arguments *arguments,
 /* The caller releases the answer with json_decref. The first frees `text`. */
 bool daemon_parse(char *text, json_t **answer, struct error *error);
 bool daemon_query(kiln_client *client, const char *topic, json_t **answer, struct error *error);
+bool daemon_administer(kiln_client *client, const char *request, const kiln_param *fields, size_t count,
+                       json_t **answer, struct error *error);
 
 /* Finds an op, by name or alias, in the answer to "ops", which goes on owning it. */
 bool daemon_find_op(kiln_client *client, const json_t *answer, const char *name, json_t **op,

@@ -21,7 +21,7 @@ static bool set(const char *name, const char *value, bool replace, struct error 
            fail(error, KILN_SYSTEM_ERROR, "cannot set %s: %s", name, strerror(errno));
 }
 
-static bool find_plugin(char path[PATH_MAX], struct error *error) {
+bool find_plugin(char *path, struct error *error) {
     /* Installed, in a build tree, and beside a copied executable. */
     static const char *const PLACES[] = {KILN_PLUGIN_DIR, "../ggml", "."};
     const char *named = getenv("KILN_GGML_PLUGIN");

@@ -12,19 +12,10 @@ enum {
     MAX_SECONDS = 3600
 };
 
-static const struct command *const COMMANDS[] = {&run_command,
-                                                 &ops_command,
-                                                 &quantize_command,
-                                                 &import_command,
-                                                 &exec_command,
-                                                 &status_command,
-                                                 &bench_command,
-                                                 &tune_command,
-                                                 &explain_command,
-                                                 &reload_command,
-                                                 &kernels_command,
-                                                 &selftest_command,
-                                                 NULL};
+static const struct command *const COMMANDS[] = {
+    &run_command,     &ops_command,     &quantize_command, &import_command, &exec_command, &status_command,
+    &tenants_command, &weights_command, &evict_command,    &bench_command,  &tune_command, &explain_command,
+    &reload_command,  &kernels_command, &selftest_command, &doctor_command, NULL};
 
 static const struct option OPTIONS[] = {
     {"help", no_argument, NULL, OPTION_HELP},

@@ -69,8 +69,8 @@ kiln_status kiln_explain(kiln_client *client, const char *cell, char **json);
 /* Has the daemon read its kernel tables again. Only for its own user and root. `json` may be NULL. */
 kiln_status kiln_reload(kiln_client *client, char **json);
 
-/* Sends one of the administrator's requests in docs/protocol.md, such as "evict", and waits for its result.
- * Only for the daemon's own user and root. `json` is as above, and may be NULL. */
+/* Sends a request of docs/protocol.md that names no buffer or program, such as "evict", and waits for its
+ * result. Most are only for the daemon's own user and root. `json` is as above, and may be NULL. */
 kiln_status kiln_administer(kiln_client *client, const char *request, const kiln_param *fields,
                             size_t field_count, char **json);
 

@@ -48,12 +48,16 @@ static int attribute(int which) {
 static bool open_device(int index, struct device_info *info, struct gpu_facts *facts, struct error *error) {
     if (!load_library(error))
         return false;
+    facts->stage = GPU_STARTING;
     int count = 0, code = cuda.cuInit(0);
     if (code || (code = cuda.cuDeviceGetCount(&count)))
         return fail(error, KILN_NO_DEVICE, "the NVIDIA driver did not start: %s", describe(code));
+    facts->stage = GPU_CHOOSING;
+    facts->device_count = count;
     if (index >= count || cuda.cuDeviceGet(&cuda.device, index))
         return fail(error, KILN_NO_DEVICE, "no such device: the NVIDIA driver has %d", count);
 
+    facts->stage = GPU_MATCHING;
     int version = 0;
     cuda.cuDriverGetVersion(&version);
     snprintf(info->runtime, sizeof info->runtime, "CUDA %d.%d", version / 1000, version % 1000 / 10);
@@ -65,6 +69,7 @@ static bool open_device(int index, struct device_info *info, struct gpu_facts *f
     if (cuda.major < OLDEST_MAJOR)
         return fail(error, KILN_NO_DEVICE, "%s is %s: kiln needs sm_80 or later", info->name, info->arch);
 
+    facts->stage = GPU_OPENING;
     size_t memory_size = 0;
     code = cuda.cuDeviceTotalMem_v2(&memory_size, cuda.device);
     if (code || (code = cuda.cuDevicePrimaryCtxRetain(&cuda.context, cuda.device)))

@@ -11,7 +11,19 @@ struct gpu_module;
 struct gpu_function;
 struct gpu_executable;
 
+/* The steps of opening a GPU. */
+enum gpu_stage {
+    GPU_LOADING, /* the driver's library, which must be new enough */
+    GPU_STARTING,
+    GPU_CHOOSING, /* the device by its index */
+    GPU_MATCHING, /* its architecture with those that kiln knows */
+    GPU_OPENING,
+    GPU_STAGES
+};
+
 struct gpu_facts {
+    enum gpu_stage stage; /* that opening reached; like the count, it is set after a failure too */
+    int device_count;
     char object_suffix[32]; /* of the code objects that it runs: "sm_90.cubin" */
     bool has_wgmma;
     const struct amd_arch *amd; /* NULL for NVIDIA */

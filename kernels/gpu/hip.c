@@ -76,7 +76,9 @@ static int bind_thread(void) {
     return hip.hipSetDevice(hip.device);
 }
 
-static bool choose_device(int index, const struct device_info *info, struct error *error) {
+static bool choose_device(int index, const struct device_info *info, struct gpu_facts *facts,
+                          struct error *error) {
+    facts->stage = GPU_STARTING;
     int count = 0, code = hip.hipGetDeviceCount(&count);
     if (code == HIP_ABI_NO_DEVICE)
         return fail(error, KILN_NO_DEVICE,
@@ -84,6 +86,8 @@ static bool choose_device(int index, const struct device_info *info, struct erro
                     info->runtime);
     if (code)
         return fail(error, KILN_NO_DEVICE, "%s did not start: %s", info->runtime, describe(code));
+    facts->stage = GPU_CHOOSING;
+    facts->device_count = count;
     hip.device = index;
     return index < count || fail(error, KILN_NO_DEVICE, "no such device: %s finds %d", info->runtime, count);
 }
@@ -116,8 +120,9 @@ static bool read_facts(const char *target, struct device_info *info, struct gpu_
 }
 
 static bool open_device(int index, struct device_info *info, struct gpu_facts *facts, struct error *error) {
-    if (!load_library(info, error) || !choose_device(index, info, error))
+    if (!load_library(info, error) || !choose_device(index, info, facts, error))
         return false;
+    facts->stage = GPU_OPENING;
     struct hip_properties properties = {0};
     size_t memory_size = 0;
     int code = bind_thread();
@@ -126,6 +131,7 @@ static bool open_device(int index, struct device_info *info, struct gpu_facts *f
         return fail(error, KILN_NO_DEVICE, "%s cannot open it: %s", info->runtime, describe(code));
     info->memory_size = memory_size;
     snprintf(info->name, sizeof info->name, "%.127s", properties.name[0] ? properties.name : "AMD GPU");
+    facts->stage = GPU_MATCHING;
     if (read_facts(properties.target, info, facts, error))
         return true;
     error->status = KILN_NO_DEVICE;

@@ -15,6 +15,10 @@ bool inspect_selftest(const char *device, const char *report_path, const struct 
 /* Measures cells, given the arguments of `kiln bench`. */
 bool inspect_bench(int argc, char **argv, struct error *error);
 
+/* Examines a device for `kiln doctor`, given its spec and then "optional" or "required". Its findings are
+ * those of protocol/finding.h, and it exits 0 whatever they are. */
+bool inspect_doctor(int argc, char **argv, struct error *error);
+
 /* The part of the selftest that touches the device, for a process of its own. It writes one JSON object a
  * line: {"error"}, or else {"device", "variants"} and then a result for each variant from `first` on. It ends
  * early once the device is lost. */

@@ -25,11 +25,8 @@ static const struct job {
     int argc; /* 0 for any */
     bool (*run)(int argc, char **argv, struct error *error);
 } JOBS[] = {
-    {"kernels", 2, run_kernels},
-    {"selftest", 3, run_selftest},
-    {"bench", 0, inspect_bench},
-    {"tune", 0, tune_run},
-    {NULL, 0, NULL},
+    {"kernels", 2, run_kernels},   {"selftest", 3, run_selftest}, {"bench", 0, inspect_bench},
+    {"doctor", 3, inspect_doctor}, {"tune", 0, tune_run},         {NULL, 0, NULL},
 };
 
 int main(int argc, char **argv) {

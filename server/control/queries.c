@@ -201,6 +201,8 @@ bool start_query(struct request *request) {
         return false;
     if (strcmp(topic, "shapes") == 0)
         return start_shapes(request);
+    if (strcmp(topic, "copies") == 0)
+        return start_copies(request);
     if (strcmp(topic, "tenants") == 0)
         return start_tenants(request);
     for (size_t i = 0; i < sizeof TOPICS / sizeof *TOPICS; i++) {
@@ -215,10 +217,10 @@ bool start_query(struct request *request) {
         request_succeed(request);
         return true;
     }
-    return fail(
-        &request->error, KILN_UNSUPPORTED,
-        "there is no topic '%s'; ask for health, stats, device, ops, tenant, tenants, weights or shapes",
-        topic);
+    return fail(&request->error, KILN_UNSUPPORTED,
+                "there is no topic '%s'; ask for health, stats, device, ops, tenant, tenants, weights, "
+                "copies or shapes",
+                topic);
 }
 
 static bool infer_with(const msgpack_object *job, const char *name, int64_t rows, struct tensor *output,

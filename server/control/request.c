@@ -27,6 +27,8 @@ static const struct {
     {"attach", start_attach, false},
     {"explain", start_explain, true},
     {"reload", start_reload, false},
+    {"evict", start_evict, false},
+    {"evict_weights", start_evict_weights, false},
 };
 
 /* The client may act on the reply at once, so what the request held goes first. */

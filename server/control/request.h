@@ -69,7 +69,10 @@ bool start_publish(struct request *request);
 bool start_attach(struct request *request);
 bool start_explain(struct request *request);
 bool start_shapes(struct request *request); /* a topic of start_query */
+bool start_copies(struct request *request); /* likewise */
 bool start_reload(struct request *request);
+bool start_evict(struct request *request);
+bool start_evict_weights(struct request *request);
 
 /* Fails unless it came over a connection of root or the daemon's own user. `deed` completes "may". */
 bool request_check_administrator(struct request *request, const char *deed);

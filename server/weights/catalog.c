@@ -25,12 +25,17 @@ static void leave_cache(struct weights *weights) {
     weights->catalog->store->cached_bytes -= weights->size;
 }
 
+void weights_uncache_locked(struct weights *weights) {
+    leave_cache(weights);
+    destroy(weights);
+}
+
 static bool evict_locked(struct catalog *catalog) {
     struct weights *oldest = TAILQ_FIRST(&catalog->cached);
     if (!oldest)
         return false;
-    leave_cache(oldest); // NOLINT(clang-analyzer-unix.Malloc): it misses that TAILQ_REMOVE moves the head
-    destroy(oldest);
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that TAILQ_REMOVE moves the head
+    weights_uncache_locked(oldest);
     return true;
 }
 

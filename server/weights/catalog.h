@@ -81,6 +81,9 @@ bool weights_hold_locked(struct weights *weights, struct tenant *tenant, struct 
 struct holding *weights_holding_locked(const struct weights *weights, const struct tenant *tenant);
 bool weights_shared_with_locked(const struct weights *weights, const struct tenant *tenant);
 
+/* With the lock held. Frees weights that are cached, and forgets their names. */
+void weights_uncache_locked(struct weights *weights);
+
 /* Turns one of the tenant's holds into a pin, which keeps the weights at nobody's cost. */
 void weights_pin(struct weights *weights, struct tenant *tenant);
 void weights_unpin(struct weights *weights);

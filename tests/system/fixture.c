@@ -92,6 +92,14 @@ void submit_long_jobs(kiln_client *client, enum kind output_kind) {
     assert_eventually(stat_of(client, "plan_cache_hits") > hits);
 }
 
+void evict_process(kiln_client *administrator, pid_t pid) {
+    char *answer;
+    const kiln_param field = {"pid", KILN_VALUE_INT, 0, {.integer = pid}};
+    assert_ok(kiln_administer(administrator, "evict", &field, 1, &answer));
+    ck_assert_msg(strstr(answer, "\"connections\":1,\"lingering\":0,"), "%s", answer);
+    free(answer);
+}
+
 pid_t spawn(void (*work)(const struct kilnd *daemon, int index), const struct kilnd *daemon, int index) {
     pid_t pid = check_fork();
     ck_assert_int_ge(pid, 0);

@@ -26,6 +26,7 @@ extern struct kilnd daemons[DAEMON_COUNT];
 TCase *access_tests(void);
 TCase *attention_tests(void);
 TCase *client_tests(void);
+TCase *eviction_tests(void);
 TCase *field_tests(void);
 TCase *index_tests(void);
 TCase *job_tests(void);
@@ -92,6 +93,9 @@ enum {
     LONG_JOBS = 150
 };
 void submit_long_jobs(kiln_client *client, enum kind output_kind);
+
+/* Evicts the one connection of that process, and returns when it is gone. */
+void evict_process(kiln_client *administrator, pid_t pid);
 
 /* Runs `work` in a process of its own, which exits 0 if that returns. */
 pid_t spawn(void (*work)(const struct kilnd *daemon, int index), const struct kilnd *daemon, int index);

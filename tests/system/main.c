@@ -46,6 +46,7 @@ int main(void) {
                           merged_run_tests(),
                           stage_tests(),
                           reload_tests(),
+                          eviction_tests(),
                           lifecycle_tests(),
                           field_tests(),
                           access_tests(),

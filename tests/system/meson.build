@@ -7,6 +7,7 @@ system_tests = executable('system_tests',
   'script.c', 'test_program_refusals.c', 'test_program_rewrites.c', 'test_programs.c',
   'test_access.c', 'test_field_cases.c',
   'llama.c', 'merging.c', 'test_merged_ops.c', 'test_merged_runs.c', 'test_stages.c',
+  'test_eviction.c',
   'tenancy.c', 'test_reload.c', 'test_tenants.c', 'test_weights.c',
   dependencies: [libkiln_dep, wire_dep, nng_dep, jansson_dep, check_dep])
 test('system', system_tests, depends: [kilnd, kilnd_faulty], suite: 'system', timeout: 900)

@@ -261,6 +261,45 @@ START_TEST(a_member_killed_inside_a_step_disturbs_nobody_and_leaks_nothing) {
 }
 END_TEST
 
+static void step_and_exit_with_status(const struct kilnd *daemon, int index) {
+    struct llama llama = llama_open(
+        daemon, (struct llama_options){.seed = index, .pages = 2, .max_rows = 1, .ballast = ballast});
+    llama_prepare(&llama, 1);
+    llama_submit(&llama);
+    kiln_status status = kiln_wait(llama.client, llama.job, -1);
+    assert_eventually(kiln_query(llama.client, "none", &(char *){0}) == KILN_EVICTED);
+    _exit((int)status);
+}
+
+/* Whether the pass was still open when its member was evicted. */
+static bool evict_a_member(kiln_client *observer) {
+    struct merging_counts before = merging_counts(observer);
+    pid_t victim = spawn(step_and_exit_with_status, &daemons[MERGING], 8);
+    struct twins twins[MERGING_QUORUM - 1];
+    for (int i = 0; i < COUNT(twins); i++) {
+        twins[i] = twins_open(
+            MERGING, (struct llama_options){.seed = i, .pages = 2, .max_rows = 1, .ballast = ballast});
+        start(&twins[i], 1);
+    }
+    assert_eventually(merging_counts(observer).passes > before.passes);
+    evict_process(observer, victim);
+    int status = wait_for_exit(victim);
+    ck_assert_msg(status == KILN_OK || status == KILN_EVICTED, "its run ended with %d", status);
+    for (int i = 0; i < COUNT(twins); i++)
+        compare(&twins[i]);
+    assert_passes_since(observer, before, 1, MERGING_QUORUM);
+    twins_close(twins, COUNT(twins));
+    return status == KILN_EVICTED;
+}
+
+START_TEST(a_pass_goes_on_without_a_member_that_is_evicted) {
+    kiln_client *observer = connect_to(&daemons[MERGING]);
+    for (ballast = 1 << 13; !evict_a_member(observer); ballast *= 4)
+        ck_assert_msg(ballast < 1 << 25, "no step outlasted the eviction");
+    kiln_disconnect(observer);
+}
+END_TEST
+
 /* Whether the first `quitters` were all still in the pass when they cancelled. Each has a chain behind it. */
 static bool cancel_members(struct twins *twins, int quitters) {
     const kiln_run_options chained = {.struct_size = sizeof chained, .flags = KILN_CHAIN};
@@ -327,6 +366,7 @@ TCase *merged_run_tests(void) {
     tcase_add_test(tests, programs_that_differ_in_a_parameter_take_passes_of_their_own);
     tcase_add_loop_test(tests, a_member_killed_inside_a_step_disturbs_nobody_and_leaks_nothing, MERGING,
                         MERGING_STAGED + 1);
+    tcase_add_test(tests, a_pass_goes_on_without_a_member_that_is_evicted);
     tcase_add_loop_test(tests, members_cancel_inside_a_pass, 0, 2);
     tcase_add_test(tests, a_run_gives_up_while_it_waits_for_company);
     return tests;
