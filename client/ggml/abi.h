@@ -82,7 +82,7 @@ struct gg_properties {
 
 /* The rest is private to ggml, and read from its source. */
 
-/* The start of a graph. A part of a graph shares the whole one's counts of uses, which are indexed as an open
+/* A part of a graph shares the whole one's counts of uses, which are indexed as an open
  * hash set of tensors is. */
 struct gg_graph {
     int capacity, node_count, leaf_count;
@@ -91,6 +91,8 @@ struct gg_graph {
     size_t slot_count;
     const uint32_t *slots_in_use;
     struct gg_tensor *const *slots;
+    int order;
+    uint64_t identity; /* older versions end before it */
 };
 
 /* An entry of one of ggml's tables of functions. */

@@ -21,6 +21,7 @@ struct plan {
     TAILQ_ENTRY(plan) link;
     struct program *program;
     chore_list chores;
+    uint64_t identity;
     size_t node_count, count;
     struct sighting seen[]; /* in the order of the values */
 };
@@ -53,6 +54,8 @@ void compute_forget(void) {
 
 /* A tensor is read only after one that names it has been found unchanged, so it is alive. */
 static bool is_unchanged(const struct plan *plan, const struct gg_graph *graph) {
+    if (graph->identity && graph->identity == plan->identity)
+        return true;
     for (size_t i = 0; i < plan->count; i++) {
         const struct sighting *seen = &plan->seen[i];
         if ((i < plan->node_count &&
@@ -80,6 +83,7 @@ static struct plan *keep_plan(struct lowering *lowering, const struct gg_graph *
     }
     *plan = (struct plan){.program = program,
                           .chores = lowering->chores,
+                          .identity = graph->identity,
                           .node_count = values->node_count,
                           .count = values->count};
     lowering->chores = (chore_list){0};
@@ -121,6 +125,7 @@ static bool compute_part(const struct gg_graph *graph, struct error *error) {
     generation = weights_generation();
     struct plan *plan = find_plan(graph);
     if (plan && is_unchanged(plan, graph) && prepare(plan)) {
+        plan->identity = graph->identity;
         TAILQ_REMOVE(&plans, plan, link);
         TAILQ_INSERT_HEAD(&plans, plan, link);
         return run(plan, error);
@@ -135,7 +140,8 @@ static bool compute_part(const struct gg_graph *graph, struct error *error) {
 
 bool compute_graph(const struct gg_graph *graph, struct error *error) {
     for (int first = 0; first < graph->node_count; first += MOST_NODES) {
-        struct gg_graph part = *graph;
+        struct gg_graph part = {0};
+        memcpy(&part, graph, host.names_graphs ? sizeof part : offsetof(struct gg_graph, identity));
         part.nodes += first;
         part.node_count = graph->node_count - first < MOST_NODES ? graph->node_count - first : MOST_NODES;
         if (!compute_part(&part, error))

@@ -1,4 +1,5 @@
-/* Running graphs. One that is byte for byte as it was before goes straight to its program. Hold the lock. */
+/* Running graphs. One that ggml vouches for, or that is byte for byte as it was, goes straight to its
+ * program. Hold the lock. */
 #ifndef KILN_GGML_COMPUTE_H
 #define KILN_GGML_COMPUTE_H
 

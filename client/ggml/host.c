@@ -50,6 +50,7 @@ static bool choose_layout(void *loader, struct error *error) {
                     get_version());
     host.has_2d_slots =
         version > CHANGEOVER || (version == CHANGEOVER && find(loader, "ggml_backend_tensor_set_2d"));
+    host.names_graphs = find(loader, "ggml_graph_next_uid") != NULL;
     host.marks_work = find(loader, "ggml_build_forward_select") != NULL;
     return true;
 }

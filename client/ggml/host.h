@@ -8,6 +8,7 @@
 struct host {
     bool has_2d_slots; /* the new layout of the tables */
     bool marks_work;   /* only nodes with GG_FLAG_COMPUTE are to be computed */
+    bool names_graphs; /* graphs with one identity other than 0 are the same */
     const char *(*op_name)(const struct gg_tensor *node);
     const char *(*type_name)(enum gg_type type);
     size_t (*size_of)(const struct gg_tensor *tensor);
