@@ -63,25 +63,25 @@ void scribble(struct actor *actor) {
 
 /* Valid, just past the end, within reach of a neighbour's memory, or extreme. */
 static int32_t wild_index(struct actor *actor) {
-    const int32_t values[] = {
-        pick(actor, 0, 3), pick(actor, -8, 128), pick(actor, -4096, 4096), pick(actor, 0, 1 << 20), INT32_MAX,
-        INT32_MIN};
+    const int32_t values[] = {pick(actor, 0, 3),
+                              pick(actor, -8, 128),
+                              pick(actor, 0, 512),
+                              pick(actor, -4096, 4096),
+                              pick(actor, 0, 1 << 20),
+                              INT32_MAX,
+                              INT32_MIN};
     return pick_from(actor, values);
 }
 
-/* Until the job has completed, one index at a time flickers between its own value and others. */
-static void flicker(struct actor *actor, kiln_client *client, kiln_job last, volatile int32_t *indices,
-                    size_t count) {
-    for (kiln_job done = 0; done < last;) {
-        volatile int32_t *index = &indices[pick(actor, 0, (int)count - 1)];
-        int32_t right = *index;
-        for (int flips = 0; flips < 64; flips++)
-            *index = flips % 2 ? wild_index(actor) : right;
-        linger(actor, 100);
-        *index = right;
-        linger(actor, 100);
+/* Until the jobs have completed, the index flickers between its right value and others. */
+static void flicker(struct actor *actor, kiln_client *client, volatile int32_t *index, int32_t right) {
+    for (kiln_job done = 0; done < client->submitted;) {
+        linger(actor, 200);
+        for (int flips = pick(actor, 1, 64); flips > 0; flips--)
+            *index = pick(actor, 0, 2) ? wild_index(actor) : right;
         assert_ok(kiln_poll(client, &done));
     }
+    *index = right;
 }
 
 static void assert_ok_or(kiln_status status, kiln_status other) {
@@ -94,24 +94,29 @@ static void assert_only_bad_indices(kiln_client *client, kiln_job first) {
         assert_ok_or(kiln_wait(client, job, -1), KILN_BAD_INDEX);
 }
 
-void rewrite_indices(struct actor *actor) {
-    const struct task_kind *kind;
+static void rewrite_indices_of(struct actor *actor, const struct task_kind *kind) {
     struct task task;
-    do
-        kind = &TASK_KINDS[pick(actor, 0, TASK_KIND_COUNT - 1)];
-    while (!kind->has_indices);
     open_alone(&task, actor, kind);
-    for (int i = 0; i < 3 * task.operand_count; i++) {
+    for (int i = 0; i < 4 * task.operand_count; i++) {
         const struct task_operand *operand = &task.operands[i % task.operand_count];
-        kiln_job first = task.client->submitted + 1;
         if (!operand->indices)
             continue;
-        flicker(actor, task.client, submit_several(&task), operand->indices, operand->count);
+        int32_t *index = &operand->indices[pick(actor, 0, (int)operand->count - 1)], right = *index;
+        *index = pick(actor, 0, 1) ? wild_index(actor) : right;
+        kiln_job first = task_submit(&task, 0);
+        task_submit(&task, 0);
+        flicker(actor, task.client, index, right);
         assert_only_bad_indices(task.client, first);
         task_search(&task);
     }
     task_run(&task);
     leave(&task);
+}
+
+void rewrite_indices(struct actor *actor) {
+    for (int i = 0; i < TASK_KIND_COUNT; i++)
+        if (TASK_KINDS[i].has_indices)
+            rewrite_indices_of(actor, &TASK_KINDS[i]);
 }
 
 static void search_buffer(const struct actor *actor, kiln_buffer *buffer, const char *place) {
@@ -128,8 +133,9 @@ void rewrite_decode_indices(struct actor *actor) {
                                &inputs->kv_len,          inputs->table,  inputs->q_offsets};
     for (int step = 0; step < SEQUENCE_STEPS; step++) {
         llama_prepare(&llama, pick(actor, 0, 3) ? 1 : 2);
+        int32_t *field = pick_from(actor, fields), *index = &field[pick(actor, 0, 1)];
         llama_submit(&llama);
-        flicker(actor, llama.client, llama.job, pick_from(actor, fields), 2);
+        flicker(actor, llama.client, index, *index);
         assert_only_bad_indices(llama.client, llama.job);
     }
     search_buffer(actor, llama.logits, "the logits");
