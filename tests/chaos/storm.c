@@ -11,7 +11,8 @@
 
 enum {
     TICK_US = 10000,
-    LONGEST_STOP_MS = 300
+    LONGEST_STOP_MS = 300,
+    ROUNDS_PER_STRIKE = 2
 };
 
 static const struct role ROLES[] = {
@@ -41,7 +42,7 @@ struct process {
 
 struct storm {
     struct kilnd *daemon;
-    uint64_t random;
+    uint64_t random, next_strike; /* in rounds */
     struct storm_totals *totals;
     int count;
     struct process processes[MOST_ACTORS];
@@ -98,8 +99,10 @@ static void note_end(struct storm *storm, pid_t pid, int status) {
     }
 }
 
-/* Only a process that has shown that its role works, and seldom enough that it goes on doing so. */
+/* Strikes keep pace with the rounds and not with the clock, so that a slow daemon's targets still get work
+ * done. */
 static void strike(struct storm *storm, int64_t now) {
+    storm->next_strike = storm->totals->rounds + ROUNDS_PER_STRIKE;
     struct process *process = &storm->processes[random_between(&storm->random, 0, storm->count - 1)];
     if (!process->actor.role->is_target || !process->pid || process->was_killed || !process->rounds)
         return;
@@ -143,7 +146,7 @@ static bool tick(struct storm *storm, bool time_is_up) {
     }
     if (board->failed || (time_is_up && all_served && storm->totals->kills && storm->totals->stops))
         board->ending = true;
-    else
+    else if (storm->totals->rounds >= storm->next_strike)
         strike(storm, now);
     return any_left;
 }
