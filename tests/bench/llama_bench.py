@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import itertools
 import json
 import os
 import selectors
@@ -10,7 +11,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,18 +37,20 @@ class Result:
     pass_us: float = 0  # on the device
 
 
-def watch(processes: list[subprocess.Popen[bytes]], at_start: Callable[[], None]) -> list[list[float]]:
+def watch(
+    processes: list[subprocess.Popen[bytes]], at_start: Callable[[], None], limit_s: float
+) -> list[list[float]]:
     """When each process began its rounds, from the moment that all are generating."""
     marks: list[list[float]] = [[] for _ in processes]
-    logs, started = [b""] * len(processes), False
+    logs, started, deadline = [b""] * len(processes), False, time.monotonic() + limit_s
     with selectors.DefaultSelector() as selector:
         for index, process in enumerate(processes):
             assert process.stderr
             selector.register(process.stderr, selectors.EVENT_READ, index)
         while not started or min(map(len, marks)) <= ROUNDS:
-            events = selector.select(TIMEOUT_S)
+            events = selector.select(deadline - time.monotonic())
             if not events:
-                raise RuntimeError(f"llama-bench made no progress in {TIMEOUT_S} s")
+                raise TimeoutError(f"llama-bench did not finish its rounds in {limit_s:.0f} s")
             for key, _ in events:
                 text, seen = os.read(key.fd, 1 << 16), logs[key.data].count(b": generation run ")
                 if not text:
@@ -62,7 +65,14 @@ def watch(processes: list[subprocess.Popen[bytes]], at_start: Callable[[], None]
     return marks
 
 
-def decode(daemon: Daemon | None, model: Path, tokens: int, count: int = 1, *options: str | int) -> Result:
+def decode(
+    daemon: Daemon | None,
+    model: Path,
+    tokens: int,
+    count: int = 1,
+    *options: str | int,
+    limit_s: float = TIMEOUT_S,
+) -> Result:
     """`count` processes generate at once, each from an empty context, again and again."""
     command = llama_cpp.command_of(
         daemon, "bench", "-m", model, "-p", 0, "-n", tokens, "-r", 10**6, "--progress"
@@ -81,7 +91,7 @@ def decode(daemon: Daemon | None, model: Path, tokens: int, count: int = 1, *opt
             process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
             processes.append(stack.enter_context(process))
             stack.callback(process.kill)
-        marks = watch(processes, note)
+        marks = watch(processes, note, limit_s)
         note()
     rate = sum(tokens * (len(own) - 1) / (own[-1] - own[0]) for own in marks)
     if not daemon:
@@ -100,11 +110,15 @@ def best_plain(model: Path, count: int) -> tuple[float, str]:
     threads = sorted(
         {max(cores // count // 2, 1), max(cores // count, 1), min(max(2 * cores // count, 2), cores)}
     )
-    return max(
-        (decode(None, model, CPU_TOKENS, count, "-t", each, "-fa", flash).rate, f"-t {each} -fa {flash}")
-        for each in threads
-        for flash in (0, 1)
-    )
+    rates, limit_s = [], float(TIMEOUT_S)
+    for each, flash in itertools.product(threads, (0, 1)):
+        start = time.monotonic()
+        # More spinning threads than cores can take minutes to lose.
+        with suppress(TimeoutError):
+            result = decode(None, model, CPU_TOKENS, count, "-t", each, "-fa", flash, limit_s=limit_s)
+            rates.append((result.rate, f"-t {each} -fa {flash}"))
+            limit_s = min(limit_s, 3 * (time.monotonic() - start))
+    return max(rates)
 
 
 def generate_rate(daemon: Daemon, scheme: str | None) -> float:
