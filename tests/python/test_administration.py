@@ -160,9 +160,7 @@ def test_evicting_a_tenant_ends_its_connections_alone(site, join):
     assert [(each["tenant"], each["pid"]) for each in answer["evicted"]] == [("ann", os.getpid())] * 2
     assert tenant_named(site, "ann")["device_memory"]["used"] == 0
     for buffer in held:
-        with pytest.raises(
-            kiln.DisconnectedError, match=rf"evicted by uid {os.geteuid()} \(kiln, pid"
-        ) as end:
+        with pytest.raises(kiln.EvictedError, match=rf"evicted by uid {os.geteuid()} \(kiln, pid") as end:
             buffer.read()
         assert end.value.status == kiln.Status.EVICTED
     assert_served(bob)
@@ -176,7 +174,7 @@ def test_evicting_one_connection_or_a_stopped_process(site, join):
     older, newer = join("cy"), join("cy")
     newest = tenant_named(site, "cy")["clients"][0]["id"]
     assert site.kiln("evict", "connection", str(newest)).endswith("Evicted 1 connection.\n")
-    with pytest.raises(kiln.DisconnectedError, match=f"connection {newest} of tenant cy"):
+    with pytest.raises(kiln.EvictedError, match=f"connection {newest} of tenant cy"):
         newer.device_buffer(64)
     code = (
         "import kiln, os, signal, sys; b = kiln.connect(sys.argv[1], tenant='cy').device_buffer(4096);"

@@ -64,6 +64,10 @@ class NotFoundError(KilnError):
     """No weights that this tenant may see have that name."""
 
 
+class EvictedError(KilnError):
+    """An administrator ended the connection. Not a DisconnectedError, so nothing reconnects unasked."""
+
+
 class UnsupportedError(KilnError):
     """The request is valid, but this daemon or library cannot do it."""
 
@@ -93,7 +97,7 @@ _CLASSES: dict[int, type[KilnError]] = {
     Status.NO_DAEMON: NoDaemonError,
     Status.DISCONNECTED: DisconnectedError,
     Status.SHUTTING_DOWN: DisconnectedError,
-    Status.EVICTED: DisconnectedError,
+    Status.EVICTED: EvictedError,
     Status.NOT_FOUND: NotFoundError,
     Status.UNSUPPORTED: UnsupportedError,
     Status.OUT_OF_MEMORY: OutOfMemoryError,
