@@ -15,8 +15,9 @@ struct janitor {
     struct mailbox *mailbox;
     struct letter alert;
     uv_timer_t pause;
+    bool trimmed_all; /* the pool's; gcc loads the flags below as one word, so it lies apart from them */
     uv_work_t sweep, trim;
-    bool sweeping, trimming, trim_again, trimmed_all, closed;
+    bool sweeping, trimming, trim_again, closed;
 };
 
 void janitor_open(struct janitor *janitor, uv_loop_t *loop, struct mailbox *mailbox, struct store *store,

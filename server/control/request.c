@@ -38,6 +38,8 @@ static void reply(struct request *request) {
     free(request->inline_out);
     close_fd(&request->memfd);
     message_close(&request->message);
+    if (request->connection)
+        atomic_store_explicit(&request->connection->lane->replied, true, memory_order_release);
     endpoint_reply(request->exchange, request->writer.data, request->writer.size);
     if (request->connection)
         connection_drop(request->connection);

@@ -206,6 +206,7 @@ bool lane_admit(struct lane *lane) {
             abort_corrupt(lane, "submission");
         if (result != RING_DONE)
             break;
+        (void)atomic_load_explicit(&lane->replied, memory_order_acquire);
         struct job *job = open_job(lane, header);
         note_planning(lane, job, prepare(lane, job, header, body, late));
     }

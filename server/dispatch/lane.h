@@ -51,6 +51,9 @@ struct lane {
     int bell_fd;
     int tenant_fd; /* the connection's: shutting it down makes the control thread close the connection */
     atomic_flag said_farewell;
+    /* Released with each reply and acquired with each job. The client orders a copy before its next job, but
+     * TSan cannot follow that through another process. */
+    atomic_bool replied;
 
     uint64_t admitted, issued, reported; /* counts of jobs */
     _Atomic uint64_t completed;          /* any thread may read it */
