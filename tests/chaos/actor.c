@@ -82,3 +82,8 @@ void *read_whole(kiln_buffer *buffer) {
     assert_ok(kiln_buffer_read(buffer, 0, copy, kiln_buffer_size(buffer)));
     return copy;
 }
+
+void administer_with(kiln_client *client, const char *request, const char *field, int64_t value) {
+    assert_ok(kiln_administer(client, request, &(kiln_param){field, KILN_VALUE_INT, 0, {.integer = value}}, 1,
+                              NULL));
+}

@@ -57,6 +57,9 @@ void fill_with_marks(const struct actor *actor, void *data, size_t size);
 void assert_no_foreign_mark(const struct actor *actor, const void *data, size_t size, const char *place);
 void assert_zeros(const struct actor *actor, const void *data, size_t size, const char *place);
 
+/* A request of docs/protocol.md with one field. */
+void administer_with(kiln_client *client, const char *request, const char *field, int64_t value);
+
 /* The caller frees the copy. */
 void *read_whole(kiln_buffer *buffer);
 

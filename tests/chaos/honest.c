@@ -145,11 +145,14 @@ static void ask_as_monitor(const struct kilnd *daemon, const char *topic) {
 }
 
 void administer(struct actor *actor) {
-    static const char *const TOPICS[] = {"health", "stats", "device", "tenant", "weights", "shapes"};
+    static const char *const TOPICS[] = {"health",  "stats",  "device",  "tenant",
+                                         "weights", "shapes", "tenants", "copies"};
     kiln_client *client = connect_to(actor->daemon);
     for (int i = 0; i < COUNT(TOPICS); i++)
         json_decref(query(client, TOPICS[i]));
     ask_as_monitor(actor->daemon, "stats");
+    if (pick(actor, 0, 3) == 0)
+        administer_with(client, "evict_weights", "all", 1);
     if (pick(actor, 0, 1))
         assert_ok(kiln_reload(client, NULL));
     else

@@ -11,8 +11,9 @@ enum {
     PAUSE_US = 50000
 };
 
-static const char *const COUNTERS[] = {"buffers",       "shared_bytes",  "device_bytes",
-                                       "weights_bytes", "scratch_bytes", "weights_saved_bytes"};
+static const char *const COUNTERS[] = {
+    "buffers",       "shared_bytes",        "device_bytes",  "weights_stored_bytes",
+    "scratch_bytes", "weights_saved_bytes", "reserved_bytes"};
 static const char *const QUOTAS[] = {"queue_depth", "device_memory", "shared_memory", "shared_buffers"};
 
 kiln_client *connect_as_observer(const struct kilnd *daemon, const char *tenant) {
@@ -73,9 +74,6 @@ static struct ledger read_counters(kiln_client *client) {
     for (int i = 0; i < COUNT(COUNTERS); i++)
         enter(&ledger, COUNTERS[i], stat_of(client, COUNTERS[i]));
     enter(&ledger, "idle_stage_bytes", merging_counts(client).idle_stage_bytes);
-    /* Cached weights keep their blocks, as they should. */
-    enter(&ledger, "reserved_bytes",
-          stat_of(client, "weights_cached_bytes") ? 0 : stat_of(client, "reserved_bytes"));
     return ledger;
 }
 
@@ -118,6 +116,7 @@ bool ledger_balances(const struct kilnd *daemon, const struct ledger *opening) {
     bool balanced = false;
     for (bool last = false; !balanced && !last; usleep(PAUSE_US)) {
         last = clock_ns() > deadline;
+        administer_with(client, "evict_weights", "all", 1);
         struct ledger now = read_ledger(daemon, client);
         balanced = agrees(&now, opening, last);
     }

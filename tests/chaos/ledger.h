@@ -20,7 +20,8 @@ struct ledger {
 /* Waits until the daemon has let go of earlier connections. */
 struct ledger ledger_open(const struct kilnd *daemon);
 
-/* Waits until nothing is above `opening`. False, with the differences printed, if that never comes. */
+/* Empties the cache of weights, and waits until nothing is above `opening`. False, with the differences
+ * printed, if that never comes. */
 bool ledger_balances(const struct kilnd *daemon, const struct ledger *opening);
 
 /* A connection of the test's own. */

@@ -26,6 +26,7 @@ void guess_handles(struct actor *actor);
 void fork_midway(struct actor *actor);
 void cancel(struct actor *actor);
 void release_early(struct actor *actor);
+void get_evicted(struct actor *actor);
 void never_listen(struct actor *actor);
 void exhaust_quota(struct actor *actor);
 

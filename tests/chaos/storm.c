@@ -27,6 +27,7 @@ static const struct role ROLES[] = {
     {"forker", fork_midway, 1, .is_target = true},
     {"canceller", cancel, 2, .is_target = true},
     {"releaser", release_early, 1, .is_target = true},
+    {"evictee", get_evicted, 1, .is_target = true},
     {"deaf", never_listen, 1, .is_target = true},
     {"glutton", exhaust_quota, 1, .is_target = true, .tenant = "poor"},
 };

@@ -240,6 +240,17 @@ void release_early(struct actor *actor) {
     leave(&task);
 }
 
+void get_evicted(struct actor *actor) {
+    kiln_client *evicter = connect_to(actor->daemon);
+    struct task task;
+    open_alone(&task, actor, NULL);
+    submit_several(&task);
+    administer_with(evicter, "evict", "pid", getpid());
+    ck_assert_int_ne(kiln_device_create(task.client, 1, &(kiln_buffer *){NULL}), KILN_OK);
+    leave(&task);
+    kiln_disconnect(evicter);
+}
+
 /* Refusals have long messages, and so soon fill the completion ring. Then the other ring fills too. */
 void never_listen(struct actor *actor) {
     kiln_client *client = connect_to(actor->daemon);

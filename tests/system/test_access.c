@@ -103,8 +103,20 @@ START_TEST(the_group_connects_and_nobody_else) {
 }
 END_TEST
 
-static struct writer *administration(int which) {
-    return which == 0 ? raw_request("reload", 0) : about("shapes");
+static const struct {
+    const char *request, *field, *value;
+    kiln_status status; /* for an administrator */
+} ADMINISTRATION[] = {
+    {"reload", "unused", "", KILN_OK},
+    {"query", "topic", "shapes", KILN_OK},
+    {"evict", "tenant", "nobody", KILN_NOT_FOUND},
+    {"evict_weights", "name", "nothing", KILN_NOT_FOUND},
+};
+
+static bool administer(kiln_client *client, int which) {
+    struct writer *writer = raw_request(ADMINISTRATION[which].request, 1);
+    put_text(writer, ADMINISTRATION[which].field, ADMINISTRATION[which].value);
+    return ask(client, writer);
 }
 
 START_TEST(only_the_owner_and_root_administer) {
@@ -113,12 +125,13 @@ START_TEST(only_the_owner_and_root_administer) {
     for (int i = 0; i < COUNT(USERS); i++) {
         become(USERS[i]);
         kiln_client *client = connect_to(&own);
-        for (int which = 0; which < 2; which++) {
+        for (int which = 0; which < COUNT(ADMINISTRATION); which++) {
             if (USERS[i] == MEMBER) {
-                assert_fails(ask(client, administration(which)), KILN_PERMISSION_DENIED, "user 61236");
-                assert_fails(ask(NULL, administration(which)), KILN_PERMISSION_DENIED, "");
+                assert_fails(administer(client, which), KILN_PERMISSION_DENIED, "user 61236");
+                assert_fails(administer(NULL, which), KILN_PERMISSION_DENIED, "");
             } else {
-                assert_passes(ask(client, administration(which)));
+                ck_assert_int_eq(administer(client, which) ? KILN_OK : error.status,
+                                 ADMINISTRATION[which].status);
             }
         }
         kiln_disconnect(client);
