@@ -42,10 +42,10 @@ endif
 # A compiler that fused operations where it chose would make a row's bits depend on its position.
 cpu_kernel_flags = ['-ffp-contract=off']
 if get_option('b_sanitize').contains('thread')
-  cpu_kernel_flags += ['-O1', '-g1']
+  cpu_kernel_flags += ['-O1', '-g1', '-DKILN_NO_UNROLLING']
 elif get_option('b_sanitize').contains('address')
-  # Tracking every temporary of the unrolled loops, or optimising them fully, each doubles the time to compile them.
-  cpu_kernel_flags += ['-O1', '-g1', '-fno-sanitize-address-use-after-scope']
+  # Unrolling the loops, tracking their temporaries and optimising them fully each about doubles the time to compile them.
+  cpu_kernel_flags += ['-O1', '-g1', '-DKILN_NO_UNROLLING', '-fno-sanitize-address-use-after-scope']
 endif
 
 foreach isa, flags : cpu_isa_flags

@@ -7,7 +7,11 @@
 /* Kernels are specialised by inlining them with constant arguments, and keep arrays in registers by
  * unrolling the loops over them. */
 #define INLINE static inline __attribute__((always_inline))
+#ifdef KILN_NO_UNROLLING
+#define UNROLL
+#else
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 
 typedef float vec __attribute__((vector_size(LANES * 4)));
 typedef uint32_t vec_bits __attribute__((vector_size(LANES * 4)));
