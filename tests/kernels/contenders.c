@@ -29,7 +29,8 @@ void rig_add_contenders(struct rig *rig) {
         struct knob_values knobs;
         if (!is_wanted(rig, variant->name) || is_absent(rig, variant))
             continue;
-        for (size_t cursor = 0; select_next_setting(table, variant, &cursor, &knobs);)
+        for (size_t cursor = 0; !(cursor && rig->options.only_fallbacks) &&
+                                select_next_setting(table, variant, &cursor, &knobs);)
             rig->contenders[rig->contender_count++] = (struct contender){
                 .variant = variant, .knobs = knobs, .label = variant_text(variant, &knobs)};
     }

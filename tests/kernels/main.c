@@ -24,6 +24,7 @@ static const char USAGE[] =
     "  --time-limit S   seconds after which a wait for the device counts as a hang (30)\n"
     "  --most-rows N    for slow devices: force no variant on a call with more rows\n"
     "  --most-weights N for slow devices: check invariance on no larger matrix\n"
+    "  --fallbacks      force no variant with the settings that the tables give it\n"
     "  --quick          about a tenth of the work, for sanitizers\n"
     "  --verbose        name each run before it starts\n";
 
@@ -48,6 +49,7 @@ static bool parse_arguments(int argc, char **argv, struct arguments *arguments) 
         {"tables", required_argument, NULL, 't'},
         {"variant", required_argument, NULL, 'k'},
         {"section", required_argument, NULL, 's'},
+        {"fallbacks", no_argument, NULL, 'f'},
         {"quick", no_argument, NULL, 'q'},
         {"verbose", no_argument, NULL, 'v'},
         {"help", no_argument, NULL, 'h'},
@@ -82,6 +84,9 @@ static bool parse_arguments(int argc, char **argv, struct arguments *arguments) 
             break;
         case 'w':
             understood &= parse_positive(optarg, &arguments->rig.most_weights);
+            break;
+        case 'f':
+            arguments->rig.only_fallbacks = true;
             break;
         case 'q':
             arguments->rig.quick = true;

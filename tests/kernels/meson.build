@@ -14,4 +14,7 @@ harness_lib = static_library('harness',
 harness_dep = declare_dependency(link_with: harness_lib, dependencies: kernels_dep)
 
 kernel_harness = executable('kernel_harness', 'main.c', dependencies: harness_dep)
-test('kernels', kernel_harness, args: get_option('b_sanitize') == 'none' ? [] : ['--quick'], suite: 'kernels', timeout: 900)
+test('kernels, every setting', kernel_harness, args: '--quick', suite: 'kernels', timeout: 900)
+if get_option('b_sanitize') == 'none'
+  test('kernels, every case', kernel_harness, args: '--fallbacks', suite: 'kernels', timeout: 900, priority: 1)
+endif

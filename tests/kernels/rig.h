@@ -2,6 +2,8 @@
 #ifndef KILN_TESTS_RIG_H
 #define KILN_TESTS_RIG_H
 
+#include <string.h>
+
 #include "kernels/table/engine.h"
 #include "tests/kernels/memory.h"
 
@@ -18,6 +20,7 @@ struct contender {
 };
 
 struct rig_options {
+    bool only_fallbacks;  /* of each variant's settings */
     const char *variants; /* a glob for the names of variants and "table"; NULL for all */
     int time_limit;       /* seconds after which a wait counts as a hang; 0 for 30 */
     int most_rows;        /* of a call that a variant is forced on; 0 for no limit */
@@ -94,5 +97,10 @@ void rig_finish_cases(struct rig *rig);
  */
 bool rig_check_sequence(struct rig *rig, struct contender *contender, const struct sample *sample,
                         const enum pacing *pacings, int pacing_count, int repeats);
+
+/* Whether its matrix and dot instructions take subnormal f16 inputs for zero, which no mode changes. */
+static inline bool rig_flushes_f16_inputs(const struct rig *rig) {
+    return strcmp(rig->device->info.arch, "gfx90a") == 0;
+}
 
 #endif
