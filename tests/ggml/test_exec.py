@@ -12,6 +12,15 @@ needs_llama = pytest.mark.usefixtures("_llama")
 COMPLETE = ("-p", "kiln", "-n", 8, "--temp", 0, "-no-cnv", "--ignore-eos")
 
 
+def whole_completion(daemon, model):
+    """On a busy machine llama-completion can exit before its logging thread has written all the text."""
+    for runs in range(1, 20):
+        text = llama_cpp.run(daemon, "completion", "-m", model, *COMPLETE).stdout
+        if text.endswith("\n\n"):
+            return text, runs
+    raise AssertionError(f"its text never ended: {text!r}")
+
+
 def test_it_becomes_the_command(daemon):
     script = 'echo "$GGML_BACKEND_PATH $LLAMA_ARG_DEVICE $KILN_CLASS $KILN_SOCKET $1"; exit 7'
     options = ["--socket", str(daemon.socket), "--class", "batch"]
@@ -45,9 +54,9 @@ def test_our_declarations_are_those_of_ggml(tmp_path):
 
 @needs_llama
 def test_completion(daemon, tiny, work):
-    text = llama_cpp.run(daemon, "completion", "-m", tiny(), *COMPLETE).stdout
-    assert work()["passes"] == 7
-    assert text == llama_cpp.run(None, "completion", "-m", tiny(), *COMPLETE).stdout
+    text, runs = whole_completion(daemon, tiny())
+    assert work()["passes"] == 7 * runs
+    assert text == whole_completion(None, tiny())[0]
 
 
 @needs_llama

@@ -21,7 +21,8 @@ def test_every_variant_is_run_with_yields_and_reported(tree):
     assert "integrated, wave 32, 64 KiB of LDS a block, 1536 VGPRs" in report["device"]["traits"]
     rows = json.loads((tree.tables / "gfx1151.json").read_text())["rows"]
     assert set(variants) == {row["variant"] for row in rows}
-    assert {variant["verdict"] for variant in variants.values()} == {"right"}
+    verdicts = {name: variant["verdict"] for name, variant in variants.items()}
+    assert verdicts == {name: "absent" if name.startswith("vendor_") else "right" for name in variants}
     assert variants["tiled_128x128"]["yields"] > 0
     assert variants["dot_8"]["yields"] > 0
 

@@ -119,18 +119,13 @@ static void add_epilogues(struct maker *maker, struct gemm_case base) {
     VARY("f32 activations", it.a_dtype = KILN_F32, it.a_spacing = MISALIGNED, it.b_batch[0] = 2);
 }
 
-/* Its matrix and dot instructions take them for zero, and no mode changes that. */
-static bool flushes_f16_inputs(const struct rig *rig) {
-    return strcmp(rig->device->info.arch, "gfx90a") == 0;
-}
-
 static void add_extremes(struct maker *maker, struct gemm_case base) {
     VARY("NaN", it.special = SPECIAL_NAN, it.c = ADDEND_FULL, it.beta = "1");
     VARY("infinity", it.special = SPECIAL_INFINITE, it.bias = ADDEND_ROW, it.c = ADDEND_FULL, it.beta = "-1");
     VARY("infinity", it.special = SPECIAL_INFINITE, it.k = 67, it.act = "relu", it.split_k = 3);
     VARY("infinity", it.special = SPECIAL_INFINITE, it.act = "silu");
     VARY("overflow of f16", it.alpha = "20000", it.out_dtype = KILN_F16);
-    if (base.dtype != KILN_F16 || !flushes_f16_inputs(maker->rig))
+    if (base.dtype != KILN_F16 || !rig_flushes_f16_inputs(maker->rig))
         VARY("subnormal f16", it.special = SPECIAL_TINY_A, it.out_dtype = KILN_F16);
     VARY("K is 0", it.k = 0);
     VARY("K is 0", it.k = 0, it.bias = ADDEND_ROW, it.c = ADDEND_OUT, it.beta = "2", it.act = "relu");
@@ -218,7 +213,7 @@ static struct gemm_case random_case(uint64_t *state) {
 
 void check_gemm_cases(struct rig *rig) {
     struct maker maker = {.rig = rig};
-    if (flushes_f16_inputs(rig))
+    if (rig_flushes_f16_inputs(rig))
         printf("SKIP: subnormal f16 inputs, which %s takes for zero\n", rig->device->info.arch);
     for (int i = 0; i < COUNT(GEMM_DTYPES); i++) {
         for (int j = 0; j < COUNT(GEMM_LAYOUTS); j++)

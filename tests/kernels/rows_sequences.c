@@ -38,6 +38,8 @@ static const struct rows_case MERGED[] = {
     {"layer_norm", KILN_F32, 2, {64, 72}, .data = DATA_OFFSET},
     {"layer_norm", KILN_BF16, 2, {64, 768}, DATA_WIDE, .out_dtype = KILN_F32},
     {"softmax", KILN_F32, 2, {64, 333}, .data = DATA_WIDE},
+    {"softmax", KILN_F32, 2, {64, 1064}, .data = DATA_WIDE},
+    {"log_softmax", KILN_F32, 2, {64, 200}, .data = DATA_WIDE},
     {"mean", KILN_F32, 2, {4, 17000}, .data = DATA_WIDE},
     {"sample", KILN_F32, 2, {40, 1030}, .data = DATA_WIDE},
 };

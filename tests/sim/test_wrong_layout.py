@@ -51,7 +51,10 @@ def test_the_daemon_disables_them_and_serves_without_them(target, tmp_path, monk
         daemon.kiln(*gemm)
         status = json.loads(daemon.kiln("status", "--json"))
     assert status["health"]["status"] == "degraded"
-    assert {each["name"] for each in status["device"]["variants"] if each["state"] == "disabled"} == broken
+    assert {each["name"] for each in status["device"]["variants"] if each["state"] == "disabled"} == {
+        *broken,
+        "multi_tiled",
+    }
     np.testing.assert_allclose(np.load("out.npy"), a.astype(float) @ b.astype(float).T, rtol=1e-3, atol=1e-3)
 
 
