@@ -98,7 +98,7 @@ static void add_products(struct rig *rig, int s) {
     rig_add_case(rig, product_sample(scheme, SHAPES[1 + s % 3], ++seed, DATA_NAN));
     struct sample *sample = product_sample(scheme, SHAPES[1], ++seed, DATA_SKEWED);
     sample->edit = spread_rows;
-    if (rig_flushes_f16_inputs(rig) && sample->call.operands[0].dtype == KILN_F16) {
+    if (rig_flushes_f16_inputs(rig) && sample->calls[0].operands[0].dtype == KILN_F16) {
         printf("SKIP: %s against subnormal f16, which %s takes for zero\n", scheme->name,
                rig->device->info.arch);
         sample_destroy(sample);
