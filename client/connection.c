@@ -12,6 +12,7 @@
 
 enum {
     DEFAULT_TIMEOUT_MS = 5000,
+    RETRY_MS = 10,
     LONGEST_SPIN_US = 1000000
 };
 
@@ -143,13 +144,7 @@ static bool open_connection(kiln_client *client, const kiln_connect_options *opt
     return opened;
 }
 
-static bool connect_client(const kiln_connect_options *options, kiln_client **out) {
-    kiln_connect_options widened = {0};
-    if (options->struct_size ==
-        offsetof(kiln_connect_options, tenant)) /* from a header that had no tenants */
-        options = memcpy(&widened, options, options->struct_size);
-    else if (!check_struct(options, sizeof *options, "kiln_connect_options"))
-        return false;
+static bool try_connect(const kiln_connect_options *options, kiln_client **out) {
     kiln_client *client = calloc(1, sizeof *client);
     if (!client)
         return fail(last_error(), KILN_OUT_OF_MEMORY, "no memory for a connection");
@@ -161,6 +156,27 @@ static bool connect_client(const kiln_connect_options *options, kiln_client **ou
         return false;
     }
     *out = client;
+    return true;
+}
+
+static bool may_pass(kiln_status status) {
+    return status == KILN_NO_DAEMON || status == KILN_DISCONNECTED || status == KILN_SHUTTING_DOWN ||
+           status == KILN_DEVICE_ERROR || status == KILN_TIMEOUT;
+}
+
+static bool connect_client(const kiln_connect_options *wanted, kiln_client **client) {
+    kiln_connect_options options = {0};
+    size_t tenantless = offsetof(kiln_connect_options, tenant),
+           waitless = offsetof(kiln_connect_options, wait_ms);
+    if (!read_struct(wanted, &options, wanted->struct_size == tenantless ? tenantless : waitless,
+                     sizeof options, "kiln_connect_options"))
+        return false;
+    int64_t deadline = deadline_after(options.wait_ms > UINT32_MAX ? -1 : (int64_t)options.wait_ms);
+    while (!try_connect(&options, client)) {
+        if (!may_pass(last_error()->status) || clock_ns() >= deadline)
+            return false;
+        poll(NULL, 0, RETRY_MS);
+    }
     return true;
 }
 

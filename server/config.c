@@ -13,6 +13,8 @@ static const struct setting SETTINGS[] = {
     {"daemon", FIELD(group), TEXT, "auto", 0, 0},
     {"daemon", FIELD(drain_ms), NUMBER, "5000", 0, 3600000},
     {"daemon", FIELD(watchdog_ms), NUMBER, "2000", 50, 3600000},
+    {"daemon", FIELD(hang_ms), NUMBER, "10000", 0, 3600000},
+    {"daemon", FIELD(restart_limit), NUMBER, "5", 0, 1000000},
     {"device", FIELD(device), DEVICE, "auto", 0, 0},
     {"device", FIELD(tables), TEXT, "", 0, 0},
     {"device", FIELD(site_tables), TEXT, "auto", 0, 0},
@@ -20,7 +22,7 @@ static const struct setting SETTINGS[] = {
     {"device", FIELD(cpu_threads), NUMBER, "auto", 1, 1024},
     {"device", FIELD(cpu_isa), ISA, "auto", 0, 0},
     {"device", FIELD(force_staging), SWITCH, "no", 0, 1},
-    {"limits", FIELD(connections), NUMBER, "1024", 1, 16384},
+    {"limits", FIELD(connections), NUMBER, "1024", 1, CONFIG_MOST_CONNECTIONS},
     {"limits", FIELD(buffers), NUMBER, "16384", 1, 1 << 20},
     {"limits", FIELD(device_memory), SIZE, "auto", MIB, LARGEST_SIZE},
     {"limits", FIELD(shared_memory), SIZE, "auto", 4096, LARGEST_SIZE},
@@ -85,6 +87,10 @@ bool config_set(struct config *config, const char *section, const char *key, con
         return setting_apply(config, setting, value, error);
     }
     return fail_unknown(section, key, error);
+}
+
+const struct setting *config_setting(size_t index) {
+    return index < SETTING_COUNT ? &SETTINGS[index] : NULL;
 }
 
 void config_print(const struct config *config, FILE *out) {

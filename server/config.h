@@ -5,12 +5,15 @@
 #include "server/config_section.h"
 
 enum {
-    CONFIG_MOST_UPLOAD_THREADS = 16
+    CONFIG_MOST_UPLOAD_THREADS = 16,
+    CONFIG_MOST_CONNECTIONS = 16384
 };
+
+struct setting;
 
 struct config {
     config_text socket, group;
-    uint64_t drain_ms, watchdog_ms;
+    uint64_t drain_ms, watchdog_ms, hang_ms, restart_limit;
 
     config_text device, tables, site_tables, objects, cpu_isa;
     uint64_t cpu_threads, force_staging;
@@ -33,6 +36,9 @@ void config_clear(struct config *config);
  * settings apart and is below 64. */
 bool config_set(struct config *config, const char *section, const char *key, const char *value, size_t *index,
                 struct error *error);
+
+/* By that index. NULL past the last. */
+const struct setting *config_setting(size_t index);
 
 /* Applies an INI file. Fails with KILN_BAD_FILE and "FILE:LINE: cause". */
 bool config_load(struct config *config, const char *path, struct error *error);

@@ -7,6 +7,7 @@
 #include "server/control/watchdog.h"
 #include "server/dispatch/dispatcher.h"
 #include "server/janitor.h"
+#include "server/recovery/sentry.h"
 #include "server/reloader.h"
 #include "server/socket_dir.h"
 #include "server/weights/uploader.h"
@@ -30,6 +31,7 @@ struct daemon {
     struct acceptor acceptor;
     struct watchdog watchdog;
     struct reloader reloader;
+    struct sentry sentry;
 
     struct tenants tenants;
     LIST_HEAD(, connection) connections;
@@ -38,15 +40,16 @@ struct daemon {
     enum daemon_stage stage;
     struct error farewell; /* why it is leaving */
 
-    uv_poll_t mail;
-    uv_signal_t signals[3];
+    uv_poll_t mail, signals;
+    int signals_fd;
     uv_timer_t deadline;
     struct letter drained, device_lost;
     char reply[LIMIT_REPLY_BYTES];
 };
 
-/* Serves until it is told to stop. Fails if it cannot start, or if the device is lost. */
-bool daemon_run(const struct config *config, struct error *error);
+/* Serves until it is told to stop. Fails if it cannot start, or if the device is lost and it may not
+ * restart. The caller has blocked control_signals. */
+bool daemon_run(const struct config_source *source, const struct config *config, struct error *error);
 
 /* For a connection to call as it goes. */
 void daemon_connection_gone(struct daemon *daemon);

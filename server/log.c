@@ -2,15 +2,19 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "protocol/error.h"
 
+/* It takes no lock, since a thread that crashed may hold any. */
 void log_line(const char *format, ...) {
-    char raw[2 * ERROR_MESSAGE_SIZE], line[2 * ERROR_MESSAGE_SIZE];
+    char line[2 * ERROR_MESSAGE_SIZE], raw[sizeof line + sizeof "kilnd: \n"];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(raw, sizeof raw, format, arguments);
     va_end(arguments);
     text_escape(line, sizeof line, raw);
-    fprintf(stderr, "kilnd: %s\n", line);
+    int size = snprintf(raw, sizeof raw, "kilnd: %s\n", line);
+    ssize_t written = write(STDERR_FILENO, raw, (size_t)size);
+    (void)written;
 }

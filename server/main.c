@@ -1,13 +1,12 @@
 /* kilnd's command line. */
 #include <getopt.h>
 #include <stdlib.h>
-#include <string.h>
-#include <strings.h>
-#include <unistd.h>
 
 #include "protocol/transport.h"
 #include "server/daemon.h"
 #include "server/log.h"
+#include "server/recovery/restart.h"
+#include "server/signals.h"
 
 enum {
     EXIT_USAGE = 2
@@ -26,7 +25,8 @@ static const char HELP[] =
     "  --version        print the version\n"
     "\n"
     "SIGTERM or SIGINT lets submitted jobs finish, then exits; a second one stops them.\n"
-    "SIGHUP reloads the kernel tables.\n"
+    "SIGHUP reloads the configuration and the kernel tables. After a device fault, a hung\n"
+    "kernel or a crash, kilnd fails the open jobs and restarts itself.\n"
     "\n"
     "Example:\n"
     "  kilnd --socket /tmp/kiln --device cpu &\n"
@@ -63,46 +63,6 @@ static bool parse_arguments(int count, char **words, struct arguments *arguments
     return optind == count || fail(error, KILN_INVALID_ARGUMENT, "unexpected argument '%s'", words[optind]);
 }
 
-/* The same places, in the same order, that libkiln tries. */
-static bool choose_socket_dir(struct config *config, struct error *error) {
-    const char *named = getenv("KILN_SOCKET"), *runtime = getenv("XDG_RUNTIME_DIR");
-    if (named && *named)
-        return config_set(config, "daemon", "socket", named, NULL, error);
-    if (runtime && *runtime && geteuid() != 0)
-        snprintf(config->socket, sizeof config->socket, "%s/kiln", runtime);
-    else
-        snprintf(config->socket, sizeof config->socket, "%s", SYSTEM_SOCKET_DIR);
-    return true;
-}
-
-static void choose_site_tables(struct config *config) {
-    const char *own = getenv("XDG_CONFIG_HOME"), *home = getenv("HOME");
-    bool is_the_systems = geteuid() == 0 || strcmp(config->socket, SYSTEM_SOCKET_DIR) == 0;
-    if (strcasecmp(config->site_tables, "auto") != 0)
-        return;
-    if (!is_the_systems && own && *own)
-        snprintf(config->site_tables, sizeof config->site_tables, "%s/kiln/tables", own);
-    else if (!is_the_systems && home && access(home, X_OK) == 0)
-        snprintf(config->site_tables, sizeof config->site_tables, "%s/.config/kiln/tables", home);
-    else
-        snprintf(config->site_tables, sizeof config->site_tables, "/etc/kiln/tables");
-}
-
-static bool configure(const struct arguments *arguments, struct config *config, struct error *error) {
-    struct sockaddr_un longest;
-    gid_t group;
-    config_init(config);
-    bool ok =
-        (!arguments->config || config_load(config, arguments->config, error)) &&
-        (!arguments->socket || config_set(config, "daemon", "socket", arguments->socket, NULL, error)) &&
-        (!arguments->device || config_set(config, "device", "device", arguments->device, NULL, error)) &&
-        (*config->socket || choose_socket_dir(config, error)) &&
-        socket_address(config->socket, CONTROL_SOCKET, &longest, error) &&
-        find_group(config->group, &group, error);
-    choose_site_tables(config);
-    return ok;
-}
-
 int main(int count, char **words) {
     struct arguments arguments = {0};
     struct config config;
@@ -116,13 +76,16 @@ int main(int count, char **words) {
         return EXIT_SUCCESS;
     }
     int status = EXIT_SUCCESS;
-    if (!configure(&arguments, &config, &error)) {
+    const struct config_source source = {arguments.socket, arguments.device, arguments.config};
+    if (!restart_init(words, &config) && !config_read(&source, &config, &error)) {
         log_line("%s", error.message);
         status = EXIT_USAGE;
     } else if (arguments.check) {
         config_print(&config, stdout);
     } else {
-        status = daemon_run(&config, &error) ? EXIT_SUCCESS : EXIT_FAILURE;
+        sigset_t signals = control_signals();
+        sigprocmask(SIG_BLOCK, &signals, NULL);
+        status = daemon_run(&source, &config, &error) ? EXIT_SUCCESS : EXIT_FAILURE;
         log_line("%s", status == EXIT_SUCCESS ? "stopped" : error.message);
     }
     config_clear(&config);

@@ -103,14 +103,14 @@ static bool is_socket_name(const char *name) {
 }
 
 /* NNG would delete any file that is in its way, so one that is no socket stops the start. */
-static bool remove_sockets(const struct socket_dir *dir, struct error *error) {
+static bool remove_sockets(const struct socket_dir *dir, const char *spared, struct error *error) {
     DIR *listing = opendir(dir->path);
     if (!listing)
         return fail_on(dir, "list", error);
     bool clear = true;
     for (const struct dirent *entry; (entry = readdir(listing));) {
         struct stat file;
-        if (!is_socket_name(entry->d_name) ||
+        if (!is_socket_name(entry->d_name) || strcmp(entry->d_name, spared) == 0 ||
             fstatat(dir->fd, entry->d_name, &file, AT_SYMLINK_NOFOLLOW) != 0)
             continue;
         if (S_ISSOCK(file.st_mode))
@@ -124,12 +124,13 @@ static bool remove_sockets(const struct socket_dir *dir, struct error *error) {
     return clear;
 }
 
-bool socket_dir_open(struct socket_dir *dir, const char *path, const char *group, struct error *error) {
+bool socket_dir_open(struct socket_dir *dir, const char *path, const char *group, int lock_fd, bool listens,
+                     struct error *error) {
     struct sockaddr_un longest;
-    *dir = (struct socket_dir){.path = path, .fd = -1, .lock_fd = -1};
+    *dir = (struct socket_dir){.path = path, .fd = -1, .lock_fd = lock_fd};
     if (socket_address(path, CONTROL_SOCKET, &longest, error) && find_group(group, &dir->group, error) &&
-        make_folders(dir, error) && open_folder(dir, error) && take_lock(dir, error) &&
-        remove_sockets(dir, error))
+        make_folders(dir, error) && open_folder(dir, error) && (lock_fd >= 0 || take_lock(dir, error)) &&
+        remove_sockets(dir, listens ? TENANT_SOCKET : "", error))
         return true;
     socket_dir_close(dir);
     return false;
@@ -137,7 +138,7 @@ bool socket_dir_open(struct socket_dir *dir, const char *path, const char *group
 
 void socket_dir_close(struct socket_dir *dir) {
     if (dir->lock_fd >= 0) {
-        remove_sockets(dir, &(struct error){0});
+        remove_sockets(dir, "", &(struct error){0});
         unlinkat(dir->fd, LOCK_FILE, 0);
     }
     close_fd(&dir->lock_fd);

@@ -20,8 +20,10 @@ struct socket_dir {
 bool find_group(const char *name, gid_t *group, struct error *error);
 
 /* Creates the folder if need be, locks it, and removes the sockets that a dead daemon left. Fails while
- * another daemon holds it. From here on the process creates files for its own user only. */
-bool socket_dir_open(struct socket_dir *dir, const char *path, const char *group, struct error *error);
+ * another daemon holds it. From here on the process creates files for its own user only. After a restart,
+ * `lock_fd` is the lock that is still held, and tenant.sock stays if `listens`. */
+bool socket_dir_open(struct socket_dir *dir, const char *path, const char *group, int lock_fd, bool listens,
+                     struct error *error);
 
 /* Removes the sockets and the lock. */
 void socket_dir_close(struct socket_dir *dir);

@@ -20,6 +20,16 @@ static bool may_claim(const struct section *section, const struct claim *claim) 
     return false;
 }
 
+static void configure(struct tenant *tenant, const struct section *settings) {
+    tenant->settings = settings;
+    tenant->weight = (uint32_t)settings->weight;
+    tenant->highest_class = (enum service_class)settings->highest_class;
+    tenant->queue_depth = settings->queue_depth;
+    tenant->device_memory.limit = settings->device_memory;
+    tenant->shared_memory.limit = settings->shared_memory;
+    tenant->shared_memory.most_mappings = settings->shared_buffers;
+}
+
 static bool find_or_make(struct tenants *tenants, const char *name, const struct section *settings,
                          struct tenant **tenant, struct error *error) {
     size_t count = 0;
@@ -29,16 +39,12 @@ static bool find_or_make(struct tenants *tenants, const char *name, const struct
     struct tenant *made = malloc(sizeof *made);
     if (!made)
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a tenant");
-    *made = (struct tenant){.settings = settings,
-                            .weight = (uint32_t)settings->weight,
-                            .highest_class = (enum service_class)settings->highest_class,
-                            .queue_depth = settings->queue_depth,
-                            .device_memory = {made->name, "device_memory", settings->device_memory},
-                            .shared_memory = {made->name, "shared_memory", settings->shared_memory,
-                                              .most_mappings = settings->shared_buffers}};
+    *made = (struct tenant){.device_memory = {.tenant = made->name, .setting = "device_memory"},
+                            .shared_memory = {.tenant = made->name, .setting = "shared_memory"}};
+    configure(made, settings);
     snprintf(made->name, sizeof made->name, "%.*s", CONFIG_NAME_SIZE - 1, name);
     bool in_group = *settings->sharing_group;
-    snprintf(made->circle, sizeof made->circle, "%s%.*s", in_group ? "group:" : "", CONFIG_NAME_SIZE - 1,
+    snprintf(made->circle, sizeof made->circle, "%s%.*s", in_group ? GROUP_PREFIX : "", CONFIG_NAME_SIZE - 1,
              in_group ? settings->sharing_group : name);
     made->ledger.labelled = count < LABELLED_TENANTS;
     SLIST_INSERT_HEAD(tenants, made, link);
@@ -74,6 +80,22 @@ bool tenant_admits(const struct tenant *tenant, const struct claim *claim, enum 
         return fail(error, KILN_QUOTA_EXCEEDED, "tenant %s already has %" PRIu64 " connections, its quota",
                     tenant->name, tenant->connections);
     return true;
+}
+
+const char *tenant_group(const struct tenant *tenant) {
+    return strcmp(tenant->circle, tenant->name) == 0 ? "" : tenant->circle + strlen(GROUP_PREFIX);
+}
+
+void tenants_configure(struct tenants *tenants, const struct config *config, struct postponed *postponed) {
+    for (struct tenant *tenant = SLIST_FIRST(tenants); tenant; tenant = SLIST_NEXT(tenant, link)) {
+        const struct section *section =
+            sections_find_tenant(config->sections, config->section_count, tenant->name);
+        if (!section && tenant->settings->kind == SECTION_TENANT)
+            continue;
+        configure(tenant, section ? section : &config->tenant_defaults);
+        if (strcmp(tenant->settings->sharing_group, tenant_group(tenant)) != 0)
+            postponed_add(postponed, "sharing_group of tenant %s", tenant->name);
+    }
 }
 
 void tenants_clear(struct tenants *tenants) {

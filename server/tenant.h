@@ -8,20 +8,24 @@
 #include <sys/socket.h>
 
 #include "protocol/message.h"
-#include "server/config.h"
+#include "server/config_change.h"
 #include "server/dispatch/contender.h"
 #include "server/memory/quota.h"
 #include "server/service_class.h"
 #include "server/watch/ledger.h"
 
+#define GROUP_PREFIX "group:"
+
 struct tenant {
     /* These never change. */
-    char name[CONFIG_NAME_SIZE];                     /* "uid:1000", or from the configuration */
-    const struct section *settings;                  /* its own, or the defaults */
-    char circle[CONFIG_NAME_SIZE + sizeof "group:"]; /* equal for tenants that share weights */
-    uint32_t weight;                                 /* at least 1 */
-    enum service_class highest_class;
-    uint64_t queue_depth; /* jobs admitted and not completed, over all its lanes; may be CONFIG_UNLIMITED */
+    char name[CONFIG_NAME_SIZE];                         /* "uid:1000", or from the configuration */
+    char circle[CONFIG_NAME_SIZE + sizeof GROUP_PREFIX]; /* equal for tenants that share weights */
+
+    /* A reload changes these, and any thread may read them. */
+    const struct section *_Atomic settings; /* its own, or the defaults */
+    _Atomic uint32_t weight;                /* at least 1 */
+    _Atomic enum service_class highest_class;
+    _Atomic uint64_t queue_depth; /* jobs admitted and not completed, in all its lanes; or CONFIG_UNLIMITED */
 
     /* Any thread's */
     struct quota device_memory, shared_memory;
@@ -64,6 +68,12 @@ bool tenants_find(struct tenants *tenants, const struct config *config, const st
 /* Whether its quotas allow one more connection, and in which class. */
 bool tenant_admits(const struct tenant *tenant, const struct claim *claim, enum service_class *service_class,
                    struct error *error);
+
+/* Empty if it has none. It is that of the tenant's first connection, since weights are filed under it. */
+const char *tenant_group(const struct tenant *tenant);
+
+/* Gives each its new settings, which must outlive it. A named one that is gone keeps those that it had. */
+void tenants_configure(struct tenants *tenants, const struct config *config, struct postponed *postponed);
 
 /* After the dispatcher has stopped and every buffer is gone. */
 void tenants_clear(struct tenants *tenants);

@@ -105,6 +105,20 @@ static bool run_explain(const struct arguments *arguments, struct error *error) 
     return daemon_session(arguments, explain, error);
 }
 
+static void print_settings(const json_t *answer) {
+    size_t index;
+    const json_t *name, *names = json_object_get(answer, "needs_restart");
+    double unnamed = member_number(answer, "needs_restart_count") - (double)json_array_size(names);
+    if (json_is_true(json_object_get(answer, "settings_changed")))
+        puts("It has its new settings.");
+    json_array_foreach(names, index, name) {
+        print_safely(json_string_value(name));
+        puts(" needs a restart, and keeps its value.");
+    }
+    if (unnamed > 0)
+        printf("So do %.0f more.\n", unnamed);
+}
+
 static bool reload(kiln_client *client, const struct arguments *arguments, struct error *error) {
     char *text;
     json_t *answer;
@@ -118,6 +132,8 @@ static bool reload(kiln_client *client, const struct arguments *arguments, struc
     if (!arguments->json && member_number(answer, "passed_over") > 0)
         printf("It passed over %.0f more, whose variants this device lacks: see its log.\n",
                member_number(answer, "passed_over"));
+    if (!arguments->json)
+        print_settings(answer);
     json_decref(answer);
     return true;
 }
@@ -144,12 +160,14 @@ const struct command explain_command = {
 
 const struct command reload_command = {
     .name = "reload",
-    .summary = "have the daemon read its kernel tables again",
-    .help = "Usage: kiln reload [--json]\n\n"
-            "No job is dropped. A bad table is refused with its file, row and cause, and the old ones stay.\n"
-            "It needs the daemon's own user, or root. SIGHUP does the same, and answers in the log.\n\n"
-            "Examples:\n"
-            "  kiln reload\n",
+    .summary = "have the daemon read its configuration and kernel tables again",
+    .help =
+        "Usage: kiln reload [--json]\n\n"
+        "No job is dropped. A bad file is refused with its line or row and the cause, and nothing changes.\n"
+        "A setting that needs a restart is named, and keeps its value.\n"
+        "It needs the daemon's own user, or root. SIGHUP does the same, and answers in the log.\n\n"
+        "Examples:\n"
+        "  kiln reload\n",
     .options = OPTION_JSON,
     .run = run_reload,
 };

@@ -49,9 +49,14 @@ typedef struct kiln_connect_options {
     const char *tenant;
     /* "interactive", "normal" or "batch". NULL: $KILN_CLASS, else normal or the tenant's highest if lower. */
     const char *service_class;
+    uint64_t wait_ms; /* how long to keep trying while the daemon is absent, stopping or silent */
 } kiln_connect_options;
 
-/* `options` may be NULL. With no daemon, fails at once with KILN_NO_DAEMON. */
+/* `options` may be NULL. With no daemon, fails with KILN_NO_DAEMON once wait_ms has passed. A daemon that is
+ * restarting itself answers when it is ready.
+ *
+ * KILN_DEVICE_ERROR, KILN_SHUTTING_DOWN or KILN_DISCONNECTED from any call means that the connection should
+ * be given up, with its buffers and programs: disconnect, connect again with wait_ms, and make them anew. */
 kiln_status kiln_connect(const kiln_connect_options *options, kiln_client **client);
 
 /* Releases the connection, its buffers and its programs. Jobs that have not started are dropped. Accepts
@@ -66,7 +71,7 @@ kiln_status kiln_query(kiln_client *client, const char *topic, char **json);
  * above. */
 kiln_status kiln_explain(kiln_client *client, const char *cell, char **json);
 
-/* Has the daemon read its kernel tables again. Only for its own user and root. `json` may be NULL. */
+/* Has the daemon read its settings and tables again. Only for its own user and root. `json` may be NULL. */
 kiln_status kiln_reload(kiln_client *client, char **json);
 
 /* Sends a request of docs/protocol.md that names no buffer or program, such as "evict", and waits for its

@@ -1,6 +1,7 @@
 #include "server/control/acceptor.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include "protocol/transport.h"
 #include "server/control/connection.h"
 #include "server/daemon.h"
+#include "server/recovery/roster.h"
 
 enum {
     TICK_MS = 100
@@ -125,11 +127,26 @@ static void on_tick(uv_timer_t *tick) {
         uv_timer_stop(tick);
 }
 
+static void keep_spare(struct acceptor *acceptor) {
+    if (acceptor->spare_fd < 0)
+        acceptor->spare_fd = open("/", O_PATH | O_CLOEXEC);
+}
+
+static int accept_client(struct acceptor *acceptor) {
+    keep_spare(acceptor);
+    int fd = accept4(acceptor->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (fd >= 0 || (errno != EMFILE && errno != ENFILE))
+        return fd;
+    close_fd(&acceptor->spare_fd);
+    return accept4(acceptor->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+}
+
 static void on_knock(uv_poll_t *poll, int status, int events) {
     (void)status;
     (void)events;
     struct acceptor *acceptor = poll->data;
-    int fd = accept4(acceptor->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    roster_halt_if_dismissed(); /* the next image takes this client */
+    int fd = accept_client(acceptor);
     if (fd >= 0)
         receive_visitor(acceptor, fd);
     else if (errno != EAGAIN && errno != ECONNABORTED)
@@ -149,15 +166,16 @@ static bool listen_for_tenants(struct acceptor *acceptor, const struct socket_di
     return socket_dir_publish(dir, TENANT_SOCKET, error);
 }
 
-bool acceptor_open(struct acceptor *acceptor, struct daemon *daemon, struct error *error) {
-    *acceptor = (struct acceptor){.daemon = daemon, .fd = -1};
+bool acceptor_open(struct acceptor *acceptor, struct daemon *daemon, int listener_fd, struct error *error) {
+    *acceptor = (struct acceptor){.daemon = daemon, .fd = listener_fd, .spare_fd = -1};
     TAILQ_INIT(&acceptor->visitors);
-    if (!listen_for_tenants(acceptor, &daemon->dir, error) ||
+    if ((listener_fd < 0 && !listen_for_tenants(acceptor, &daemon->dir, error)) ||
         (uv_poll_init(&daemon->loop, &acceptor->poll, acceptor->fd) != 0 &&
          !fail(error, KILN_SYSTEM_ERROR, "cannot watch " TENANT_SOCKET))) {
         close_fd(&acceptor->fd);
         return false;
     }
+    keep_spare(acceptor);
     uv_timer_init(&daemon->loop, &acceptor->tick);
     acceptor->poll.data = acceptor->tick.data = acceptor;
     uv_poll_start(&acceptor->poll, UV_READABLE, on_knock);
@@ -170,4 +188,5 @@ void acceptor_close(struct acceptor *acceptor) {
     uv_close((uv_handle_t *)&acceptor->poll, NULL);
     uv_close((uv_handle_t *)&acceptor->tick, NULL);
     close_fd(&acceptor->fd);
+    close_fd(&acceptor->spare_fd);
 }

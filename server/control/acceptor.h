@@ -15,14 +15,15 @@ struct daemon;
 
 struct acceptor {
     struct daemon *daemon;
-    int fd;
+    int fd, spare_fd; /* the spare makes room to tell a client that descriptors have run out */
     uv_poll_t poll;
     uv_timer_t tick; /* runs only while there are visitors, or after accepting failed */
     TAILQ_HEAD(, visitor) visitors;
     int visitor_count;
 };
 
-bool acceptor_open(struct acceptor *acceptor, struct daemon *daemon, struct error *error);
+/* `listener_fd` is the socket that a restart kept open, or -1. */
+bool acceptor_open(struct acceptor *acceptor, struct daemon *daemon, int listener_fd, struct error *error);
 void acceptor_close(struct acceptor *acceptor);
 
 #endif

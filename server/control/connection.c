@@ -9,6 +9,7 @@
 
 #include "protocol/transport.h"
 #include "server/daemon.h"
+#include "server/recovery/roster.h"
 
 enum {
     GRACE_MS = 250,
@@ -20,8 +21,10 @@ enum {
 static void release_parts(struct connection *connection) {
     if (connection->endpoint)
         endpoint_close(connection->endpoint);
-    if (connection->lane)
+    if (connection->lane) {
+        roster_remove(connection->lane);
         lane_destroy(connection->lane);
+    }
     close_fd(&connection->process.fd);
 }
 
@@ -126,10 +129,10 @@ static bool set_up(struct connection *connection, struct error *error) {
              (unsigned)(++daemon->connections_made % SOCKET_NUMBERS));
     const struct endpoint_options options = {
         &daemon->dir, name, &connection->peer, &daemon->mailbox, request_serve_private, connection};
-    bool welcomed =
-        lane_create(&daemon->resources, connection->socket.fd, &connection->lane, handover.fds, error) &&
-        endpoint_open(&options, &connection->endpoint, error) &&
-        send_welcome(connection, name, &handover, error);
+    if (lane_create(&daemon->resources, connection->socket.fd, &connection->lane, handover.fds, error))
+        roster_add(connection->lane);
+    bool welcomed = connection->lane && endpoint_open(&options, &connection->endpoint, error) &&
+                    send_welcome(connection, name, &handover, error);
     packet_close_fds(&handover);
     return welcomed;
 }
@@ -169,6 +172,7 @@ bool connection_open(struct daemon *daemon, const struct claim *claim, struct er
                                       .process.fd = (int)syscall(SYS_pidfd_open, claim->peer.pid, 0),
                                       .holds = 1};
     if (!set_up(connection, error)) {
+        error_prefix(error, "the daemon cannot set up a connection");
         release_parts(connection);
         free(connection);
         return false;

@@ -136,8 +136,10 @@ static bool listen_on(struct endpoint *endpoint, struct error *error) {
     for (int i = 0; result == 0 && i < endpoint->exchange_count; i++)
         result = open_exchange(endpoint, &endpoint->exchanges[i]);
     result = result ? result : nng_listen(endpoint->socket, url, NULL, 0);
-    return result == 0 ||
-           fail(error, KILN_SYSTEM_ERROR, "cannot listen on %s: %s", url, nng_strerror(result));
+    kiln_status status = result == NNG_ENOFILES ? KILN_LIMIT_EXCEEDED
+                         : result == NNG_ENOMEM ? KILN_OUT_OF_MEMORY
+                                                : KILN_SYSTEM_ERROR;
+    return result == 0 || fail(error, status, "cannot listen on %s: %s", url, nng_strerror(result));
 }
 
 bool endpoint_open(const struct endpoint_options *options, struct endpoint **endpoint, struct error *error) {

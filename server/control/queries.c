@@ -8,6 +8,7 @@
 #include "server/control/tenant_queries.h"
 #include "server/daemon.h"
 #include "server/dispatch/decoder.h"
+#include "server/recovery/restart.h"
 #include "server/watch/roster.h"
 
 /* Variants are disabled on another thread, so an answer that counts and then lists them works from one look.
@@ -43,7 +44,7 @@ static void put_health(struct writer *writer, struct daemon *daemon) {
             error_set(&reasons[count++], KILN_BAD_VARIANT, "%s is disabled: %s", device->variants[i]->name,
                       reason);
     }
-    put_map(writer, NULL, 6);
+    put_map(writer, NULL, 8);
     put_text(writer, "status", leaving ? "draining" : count ? "degraded" : "ready");
     put_array(writer, "reasons", count);
     for (size_t i = 0; i < count; i++)
@@ -52,6 +53,8 @@ static void put_health(struct writer *writer, struct daemon *daemon) {
     put_int(writer, "pid", getpid());
     int64_t uptime_ms = (clock_ns() - daemon->started) / NS_PER_MS;
     put_real(writer, "uptime_s", (double)uptime_ms / 1000);
+    put_uint(writer, "restarts", restart_legacy()->restarts);
+    put_text(writer, "last_fault", restart_legacy()->cause.message);
     put_blas(writer, device->blas);
 }
 

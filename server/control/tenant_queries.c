@@ -26,10 +26,10 @@ void put_tenant(struct writer *writer, const struct connection *connection) {
     const struct tenant *tenant = connection->tenant;
     put_map(writer, NULL, 8 + TENANT_QUOTAS);
     put_text(writer, "name", tenant->name);
-    put_text(writer, "class", class_name(connection->lane->service_class));
+    put_text(writer, "class", class_name(lane_class(connection->lane)));
     put_text(writer, "highest_class", class_name(tenant->highest_class));
     put_uint(writer, "weight", tenant->weight);
-    put_text(writer, "sharing_group", tenant->settings->sharing_group);
+    put_text(writer, "sharing_group", tenant_group(tenant));
     put_bool(writer, "publish_to_group", tenant->settings->publish_to_group);
     put_uint(writer, "device_ns", tenant->account.device_ns);
     put_uint(writer, "jobs", tenant->account.jobs);

@@ -13,6 +13,7 @@
 #include "server/dispatch/runner.h"
 #include "server/dispatch/spin_advice.h"
 #include "server/dispatch/verdict.h"
+#include "server/recovery/restart.h"
 
 /* While busy, how often the bells of sleeping lanes are checked: one system call, however many there are. */
 #define BELL_CHECK_NS (50 * NS_PER_US)
@@ -34,8 +35,9 @@ struct dispatcher {
     size_t sleepers;
     int awake_count, spare_cores;
     int64_t now, last_moved, last_bell_check;
+    _Atomic int64_t last_progress;
     bool stopping, draining;
-    struct letter stop, drain, check, *drained, *lost;
+    struct letter stop, drain, check, interruption, settings, *settled, *drained, *lost;
     struct table_offer {
         struct letter letter, *answer;
         struct table *table;
@@ -114,10 +116,18 @@ static void rouse_if_due(const struct dispatcher *dispatcher, struct lane *lane)
 
 static bool may_sleep(struct dispatcher *dispatcher, struct lane *lane) {
     return dispatcher->now - lane->last_moved >= dispatcher->spin_ns &&
-           (lane->service_class != CLASS_INTERACTIVE ||
+           (lane->contender.service_class != CLASS_INTERACTIVE ||
             dispatcher->now - lane->last_moved >= dispatcher->alert_ns) &&
            !scheduler_watches(&dispatcher->runner.scheduler, &lane->contender, dispatcher->now) &&
            lane_may_sleep(lane);
+}
+
+static void change_class(struct lane *lane) {
+    if (lane->contender.turns > 0 || lane->convoy)
+        return;
+    shares_leave(&lane->contender);
+    lane->contender.service_class = lane_class(lane);
+    lane->changes_class = false;
 }
 
 static void serve(struct dispatcher *dispatcher, struct lane *lane) {
@@ -130,6 +140,8 @@ static void serve(struct dispatcher *dispatcher, struct lane *lane) {
     /* Waking its client or planning its job took time, which is not the others'. */
     if (moved && dispatcher->awake_count > 1)
         dispatcher->now = clock_ns();
+    if (lane->changes_class)
+        change_class(lane);
     runner_offer(&dispatcher->runner, lane, dispatcher->now);
     if (moved)
         advise_spin(dispatcher, lane);
@@ -161,11 +173,15 @@ static void advance_device(struct dispatcher *dispatcher) {
     bool moved = false;
     if (!runner_advance(&dispatcher->runner, dispatcher->now, &moved, &cause)) {
         error_set(&dispatcher->fault, KILN_DEVICE_ERROR, "the device was lost: %s", cause.message);
+        if (restart_is_wanted())
+            restart_or_exit(&dispatcher->fault);
         mailbox_post(dispatcher->outbox, dispatcher->lost);
         runner_close(&dispatcher->runner);
     }
-    if (moved)
+    if (moved) {
         dispatcher->last_moved = dispatcher->now;
+        atomic_store_explicit(&dispatcher->last_progress, dispatcher->now, memory_order_relaxed);
+    }
 }
 
 static void answer_bells(struct dispatcher *dispatcher, int timeout_ms) {
@@ -262,6 +278,13 @@ static void on_check(void *resources) {
     ((struct resources *)resources)->device_suspect = true;
 }
 
+static void set_pace(struct dispatcher *dispatcher, const struct config *config) {
+    dispatcher->spin_ns = (int64_t)config->spin_us * NS_PER_US;
+    dispatcher->device_spin_ns = (int64_t)config->device_spin_us * NS_PER_US;
+    dispatcher->nap_ns = (int64_t)config->nap_us * NS_PER_US;
+    dispatcher->alert_ns = dispatcher->poll_does_work || !config->spin_us ? 0 : ALERT_NS;
+}
+
 bool dispatcher_start(struct resources *resources, struct mailbox *outbox, struct letter *lost,
                       struct dispatcher **dispatcher, struct error *error) {
     const struct device_info *info = &resources->store.device->info;
@@ -272,15 +295,13 @@ bool dispatcher_start(struct resources *resources, struct mailbox *outbox, struc
         .inbox.fd = -1,
         .outbox = outbox,
         .epoll_fd = -1,
-        .spin_ns = (int64_t)resources->config->spin_us * NS_PER_US,
-        .device_spin_ns = (int64_t)resources->config->device_spin_us * NS_PER_US,
-        .nap_ns = (int64_t)resources->config->nap_us * NS_PER_US,
-        .alert_ns = info->poll_does_work || !resources->config->spin_us ? 0 : ALERT_NS,
         .poll_does_work = info->poll_does_work,
         .spare_cores = spare_cores(info, host_threads()),
         .check = {.deliver = on_check, .context = resources},
+        .interruption = {.deliver = runner_interrupt, .context = &created->runner},
         .lost = lost,
     };
+    set_pace(created, resources->config);
     if (!runner_open(&created->runner, resources, error) || !start_thread(created, error)) {
         destroy(created);
         return false;
@@ -291,6 +312,18 @@ bool dispatcher_start(struct resources *resources, struct mailbox *outbox, struc
 
 const struct error *dispatcher_fault(const struct dispatcher *dispatcher) {
     return &dispatcher->fault;
+}
+
+struct mailbox *dispatcher_inbox(struct dispatcher *dispatcher) {
+    return &dispatcher->inbox;
+}
+
+int64_t dispatcher_last_progress(const struct dispatcher *dispatcher) {
+    return atomic_load_explicit(&dispatcher->last_progress, memory_order_relaxed);
+}
+
+void dispatcher_ask_to_yield(struct dispatcher *dispatcher) {
+    mailbox_post(&dispatcher->inbox, &dispatcher->interruption);
 }
 
 /* Below, each call from the control thread follows what it does on the dispatcher's. */
@@ -388,6 +421,26 @@ void dispatcher_take_table(struct dispatcher *dispatcher, struct table *table, s
                            struct letter *answer) {
     dispatcher->offer = (struct table_offer){.answer = answer, .table = table, .error = error};
     call(dispatcher, &dispatcher->offer.letter, on_table, dispatcher);
+}
+
+static void on_settings(void *context) {
+    struct dispatcher *dispatcher = context;
+    struct resources *resources = dispatcher->runner.resources;
+    set_pace(dispatcher, resources->config);
+    runner_configure(&dispatcher->runner);
+    resources->reloads++; /* cached plans were checked against the old limits */
+    for (struct lane *lane = LIST_FIRST(&dispatcher->lanes); lane; lane = LIST_NEXT(lane, link)) {
+        lane->contender.weight = lane->tenant->weight;
+        lane->changes_class = lane->contender.service_class != lane_class(lane);
+        if (lane->changes_class && lane->contender.turns > 0)
+            runner_interrupt(&dispatcher->runner);
+    }
+    mailbox_post(dispatcher->outbox, dispatcher->settled);
+}
+
+void dispatcher_take_settings(struct dispatcher *dispatcher, struct letter *answer) {
+    dispatcher->settled = answer;
+    call(dispatcher, &dispatcher->settings, on_settings, dispatcher);
 }
 
 static void on_drain(void *context) {

@@ -8,13 +8,18 @@
 
 struct dispatcher;
 
-/* If the device is lost, `lost` is posted and dispatcher_fault says why. */
+/* If the device is lost and no restart is wanted, `lost` is posted and dispatcher_fault says why. */
 bool dispatcher_start(struct resources *resources, struct mailbox *outbox, struct letter *lost,
                       struct dispatcher **dispatcher, struct error *error);
 const struct error *dispatcher_fault(const struct dispatcher *dispatcher);
 
 /* A call to the device failed: finds out whether it is lost. */
 void dispatcher_check_device(struct dispatcher *dispatcher);
+
+/* For any thread that watches it. The time changes whenever work goes onto the device or comes off it. */
+struct mailbox *dispatcher_inbox(struct dispatcher *dispatcher);
+int64_t dispatcher_last_progress(const struct dispatcher *dispatcher);
+void dispatcher_ask_to_yield(struct dispatcher *dispatcher);
 
 /* After every lane is detached. */
 void dispatcher_stop(struct dispatcher *dispatcher);
@@ -33,6 +38,9 @@ void dispatcher_release(struct lane *lane, struct buffer *buffer, uint64_t after
  * is set. One at a time. */
 void dispatcher_take_table(struct dispatcher *dispatcher, struct table *table, struct error *error,
                            struct letter *answer);
+
+/* Answers once it follows the settings that `resources` and the tenants have now. One at a time. */
+void dispatcher_take_settings(struct dispatcher *dispatcher, struct letter *answer);
 
 /* Refuses new jobs, and answers once those already submitted have been reported. */
 void dispatcher_drain(struct dispatcher *dispatcher, struct letter *answer);

@@ -43,7 +43,7 @@ struct lane_order {
 
 struct lane {
     struct workspace workspace;
-    struct tenant *tenant; /* with the class, set before dispatcher_attach and never changed */
+    struct tenant *tenant; /* with the class that it asked for, set before dispatcher_attach, for good */
     enum service_class service_class;
     uint64_t id; /* its connection's, likewise: from 1, and never reused */
     struct ring_segment *segment;
@@ -79,7 +79,8 @@ struct lane {
     struct dispatcher *dispatcher;
     LIST_ENTRY(lane) link, awake_link;
     bool awake, awaited, leaving;
-    bool has_core; /* one of the spare ones, for its client to poll on */
+    bool changes_class; /* once it has nothing on the device */
+    bool has_core;      /* one of the spare ones, for its client to poll on */
     int64_t last_moved;
     uint32_t spin_advice_us;
     int64_t last_step_ns;
@@ -91,6 +92,12 @@ struct lane {
 
 static inline struct job *job_numbered(struct lane *lane, uint64_t number) {
     return &lane->jobs[number % LANE_JOBS];
+}
+
+/* For any thread. A reload may have put its tenant's highest class below the one that it asked for. */
+static inline enum service_class lane_class(const struct lane *lane) {
+    enum service_class highest = lane->tenant->highest_class;
+    return lane->service_class > highest ? lane->service_class : highest;
 }
 
 /* `client_fds` gets the segment's memfd and the other end of the bell, for the caller to send and close. */

@@ -9,27 +9,35 @@ static bool request_yield(struct runner *runner, struct error *error) {
     return runner->flights.queue->ops->request_yield(runner->flights.queue, error);
 }
 
-/* This thread waits for a variant's trial, and a persistent kernel leaves the trial no place to run. */
-static void make_room_for_trial(void *context) {
+void runner_interrupt(void *context) {
     struct runner *runner = context;
     if (runner_busy(runner) && !runner->yielding && !request_yield(runner, &(struct error){0}))
         runner->resources->device_suspect = true;
 }
 
+static struct scheduler_options options_of(const struct config *config) {
+    return (struct scheduler_options){.slice_ns = (int64_t)config->slice_us * NS_PER_US,
+                                      .merge_wait_ns = (int64_t)config->merge_wait_us * NS_PER_US,
+                                      .floor_percent = (int)config->floor_percent,
+                                      .merge_quorum = (int)config->merge_quorum};
+}
+
+void runner_configure(struct runner *runner) {
+    const struct scheduler_options options = options_of(runner->resources->config);
+    scheduler_configure(&runner->scheduler, &options);
+}
+
 bool runner_open(struct runner *runner, struct resources *resources, struct error *error) {
-    const struct config *config = resources->config;
+    const struct scheduler_options options = options_of(resources->config);
     struct device *device = resources->store.device;
     void *pinned = NULL;
     *runner = (struct runner){.resources = resources};
-    scheduler_init(&runner->scheduler,
-                   &(struct scheduler_options){.slice_ns = (int64_t)config->slice_us * NS_PER_US,
-                                               .merge_wait_ns = (int64_t)config->merge_wait_us * NS_PER_US,
-                                               .floor_percent = (int)config->floor_percent,
-                                               .merge_quorum = (int)config->merge_quorum});
+    scheduler_init(&runner->scheduler, &options);
     if (resources->stages && !device->ops->reserve_pinned(device, PINNED_BYTES, &pinned, error))
         return false;
     runner->flights.pinned = pinned;
-    engine_before_trials(resources->engine, make_room_for_trial, runner);
+    /* This thread waits for a variant's trial, and a persistent kernel leaves the trial no place to run. */
+    engine_before_trials(resources->engine, runner_interrupt, runner);
     if (device->ops->create_queue(device, &runner->flights.queue, error))
         return true;
     runner->flights.queue = NULL;

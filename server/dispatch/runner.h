@@ -15,6 +15,9 @@ struct runner {
 
 bool runner_open(struct runner *runner, struct resources *resources, struct error *error);
 
+/* Takes the settings that `resources` has now. */
+void runner_configure(struct runner *runner);
+
 /* Waits for the device, and takes back what was in flight. May be called again. */
 void runner_close(struct runner *runner);
 
@@ -24,6 +27,9 @@ void runner_offer(struct runner *runner, struct lane *lane, int64_t now);
 
 /* Starts turns and collects finished ones, without waiting. Sets *moved if anything did. */
 bool runner_advance(struct runner *runner, int64_t now, bool *moved, struct error *error);
+
+/* Asks whatever the runner has on the device to yield. */
+void runner_interrupt(void *context);
 
 static inline bool runner_busy(const struct runner *runner) {
     return runner->flights.first != runner->flights.end;

@@ -20,13 +20,18 @@ enum {
     STEP_SLICES = 4 /* a step of up to this many slices runs to its end */
 };
 
+void scheduler_configure(struct scheduler *scheduler, const struct scheduler_options *options) {
+    scheduler->slice_ns = options->slice_ns;
+    scheduler->shares.quantum_ns =
+        options->slice_ns > LEAST_QUANTUM_NS ? options->slice_ns : LEAST_QUANTUM_NS;
+    scheduler->shares.floor = options->floor_percent / 100.0;
+    scheduler->gatherings.longest_wait_ns = options->merge_wait_ns;
+    scheduler->gatherings.quorum = options->merge_quorum;
+}
+
 void scheduler_init(struct scheduler *scheduler, const struct scheduler_options *options) {
-    *scheduler = (struct scheduler){
-        .slice_ns = options->slice_ns,
-        .shares = {.quantum_ns = options->slice_ns > LEAST_QUANTUM_NS ? options->slice_ns : LEAST_QUANTUM_NS,
-                   .floor = options->floor_percent / 100.0},
-        .gatherings = {.longest_wait_ns = options->merge_wait_ns, .quorum = options->merge_quorum},
-    };
+    *scheduler = (struct scheduler){0};
+    scheduler_configure(scheduler, options);
     for (int i = 0; i < CLASS_COUNT; i++)
         scheduler->class_seen[i] = -GUARD_NS;
 }

@@ -51,6 +51,9 @@ struct scheduler {
 
 void scheduler_init(struct scheduler *scheduler, const struct scheduler_options *options);
 
+/* At any time. */
+void scheduler_configure(struct scheduler *scheduler, const struct scheduler_options *options);
+
 /* It has work that could start: a run of `rows` that may merge with others of its `key`, or with a key of 0
  * anything else. One that offers the same again keeps its place. */
 void scheduler_offer(struct scheduler *scheduler, struct contender *contender, uintptr_t key, int rows,

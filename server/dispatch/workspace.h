@@ -16,7 +16,7 @@
 
 /* What all connections share. */
 struct resources {
-    const struct config *config;
+    const struct config *_Atomic config; /* a reload replaces it, and the old one stays valid */
     struct engine *engine;
     struct merger *merger;
     struct errands *errands; /* the dispatcher's; NULL until the first */

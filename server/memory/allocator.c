@@ -18,10 +18,12 @@ struct chunk {
 
 struct allocator {
     struct device *device;
-    uint64_t limit, common_block;
+    uint64_t common_block;
+    _Atomic uint64_t limit;
     atomic_bool busy;
     pthread_mutex_t lock;
-    uint64_t reserved, used;
+    uint64_t reserved, used, joint_limit;
+    const _Atomic uint64_t *beside;
     LIST_HEAD(, chunk) free;
 };
 
@@ -40,6 +42,34 @@ struct allocator *allocator_create(struct device *device, uint64_t limit) {
             .lock = PTHREAD_MUTEX_INITIALIZER,
         };
     return allocator;
+}
+
+void allocator_set_limit(struct allocator *allocator, uint64_t limit, const _Atomic uint64_t *beside,
+                         uint64_t joint_limit) {
+    pthread_mutex_lock(&allocator->lock);
+    allocator->limit = limit / DEVICE_ALIGNMENT * DEVICE_ALIGNMENT;
+    allocator->beside = beside;
+    allocator->joint_limit = joint_limit;
+    pthread_mutex_unlock(&allocator->lock);
+}
+
+static uint64_t left_of(uint64_t limit, uint64_t taken) {
+    return limit > taken ? limit - taken : 0;
+}
+
+/* These two need the lock. */
+static uint64_t room_above(const struct allocator *allocator, uint64_t taken) {
+    uint64_t own = left_of(allocator->limit, taken);
+    uint64_t joint = allocator->beside ? left_of(allocator->joint_limit, taken + *allocator->beside) : own;
+    return joint < own ? joint : own;
+}
+
+static bool fail_jointly(const struct allocator *allocator, uint64_t size, uint64_t beside,
+                         struct error *error) {
+    return fail(error, KILN_OUT_OF_MEMORY,
+                "no room for %" PRIu64 " bytes: device memory takes %" PRIu64 " and shared buffers %" PRIu64
+                ", of the %" PRIu64 " that the daemon may use of the host's memory",
+                size, allocator->reserved, beside, allocator->joint_limit);
 }
 
 void allocator_destroy(struct allocator *allocator) {
@@ -99,7 +129,7 @@ static struct chunk *take_best_fit(struct allocator *allocator, uint64_t size, b
 static bool charge_block(struct allocator *allocator, uint64_t size, uint64_t *block_size,
                          struct error *error) {
     pthread_mutex_lock(&allocator->lock);
-    uint64_t room = allocator->limit - allocator->reserved;
+    uint64_t room = room_above(allocator, allocator->reserved);
     *block_size =
         size < allocator->common_block && allocator->common_block <= room ? allocator->common_block : size;
     bool fits = size <= room ||
@@ -107,6 +137,8 @@ static bool charge_block(struct allocator *allocator, uint64_t size, uint64_t *b
                      "no room for %" PRIu64 " bytes on the device: %" PRIu64 " are in use and %" PRIu64
                      " reserved, of the %" PRIu64 " that device_memory allows",
                      size, allocator->used, allocator->reserved, allocator->limit);
+    if (!fits && allocator->beside && size <= left_of(allocator->limit, allocator->reserved))
+        fail_jointly(allocator, size, *allocator->beside, error);
     allocator->reserved += fits ? *block_size : 0;
     pthread_mutex_unlock(&allocator->lock);
     return fits;
@@ -192,6 +224,20 @@ bool allocator_trim(struct allocator *allocator) {
     return trim(allocator, false);
 }
 
+static bool fits_beside(struct allocator *allocator, uint64_t size, struct error *error) {
+    pthread_mutex_lock(&allocator->lock);
+    uint64_t beside = allocator->beside ? *allocator->beside : 0;
+    bool fits = !allocator->beside || allocator->reserved + beside <= allocator->joint_limit ||
+                fail_jointly(allocator, size, beside - size, error);
+    pthread_mutex_unlock(&allocator->lock);
+    return fits;
+}
+
+bool allocator_check_beside(struct allocator *allocator, uint64_t size, struct error *error) {
+    return fits_beside(allocator, size, error) ||
+           (trim(allocator, true) && fits_beside(allocator, size, error));
+}
+
 bool allocator_check_size(const struct allocator *allocator, uint64_t size, struct error *error) {
     return size <= allocator->limit ||
            fail(error, KILN_OUT_OF_MEMORY,
@@ -228,7 +274,7 @@ bool allocator_take_urgently(struct allocator *allocator, uint64_t size, struct 
 
 uint64_t allocator_room(struct allocator *allocator) {
     pthread_mutex_lock(&allocator->lock);
-    uint64_t room = allocator->limit - allocator->used;
+    uint64_t room = room_above(allocator, allocator->used);
     pthread_mutex_unlock(&allocator->lock);
     return room;
 }

@@ -11,6 +11,15 @@ struct chunk;
 /* It never reserves more than `limit` bytes in all. NULL when host memory runs out. */
 struct allocator *allocator_create(struct device *device, uint64_t limit);
 
+/* What is reserved above a lower limit stays. Unless it is NULL, *beside counts bytes that others take from
+ * the same memory, and both together stay within `joint_limit`. */
+void allocator_set_limit(struct allocator *allocator, uint64_t limit, const _Atomic uint64_t *beside,
+                         uint64_t joint_limit);
+
+/* Call it once *beside has grown by `size`. It releases empty blocks if need be, and fails with
+ * KILN_OUT_OF_MEMORY if that is not enough. */
+bool allocator_check_beside(struct allocator *allocator, uint64_t size, struct error *error);
+
 /* After every chunk is freed. */
 void allocator_destroy(struct allocator *allocator);
 

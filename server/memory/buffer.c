@@ -110,19 +110,31 @@ bool buffer_allocate_within(struct store *store, struct quota *quota, enum buffe
     return true;
 }
 
-static bool charge_shared(struct store *store, uint64_t size, struct error *error) {
-    uint64_t used = store->bytes[BUFFER_SHARED];
+static bool try_charge_shared(struct store *store, uint64_t size, struct error *error) {
+    uint64_t used = store->bytes[BUFFER_SHARED], limit = store->shared_limit;
     if (store->mappings >= LIMIT_SHARED_BUFFERS)
         return fail(error, KILN_LIMIT_EXCEEDED, "the daemon already maps %d shared buffers, its limit",
                     LIMIT_SHARED_BUFFERS);
     do
-        if (size > store->shared_limit - used)
+        if (used > limit || size > limit - used)
             return fail(error, KILN_OUT_OF_MEMORY,
                         "no room for %" PRIu64 " shared bytes: %" PRIu64 " are in use, of the %" PRIu64
                         " that shared_memory allows",
-                        size, used, store->shared_limit);
+                        size, used, limit);
     while (!atomic_compare_exchange_weak(&store->bytes[BUFFER_SHARED], &used, used + size));
     return true;
+}
+
+/* Where shared buffers and the device draw on one memory, idle stages and cached weights make room. */
+static bool charge_shared(struct store *store, uint64_t size, struct error *error) {
+    while (try_charge_shared(store, size, error)) {
+        if (allocator_check_beside(store->allocator, size, error))
+            return true;
+        store->bytes[BUFFER_SHARED] -= size;
+        if (!drop_idle_stage(store, size) && !(store->cached_bytes && store->evict(store->catalog, size)))
+            break;
+    }
+    return false;
 }
 
 static bool map(struct store *store, int memfd, uint64_t size, struct buffer **buffer, struct error *error) {

@@ -24,7 +24,7 @@ struct merger;
 struct store {
     struct device *device;
     struct allocator *allocator;
-    uint64_t shared_limit;
+    _Atomic uint64_t shared_limit;
     bool attaches;                     /* shared buffers are offered to the device, to be used in place */
     void (*on_garbage)(void *context); /* from any thread: sweeping, detaching or trimming has work */
     void *context;

@@ -11,9 +11,9 @@ bool quota_refuse(const struct quota *quota, uint64_t size, struct error *error)
 bool quota_charge(struct quota *quota, uint64_t size, struct error *error) {
     if (!quota)
         return true;
-    uint64_t used = quota->used;
+    uint64_t used = quota->used, limit = quota->limit;
     do
-        if (size > quota->limit - used)
+        if (used > limit || size > limit - used)
             return quota_refuse(quota, size, error);
     while (!atomic_compare_exchange_weak(&quota->used, &used, used + size));
     return true;

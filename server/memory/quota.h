@@ -8,10 +8,9 @@
 #include "protocol/error.h"
 
 struct quota {
-    const char *tenant, *setting; /* for messages */
-    uint64_t limit;
-    _Atomic uint64_t used;
-    uint64_t most_mappings; /* only for shared memory, where each buffer is one */
+    const char *tenant, *setting;   /* for messages */
+    _Atomic uint64_t limit, used;   /* a reload may put the limit below what is used */
+    _Atomic uint64_t most_mappings; /* only for shared memory, where each buffer is one */
     _Atomic uint64_t mappings;
 };
 

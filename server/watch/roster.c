@@ -50,7 +50,7 @@ static void put_client(struct writer *writer, const struct connection *connectio
     put_int(writer, "pid", connection->peer.pid);
     put_uint(writer, "uid", connection->peer.uid);
     put_text(writer, "process", process);
-    put_text(writer, "class", class_name(connection->lane->service_class));
+    put_text(writer, "class", class_name(lane_class(connection->lane)));
 }
 
 static void put_clients(struct writer *writer, const struct daemon *daemon, const struct tenant *tenant,
@@ -74,7 +74,7 @@ static void put_row(struct writer *writer, const struct daemon *daemon, const st
     put_uint(writer, "uid", tenant->last_uid);
     put_text(writer, "highest_class", class_name(tenant->highest_class));
     put_uint(writer, "weight", tenant->weight);
-    put_text(writer, "sharing_group", tenant->settings->sharing_group);
+    put_text(writer, "sharing_group", tenant_group(tenant));
     put_quotas(writer, tenant);
     put_uint(writer, "private_bytes", tenant_device_bytes_less(tenant, tenant->weights.shared));
     put_uint(writer, "shared_weights_bytes", tenant->weights.shared);

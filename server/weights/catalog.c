@@ -61,6 +61,14 @@ void catalog_open(struct catalog *catalog, struct store *store, uint64_t cache_l
     store->evict = evict;
 }
 
+void catalog_limit_cache(struct catalog *catalog, uint64_t cache_limit) {
+    pthread_mutex_lock(&catalog->lock);
+    catalog->cache_limit = cache_limit;
+    while (catalog->store->cached_bytes > cache_limit)
+        evict_locked(catalog);
+    pthread_mutex_unlock(&catalog->lock);
+}
+
 void catalog_close(struct catalog *catalog) {
     TAILQ_CONCAT(&catalog->cached, &catalog->in_use, link); /* only preloaded ones are still in use */
     for (struct weights *each = TAILQ_FIRST(&catalog->cached), *next; each; each = next) {

@@ -46,13 +46,12 @@ TAILQ_HEAD(weights_list, weights);
 
 struct catalog {
     struct store *store;
-    uint64_t cache_limit;
     uint64_t seed; /* of the hashes: random, so that no tenant can crowd a bucket */
     struct piece_pool pieces;
 
     pthread_mutex_t lock;
     pthread_cond_t written;
-    uint64_t last_identity, cached_count;
+    uint64_t last_identity, cached_count, cache_limit;
     struct weights_list in_use, cached; /* the longest unused comes first */
     LIST_HEAD(, weights) buckets[CATALOG_BUCKETS];
     void *names; /* a tree of tsearch */
@@ -60,6 +59,9 @@ struct catalog {
 
 /* From now on the store evicts cached weights when it is short of memory. */
 void catalog_open(struct catalog *catalog, struct store *store, uint64_t cache_limit);
+
+/* Evicts what lies above it. */
+void catalog_limit_cache(struct catalog *catalog, uint64_t cache_limit);
 
 /* After every buffer is dropped. */
 void catalog_close(struct catalog *catalog);

@@ -52,7 +52,7 @@ static bool set(const struct name *wanted, struct error *error) {
 }
 
 static bool check_group(const struct tenant *tenant, const char *group, struct error *error) {
-    if (strcasecmp(group, tenant->settings->sharing_group) != 0)
+    if (strcasecmp(group, tenant_group(tenant)) != 0)
         return fail(error, KILN_PERMISSION_DENIED, "the sharing_group of tenant %s is not '%s'", tenant->name,
                     group);
     return tenant->settings->publish_to_group ||

@@ -11,11 +11,15 @@ enum {
     MOST_AUTO_THREADS = 4
 };
 
-void uploader_init(struct uploader *uploader, struct mailbox *mailbox, const struct config *config) {
+void uploader_configure(struct uploader *uploader, const struct config *config) {
     int64_t automatic = clamp(host_threads() / CPUS_PER_THREAD, 1, MOST_AUTO_THREADS);
-    uploader->mailbox = mailbox;
     uploader->threads_per_tenant =
         config->upload_threads != CONFIG_AUTO ? (int)config->upload_threads : (int)automatic;
+}
+
+void uploader_init(struct uploader *uploader, struct mailbox *mailbox, const struct config *config) {
+    uploader->mailbox = mailbox;
+    uploader_configure(uploader, config);
     TAILQ_INIT(&uploader->waiting);
 }
 

@@ -31,6 +31,7 @@ struct uploader {
 };
 
 void uploader_init(struct uploader *uploader, struct mailbox *mailbox, const struct config *config);
+void uploader_configure(struct uploader *uploader, const struct config *config);
 void uploader_add(struct uploader *uploader, struct upload_task *task);
 
 #endif

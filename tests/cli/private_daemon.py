@@ -45,9 +45,14 @@ def private_daemon(
     installed: Path | None = None,
     settings: str | None = None,
     timeout: float = TIMEOUT_S,
+    program: str = "server/kilnd",
+    restarts: bool = False,
 ) -> Iterator[Daemon]:
-    """`settings` is the text of its configuration file. `installed` is a bin folder, in place of a build."""
-    kilnd = installed / "kilnd" if installed else build / "server/kilnd"
+    """`settings` is the text of its configuration file. `installed` is a bin folder, in place of a build.
+
+    Without `restarts`, it is a failure if the daemon restarts.
+    """
+    kilnd = installed / "kilnd" if installed else build / program
     kiln = installed / "kiln" if installed else build / "client/cli/kiln"
     # Socket paths are short, so this stays out of pytest's deep folders.
     with tempfile.TemporaryDirectory(prefix="kiln-") as folder:
@@ -73,6 +78,8 @@ def private_daemon(
             daemon.process.terminate()
             if daemon.process.wait(timeout) != 0:
                 raise RuntimeError(f"kilnd exited with {daemon.process.returncode}:\n{log.read_text()}")
+            if not restarts and "kilnd: restarting" in log.read_text():
+                raise RuntimeError(f"kilnd restarted:\n{log.read_text()}")
         finally:
             daemon.process.kill()
             daemon.process.wait()

@@ -112,11 +112,12 @@ static int remove_entry(const char *path, const struct stat *file, int type, str
 
 bool kilnd_finish(struct kilnd *daemon) {
     int status = daemon->pid ? kilnd_end(daemon, SIGTERM) : 0;
-    if (status != 0)
+    bool clean = status == 0 && (daemon->may_restart || !strstr(kilnd_log(daemon), "kilnd: restarting"));
+    if (!clean)
         fprintf(stderr, "kilnd exited with %d:\n%s", status, kilnd_log(daemon));
     if (*daemon->root)
         nftw(daemon->root, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
-    return status == 0;
+    return clean;
 }
 
 int count_files(const char *dir) {

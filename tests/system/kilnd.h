@@ -11,6 +11,7 @@ struct kilnd {
     char dir[200];
     const char *program; /* relative to this executable */
     pid_t pid;
+    bool may_restart; /* otherwise kilnd_finish fails if it did */
 };
 
 /* $KILN_TEST_DEVICE, or "cpu". */

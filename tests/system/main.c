@@ -50,6 +50,9 @@ int main(void) {
                           lifecycle_tests(),
                           field_tests(),
                           access_tests(),
+                          recovery_tests(),
+                          settings_tests(),
+                          exhaustion_tests(),
                           NULL};
         fflush(stdout);
         passed = run_cases("system", cases) == 0;

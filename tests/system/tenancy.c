@@ -41,9 +41,9 @@ bool tenancy_start(void) {
 }
 
 kiln_status try_connect_as(const char *tenant, const char *service_class, kiln_client **client) {
-    return kiln_connect(
-        &(kiln_connect_options){sizeof(kiln_connect_options), 60000, tenancy.dir, tenant, service_class},
-        client);
+    return kiln_connect(&(kiln_connect_options){sizeof(kiln_connect_options), 60000, tenancy.dir, tenant,
+                                                .service_class = service_class},
+                        client);
 }
 
 kiln_client *connect_as(const char *tenant) {

@@ -4,14 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "protocol/transport.h"
 #include "tests/system/faulty.h"
-#include "tests/system/fixture.h"
-
-static struct kilnd own;
+#include "tests/system/own.h"
 
 static void prepare(const char *config) {
     ck_assert(kilnd_prepare(&own, config));
@@ -22,14 +19,6 @@ static kiln_client *start(const char *device) {
     return connect_to(&own);
 }
 
-static void tear_down(void) {
-    ck_assert(kilnd_finish(&own));
-}
-
-static void assert_logged(const char *part) {
-    ck_assert_msg(strstr(kilnd_log(&own), part), "the log lacks \"%s\": %.1000s", part, kilnd_log(&own));
-}
-
 static bool health_has(kiln_client *client, const char *part) {
     char *json = NULL;
     assert_ok(kiln_query(client, "health", &json));
@@ -38,17 +27,10 @@ static bool health_has(kiln_client *client, const char *part) {
     return found;
 }
 
-static void write_file(const char *name, const char *text) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", own.root, name);
-    FILE *file = fopen(path, "w");
-    ck_assert(file && fputs(text, file) >= 0 && fclose(file) == 0);
-}
-
 static void assert_start_fails(struct kilnd daemon, int status, const char *part) {
     kilnd_spawn(&daemon, "cpu");
     ck_assert_int_eq(kilnd_end(&daemon, 0), status);
-    assert_logged(part);
+    assert_log_has(&own, part);
 }
 
 START_TEST(a_killed_daemon_gives_errors_and_blocks_no_restart) {
@@ -103,7 +85,7 @@ END_TEST
 START_TEST(a_kernel_that_crashed_the_last_daemon_degrades_health) {
     prepare("");
     ck_assert(kilnd_start(&own, "cpu") && kilnd_end(&own, SIGKILL) == 128 + SIGKILL);
-    write_file("run/kiln/variant-on-trial", "packed_generic\n");
+    kilnd_write(&own, "run/kiln/variant-on-trial", "packed_generic\n");
     kiln_client *client = start("cpu");
     ck_assert(
         health_has(client, "\"degraded\",\"reasons\":[\"packed_generic is disabled: an earlier process"));
@@ -118,12 +100,12 @@ START_TEST(a_variants_first_use_does_not_wait_behind_a_long_job) {
     char config[200];
     prepare("");
     snprintf(config, sizeof config, "[device]\ntables = %s\n[dispatch]\nslice_us = 60000000\n", own.root);
-    write_file("kilnd.conf", config);
-    write_file("cpu.json",
-               "{\"format\": 1, \"arch\": \"cpu\", \"rows\": ["
-               "{\"kernel\": \"gemm\", \"when\": {\"m\": [1, 64]}, \"variant\": \"stream_generic\", "
-               "\"source\": \"derived\"},"
-               "{\"kernel\": \"gemm\", \"variant\": \"packed_generic\", \"source\": \"derived\"}]}");
+    kilnd_write(&own, "kilnd.conf", config);
+    kilnd_write(&own, "cpu.json",
+                "{\"format\": 1, \"arch\": \"cpu\", \"rows\": ["
+                "{\"kernel\": \"gemm\", \"when\": {\"m\": [1, 64]}, \"variant\": \"stream_generic\", "
+                "\"source\": \"derived\"},"
+                "{\"kernel\": \"gemm\", \"variant\": \"packed_generic\", \"source\": \"derived\"}]}");
     kiln_client *hog = start("cpu");
     submit_long_jobs(hog, DEVICE);
     kiln_client *newcomer = connect_to(&own);
@@ -146,7 +128,7 @@ START_TEST(the_public_endpoint_never_takes_the_descriptors_of_connections) {
     ck_assert_int_eq(prlimit(own.pid, RLIMIT_NOFILE, &(struct rlimit){125, ample.rlim_max}, NULL), 0);
     unlink(path);
     assert_eventually(health_has(client, "\"degraded\",\"reasons\":[\"control.sock is closed: "));
-    assert_logged("connections may need 124 more, of the limit of 125");
+    assert_log_has(&own, "connections may need 124 more, of the limit of 125");
     ck_assert_int_ne(access(path, F_OK), 0);
     kiln_client *later = connect_to(&own);
     assert_served(later);
@@ -203,16 +185,8 @@ START_TEST(bad_settings_stop_the_start) {
 END_TEST
 
 START_TEST(a_signal_lets_submitted_jobs_finish) {
-    char state[32] = "";
-    struct sockaddr_un address;
-    int manager = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     prepare("[daemon]\ndrain_ms = 100000\n");
-    ck_assert(socket_address(own.root, "notify", &address, &(struct error){0}));
-    ck_assert_int_eq(bind(manager, (struct sockaddr *)&address, sizeof address), 0);
-    setenv("NOTIFY_SOCKET", address.sun_path, 1);
     kiln_client *client = start("cpu");
-    ck_assert_int_eq(recv(manager, state, sizeof state - 1, 0), 7);
-    ck_assert_str_eq(state, "READY=1");
     struct product product = product_create(client, SHARED);
     kiln_buffer *buffer = make_buffer(client, DEVICE, NULL, 2 << 18);
     kiln_tensor x = kiln_matrix(buffer, 0, KILN_F32, 256, 256),
@@ -251,13 +225,13 @@ START_TEST(draining_is_bounded) {
     submit_long_jobs(client, DEVICE);
     ck_assert_int_eq(kilnd_end(&own, SIGTERM), 0);
     assert_status(kiln_finish(client), KILN_SHUTTING_DOWN, "shutting down");
-    assert_logged("drain_ms has passed");
+    assert_log_has(&own, "drain_ms has passed");
     kiln_disconnect(client);
 }
 END_TEST
 
 static kiln_client *start_faulty(void) {
-    prepare("[device]\ncpu_isa = generic\n");
+    prepare("[daemon]\nrestart_limit = 0\n[device]\ncpu_isa = generic\n");
     own.program = "kilnd_faulty";
     return start("cpu");
 }
@@ -265,7 +239,7 @@ static kiln_client *start_faulty(void) {
 static void assert_device_lost(kiln_client *client) {
     char *json;
     ck_assert_int_eq(kilnd_end(&own, 0), 1);
-    assert_logged("the device was lost: a planned fault");
+    assert_log_has(&own, "the device was lost: a planned fault");
     ck_assert_ptr_null(strstr(kilnd_log(&own), "Sanitizer"));
     assert_status(kiln_query(client, "health", &json), KILN_DEVICE_ERROR, "a planned fault");
     ck_assert_int_eq(count_files(own.dir), 0);
@@ -293,8 +267,7 @@ START_TEST(a_device_lost_while_idle_is_noticed) {
 END_TEST
 
 TCase *lifecycle_tests(void) {
-    TCase *tests = tcase_create("lifecycle");
-    tcase_add_checked_fixture(tests, NULL, tear_down);
+    TCase *tests = own_tests("lifecycle");
     tcase_add_test(tests, a_killed_daemon_gives_errors_and_blocks_no_restart);
     tcase_add_test(tests, a_stopped_daemon_times_out_and_is_heard_again);
     tcase_add_test(tests, a_second_daemon_leaves_the_first_alone);

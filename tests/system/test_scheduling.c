@@ -22,9 +22,9 @@ static void finish_patient(void) {
 
 static kiln_client *connect_as(const struct kilnd *daemon, const char *tenant, const char *service_class) {
     kiln_client *client = NULL;
-    assert_ok(kiln_connect(
-        &(kiln_connect_options){sizeof(kiln_connect_options), 60000, daemon->dir, tenant, service_class},
-        &client));
+    assert_ok(kiln_connect(&(kiln_connect_options){sizeof(kiln_connect_options), 60000, daemon->dir, tenant,
+                                                   .service_class = service_class},
+                           &client));
     return client;
 }
 

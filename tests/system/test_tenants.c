@@ -37,7 +37,7 @@ END_TEST
 
 START_TEST(options_from_before_tenants_still_connect) {
     const kiln_connect_options options = {offsetof(kiln_connect_options, tenant), 60000, tenancy.dir,
-                                          "theirs", "none"};
+                                          "theirs", .service_class = "none"};
     kiln_client *client;
     assert_ok(kiln_connect(&options, &client));
     kiln_disconnect(client);

@@ -6,6 +6,7 @@ from kiln.dtypes import DTypeLike, dtype_name, numpy_dtype
 from kiln.errors import (
     CancelledError,
     DeadlineExceededError,
+    DeviceError,
     DisconnectedError,
     EvictedError,
     KilnError,
@@ -31,6 +32,7 @@ __all__ = [
     "Client",
     "DTypeLike",
     "DeadlineExceededError",
+    "DeviceError",
     "DisconnectedError",
     "EvictedError",
     "Extent",

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+import time
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -13,11 +14,14 @@ from kiln.buffer import Buffer, Kind, as_bytes
 from kiln.connection import Connection
 from kiln.dlpack import as_array
 from kiln.dtypes import DTYPES, Array, DTypeLike, dtype_name, numpy_dtype
+from kiln.errors import DisconnectedError, NoDaemonError, TimedOutError
 from kiln.job import Job
 from kiln.program import Program
 from kiln.request import Call, Catalogue
 from kiln.tensor import Shape, Tensor, as_shape
 from kiln.upload import Extent, Progress, upload
+
+_RETRY_S = 0.01
 
 
 def connect(
@@ -26,18 +30,26 @@ def connect(
     tenant: str | None = None,
     service_class: str | None = None,
     timeout: float | None = None,
+    wait: float = 0,
 ) -> "Client":
     """The defaults come from KILN_SOCKET, KILN_TENANT and KILN_CLASS, as for every client.
 
     `service_class` is "interactive", "normal" or "batch". `timeout` is in seconds, for the daemon's greeting
-    and for queries.
+    and for queries. For `wait` seconds, it keeps trying while the daemon is absent, stopping or silent.
     """
     texts = [
         None if value is None else native.text(os.fspath(value))
         for value in (socket_dir, tenant, service_class)
     ]
     timeout_ms = native.duration(timeout, 1000, (1 << 31) - 1, "the timeout")
-    return Client(Connection(native.ConnectOptions(timeout_ms, *texts)))
+    end = time.monotonic() + wait
+    while True:  # not libkiln's wait_ms, which Ctrl-C could not end
+        try:
+            return Client(Connection(native.ConnectOptions(timeout_ms, *texts)))
+        except (NoDaemonError, DisconnectedError, TimedOutError):
+            if not time.monotonic() < end:
+                raise
+        time.sleep(_RETRY_S)
 
 
 class Client:

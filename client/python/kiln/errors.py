@@ -60,6 +60,10 @@ class DisconnectedError(KilnError):
     """The connection is over: it was closed, or the daemon went."""
 
 
+class DeviceError(DisconnectedError):
+    """The device faulted, a kernel hung or the daemon crashed. Connect again, and make everything anew."""
+
+
 class NotFoundError(KilnError):
     """No weights that this tenant may see have that name."""
 
@@ -98,6 +102,7 @@ _CLASSES: dict[int, type[KilnError]] = {
     Status.DISCONNECTED: DisconnectedError,
     Status.SHUTTING_DOWN: DisconnectedError,
     Status.EVICTED: EvictedError,
+    Status.DEVICE_ERROR: DeviceError,
     Status.NOT_FOUND: NotFoundError,
     Status.UNSUPPORTED: UnsupportedError,
     Status.OUT_OF_MEMORY: OutOfMemoryError,

@@ -39,6 +39,7 @@ class ConnectOptions(Growing):
         ("socket_dir", c_char_p),
         ("tenant", c_char_p),
         ("service_class", c_char_p),
+        ("wait_ms", c_uint64),
     )
 
 

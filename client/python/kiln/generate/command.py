@@ -16,6 +16,8 @@ from kiln.generate.stream import CHUNK
 from kiln.generate.text import Decoder, apply_chat_template, end_tokens, printable, stream_text
 from kiln.generate.vocabulary import open_tokenizer, resident_vocabulary
 
+RESTART_WAIT_S = 60
+
 
 def _number(kind: type, least: float, most: float, wanted: str) -> Callable[[str], float]:
     def parse(text: str) -> float:
@@ -134,7 +136,7 @@ def _statistics(started: float, arrivals: list[float], prompt: list[int], weight
     return line
 
 
-def _preload(client: kiln.Client, options: argparse.Namespace) -> None:
+def _preload(client: kiln.Client, options: argparse.Namespace) -> tuple[kiln.Buffer, kiln.Buffer]:
     folder = locate(options.model)
     with open_checkpoint(folder) as checkpoint:
         vocabulary = resident_vocabulary(client, folder)
@@ -146,9 +148,21 @@ def _preload(client: kiln.Client, options: argparse.Namespace) -> None:
     whom = f"the sharing group {group}" if group else f"the tenant {tenant['name']}"
     size = weights.buffer.size / 1e6
     print(printable(f"{options.model} ({size:.0f} MB) is resident for {whom}"), file=sys.stderr, flush=True)
-    while options.hold:
-        time.sleep(1)
-        client.query("tenant")  # raises once the daemon has gone
+    return vocabulary[0], weights.buffer
+
+
+def _hold(client: kiln.Client, options: argparse.Namespace) -> None:
+    """Loads the model again after each restart. Raises once the daemon has gone for good."""
+    while True:
+        with client:
+            _held = _preload(client, options)
+            try:
+                while True:
+                    time.sleep(1)
+                    client.query("tenant")
+            except kiln.DeviceError as failure:
+                print(f"kiln-generate: {printable(str(failure))}; loading again", file=sys.stderr, flush=True)
+        client = kiln.connect(options.socket, wait=RESTART_WAIT_S)
 
 
 def _generate(client: kiln.Client, options: argparse.Namespace, started: float) -> None:
@@ -188,7 +202,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if not options.preload and (sys.stdout is None or (options.prompt == "-" and sys.stdin is None)):
             raise ModelError(f"standard {'input' if sys.stdout else 'output'} is closed")
         with kiln.connect(options.socket) as client:
-            if options.preload:
+            if options.preload and options.hold:
+                _hold(client, options)
+            elif options.preload:
                 _preload(client, options)
             else:
                 _generate(client, options, started)
