@@ -201,6 +201,7 @@ static bool start(struct daemon *daemon, struct error *error) {
 
 static void on_clean_up_deadline(int number) {
     (void)number;
+    // NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it is written for handlers
     restart_or_exit(&(struct error){KILN_SYSTEM_ERROR, "the last clean-up hung; exiting without it"});
 }
 

@@ -78,6 +78,23 @@ def test_more_keys_than_one_tile_may_take_are_refused_unless_a_window_hides_them
     assert (np.load("out.npy") == 3).all()
 
 
+def test_the_daemon_outlives_a_fault_and_a_hang():
+    environment = stand_in(target=need_target("gfx1151"), log="calls", fault_in="*dot_8*", hold_while="hold")
+    with private_daemon("hip:0", environment, settings="", restarts=True) as daemon:
+        multiply(daemon)
+        np.save("row.npy", np.ones((1, 100), np.float16))
+        refusal = daemon.run(KILN, "run", "gemm", "a=row.npy", "b=b.npy", "out=c.npy", "variant=dot_8").stderr
+        assert "the daemon crashed: SIGABRT" in refusal
+        multiply(daemon)
+        (daemon.socket.parent / "kilnd.conf").write_text("[daemon]\nhang_ms = 1000\n")
+        daemon.kiln("reload")
+        Path("hold").touch()
+        refusal = daemon.run(KILN, *GEMM).stderr
+        Path("hold").unlink()
+        assert "a kernel hung" in refusal
+        assert json.loads(daemon.kiln("status", "--json"))["health"]["restarts"] == 2
+
+
 def test_an_apu_copies_nothing():
     with hip_daemon("gfx1151", integrated=1) as daemon:
         assert multiply(daemon) == 0

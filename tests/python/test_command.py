@@ -251,6 +251,24 @@ def test_a_preload_serves_the_sharing_group(model, capsys, monkeypatch):
         assert "resident for the tenant user\nkiln-generate: " in capsys.readouterr().err
 
 
+def test_a_held_model_is_loaded_again_after_a_restart(model, capsys, monkeypatch):
+    with private_daemon("cpu", restarts=True) as own:
+        said = []
+
+        def crash_and_then_stop(_):
+            said.append(capsys.readouterr().err)
+            if len(said) == 1:
+                own.process.send_signal(signal.SIGSEGV)
+            elif "".join(said).count("is resident") == 2:
+                own.process.terminate()
+                own.process.wait()
+
+        monkeypatch.setattr("time.sleep", crash_and_then_stop)
+        assert main(["model", "--hold", "--socket", str(own.socket)]) == 1
+        monkeypatch.undo()
+    assert "the daemon crashed: SIGSEGV" in "".join(said)
+
+
 @pytest.mark.parametrize("kind", ["plain", "ignore_merges", "nfc", "prefix_space"])
 def test_a_picked_vocabulary_acts_as_the_whole_one(client, kind):
     page = (Path(__file__).parents[2] / "docs/generate.md").read_text() + "naïve 日本語 😀\n" * 9
