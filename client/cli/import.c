@@ -7,6 +7,7 @@
 
 #include "client/cli/daemon.h"
 #include "client/cli/packed_layer.h"
+#include "protocol/json_count.h"
 
 #define UTF8_BOM "\xef\xbb\xbf"
 
@@ -34,7 +35,7 @@ static bool load_json(const struct file *file, json_t **json, struct error *erro
     if (!text)
         return fail(error, KILN_OUT_OF_MEMORY, "no memory to read it");
     json_error_t cause;
-    bool ok = file_read(file, 0, text, file->size, error);
+    bool ok = file_read(file, 0, text, file->size, error) && json_check_count(text, file->size, error);
     size_t skipped = strncmp(text, UTF8_BOM, strlen(UTF8_BOM)) == 0 ? strlen(UTF8_BOM) : 0;
     *json = ok ? json_loadb(text + skipped, file->size - skipped, JSON_DECODE_INT_AS_REAL, &cause) : NULL;
     free(text);

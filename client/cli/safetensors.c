@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "protocol/dtype.h"
+#include "protocol/json_count.h"
 
 #define GIT_LFS_START "version "
 #define QUANTIZED_KEY "kiln.quantized.%s"
@@ -12,6 +13,7 @@
 enum {
     LENGTH_SIZE = sizeof(uint64_t),
     MAX_HEADER_SIZE = 100000000, /* the format's own limit */
+    MAX_MARK_SIZE = 4096,
     LISTED_NAMES = 4
 };
 
@@ -61,7 +63,7 @@ bool safetensors_open(const struct file *file, struct safetensors *header, struc
     if (!text)
         return fail(error, KILN_OUT_OF_MEMORY, "no memory for its header of %" PRIu64 " bytes", length);
     json_error_t cause;
-    bool ok = file_read(file, LENGTH_SIZE, text, length, error);
+    bool ok = file_read(file, LENGTH_SIZE, text, length, error) && json_check_count(text, length, error);
     json_t *tensors = ok ? json_loadb(text, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &cause) : NULL;
     free(text);
     if (!tensors)
@@ -244,7 +246,7 @@ static bool read_quantization(const struct safetensors *header, const char *name
     const char *text = json_string_value(member_by(header->metadata, json_sprintf(QUANTIZED_KEY, name)));
     if (!text)
         return true;
-    json_t *mark = json_loads(text, 0, NULL);
+    json_t *mark = strlen(text) <= MAX_MARK_SIZE ? json_loads(text, 0, NULL) : NULL;
     bool ok = parse_mark(mark, array);
     json_decref(mark);
     array->quantized.has_zero = member_by(header->tensors, json_sprintf("%s" ZERO_SUFFIX, name)) != NULL;

@@ -13,6 +13,10 @@
 #include "kernels/measure/text_file.h"
 #include "kernels/table/locate.h"
 
+enum {
+    DEFINITIONS_LIMIT = 64 << 10
+};
+
 static const char PRESET_SUFFIX[] = ".cells";
 
 static bool add_cell(void *context, const char *text, struct error *error) {
@@ -37,7 +41,19 @@ static bool add_cell(void *context, const char *text, struct error *error) {
 }
 
 bool cell_set_add(struct cell_set *set, const char *line, struct error *error) {
-    return grid_expand(line, "", add_cell, set, error);
+    return cell_set_add_using(set, line, "", error);
+}
+
+bool cell_set_add_using(struct cell_set *set, const char *line, const char *definitions,
+                        struct error *error) {
+    return grid_expand(line, definitions, add_cell, set, error);
+}
+
+static bool count_cell(void *count, const char *text, struct error *error) {
+    (void)text;
+    return ++*(size_t *)count <= CELL_SET_MAX ||
+           fail(error, KILN_LIMIT_EXCEEDED, "there are more than %d cells, repeated ones included",
+                CELL_SET_MAX);
 }
 
 /* Later definitions come first, and so count. */
@@ -45,6 +61,9 @@ static bool share(char **shared, const char *line, struct error *error) {
     char *joined;
     if (!line[strspn(line, " \t")])
         return true;
+    if (strlen(line) + (*shared ? strlen(*shared) : 0) >= DEFINITIONS_LIMIT)
+        return fail(error, KILN_LIMIT_EXCEEDED, "the lines of definitions are over their limit of %d bytes",
+                    DEFINITIONS_LIMIT);
     if (asprintf(&joined, "%s %s", line, *shared ? *shared : "") < 0)
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a definition");
     free(*shared);
@@ -52,25 +71,27 @@ static bool share(char **shared, const char *line, struct error *error) {
     return true;
 }
 
-static bool add_lines(struct cell_set *set, char *text, struct error *error) {
-    char *shared = NULL;
-    bool ok = true;
+static bool visit_lines(const char *content, grid_visit_fn *visit, void *context, struct error *error) {
+    char *shared = NULL, *copy = strdup(content), *text = copy;
+    bool ok = copy || fail(error, KILN_OUT_OF_MEMORY, "no host memory to read it");
     for (int number = 1; ok && text; number++) {
         char *line = text, *end = strpbrk(line, "\r\n");
         text = end ? end + 1 + (end[0] == '\r' && end[1] == '\n') : NULL;
         line[strcspn(line, "#\r\n")] = '\0';
         ok = grid_only_defines(line) ? share(&shared, line, error)
-                                     : grid_expand(line, shared ? shared : "", add_cell, set, error);
+                                     : grid_expand(line, shared ? shared : "", visit, context, error);
         if (!ok)
             error_prefix(error, "line %d", number);
     }
     free(shared);
+    free(copy);
     return ok;
 }
 
 bool cell_set_add_file(struct cell_set *set, const char *path, struct error *error) {
     char *text = text_file_read(path, error);
-    bool ok = text && add_lines(set, text, error);
+    bool ok =
+        text && visit_lines(text, count_cell, &(size_t){0}, error) && visit_lines(text, add_cell, set, error);
     if (!ok)
         error_prefix(error, "%s", path);
     free(text);

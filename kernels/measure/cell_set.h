@@ -18,6 +18,8 @@ struct cell_set {
 
 /* One cell, or a grid of them: `linear x={1,8}x4096 w=6144x4096`. */
 bool cell_set_add(struct cell_set *set, const char *line, struct error *error);
+/* The same, with definitions that the line may use. */
+bool cell_set_add_using(struct cell_set *set, const char *line, const char *definitions, struct error *error);
 bool cell_set_add_file(struct cell_set *set, const char *path, struct error *error);
 /* One name, or several with commas between. An unknown one fails with the list of presets. */
 bool cell_set_add_preset(struct cell_set *set, const char *names, struct error *error);

@@ -1,6 +1,8 @@
 #include "kernels/measure/grid.h"
 
+#include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 static const char BLANKS[] = " \t";
 static const char CAPITALS[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZ";
@@ -114,6 +116,56 @@ static bool borrow_definitions(struct line *grid, const char *line, const char *
     return true;
 }
 
+static bool is_used(const char *line, struct span name) {
+    for (struct span word = {line, 0}; next_word(&word);) {
+        const char *at = word.text, *end = is_definition(word) ? at : at + word.length;
+        for (size_t length; (at += strcspn(at, CAPITALS)) < end; at += length)
+            if ((length = strspn(at, CAPITALS)) == name.length && memcmp(at, name.text, length) == 0)
+                return true;
+    }
+    return false;
+}
+
+static bool spells(struct span word, const char *name) {
+    return strlen(name) == word.length && strncasecmp(word.text, name, word.length) == 0;
+}
+
+static const char *name_in_op(const struct op *op, struct span name) {
+    for (int i = 0; i < op->operand_count; i++)
+        if (spells(name, op->operands[i].name))
+            return op->operands[i].name;
+    for (int i = 0; i < op->param_count; i++)
+        if (spells(name, op->params[i].name))
+            return op->params[i].name;
+    return NULL;
+}
+
+/* `ACT=gelu` would define a name that nothing uses, and the cell would silently go without it. */
+static bool check_capitals(const char *line, struct error *error) {
+    struct span word = {line, 0};
+    const struct op *op;
+    char first[CALL_NAME_SIZE];
+    next_word(&word);
+    snprintf(first, sizeof first, "%.*s", (int)word.length, word.text);
+    if (!op_find(first, &op, &(struct error){0}))
+        return true;
+    while (next_word(&word)) {
+        struct span name = {word.text, strcspn(word.text, "=")};
+        const char *meant = is_definition(word) ? name_in_op(op, name) : NULL;
+        if (meant && !is_used(line, name))
+            return fail(error, KILN_BAD_PARAMETER,
+                        "%.*s: capitals define a name, and nothing uses this one; did you mean %s?",
+                        (int)word.length, word.text, meant);
+    }
+    return true;
+}
+
+static bool check_blanks(const char *line, struct error *error) {
+    return (!strstr(line, "\xc2\xa0") && !strstr(line, "\xe2\x80\x8b")) ||
+           fail(error, KILN_BAD_PARAMETER,
+                "it holds a no-break or zero-width space (U+00A0 or U+200B); type a plain one");
+}
+
 /* Up to the comma or brace that ends it. Commas in a list belong to the list. */
 static struct span choice_at(const char *text) {
     size_t length = 0;
@@ -160,8 +212,9 @@ bool grid_expand(const char *line, const char *shared, grid_visit_fn *visit, voi
                  struct error *error) {
     struct line grid = {0};
     size_t cells;
-    if (!append(&grid, (struct span){line, strlen(line)}, error) ||
-        !borrow_definitions(&grid, line, shared, error) || !count_cells(grid.text, &cells, error))
+    if (!append(&grid, (struct span){line, strlen(line)}, error) || !check_blanks(line, error) ||
+        !check_capitals(line, error) || !borrow_definitions(&grid, line, shared, error) ||
+        !count_cells(grid.text, &cells, error))
         return false;
     for (size_t index = 0; index < cells; index++) {
         struct line chosen = {0}, cell = {0};

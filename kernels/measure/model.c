@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <jansson.h>
 #include <limits.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -82,12 +83,15 @@ static bool read_size(json_t *config, const char *keys, int64_t fallback, int64_
                       struct error *error) {
     char key[CALL_NAME_SIZE];
     json_t *value = find(config, keys, key);
-    *size = value ? json_integer_value(value) : fallback;
+    *size = fallback;
     if (!value)
         return fallback != REQUIRED || fail(error, KILN_BAD_FILE, "it has no %s", keys);
-    return (json_is_integer(value) && *size >= (fallback != 0) && *size <= MOST_SIZE) ||
-           fail(error, KILN_BAD_FILE, "%s must be a whole number from %d to %d", key, fallback != 0,
-                MOST_SIZE);
+    double number = json_number_value(value);
+    if (!json_is_number(value) || number < (fallback != 0) || number > MOST_SIZE || number != floor(number))
+        return fail(error, KILN_BAD_FILE, "%s must be a whole number from %d to %d%s", key, fallback != 0,
+                    MOST_SIZE, json_is_string(value) ? ", with no quotes" : "");
+    *size = (int64_t)number;
+    return true;
 }
 
 static bool read_sizes(json_t *config, struct model *m, struct error *error) {
@@ -126,11 +130,9 @@ static bool read_model(json_t *root, const char *dtype, struct model *model, str
 }
 
 static bool add_all(struct cell_set *set, const char *const *grids, const char *names, struct error *error) {
-    for (char line[CELL_TEXT_SIZE]; *grids; grids++) {
-        snprintf(line, sizeof line, "%s %s", *grids, names);
-        if (!cell_set_add(set, line, error))
+    for (; *grids; grids++)
+        if (!cell_set_add_using(set, *grids, names, error))
             return false;
-    }
     return true;
 }
 
@@ -188,7 +190,7 @@ static bool load_model(const char *path, const char *dtype, struct model *model,
     json_error_t cause;
     json_t *root = json_loads(text, 0, &cause);
     bool ok = root ? read_model(root, dtype, model, error)
-                   : fail(error, KILN_BAD_FILE, "line %d: %s", cause.line, cause.text);
+                   : fail(error, KILN_BAD_FILE, "line %d is not valid JSON: %s", cause.line, cause.text);
     json_decref(root);
     free(text);
     return ok;

@@ -264,7 +264,11 @@ static bool parse_json(const char *text, size_t size, json_t **root, struct erro
     size_t skip = size >= strlen(BOM) && memcmp(text, BOM, strlen(BOM)) == 0 ? strlen(BOM) : 0;
     json_error_t syntax;
     *root = json_loadb(text + skip, size - skip, JSON_REJECT_DUPLICATES, &syntax);
-    return *root || refuse(error, "line %d, column %d: %s", syntax.line, syntax.column, syntax.text);
+    if (*root)
+        return true;
+    bool has_nul = json_error_code(&syntax) == json_error_null_character;
+    return refuse(error, "line %d, column %d: %s%s", syntax.line, syntax.column,
+                  has_nul ? "a string holds " : "not valid JSON: ", has_nul ? "\\u0000" : syntax.text);
 }
 
 bool table_parse(struct table *table, const char *path, const char *text, size_t size,

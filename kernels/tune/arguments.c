@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "kernels/core/name_list.h"
+#include "kernels/measure/text_file.h"
 #include "kernels/tune/described.h"
 
 #define misuse(error, ...) fail(error, KILN_INVALID_ARGUMENT, __VA_ARGS__)
@@ -87,7 +88,13 @@ static bool parse_families(const char *text, struct index_set *families, struct 
 /* The daemon may know of calls that this program cannot read, which are only mentioned. */
 static bool add_shapes(struct tuning *tuning, const char *path, struct error *error) {
     json_error_t syntax;
-    json_t *root = json_load_file(path, 0, &syntax), *shapes = json_object_get(root, "shapes");
+    char *text = text_file_read(path, error);
+    if (!text) {
+        error_prefix(error, "%s", path);
+        return false;
+    }
+    json_t *root = json_loads(text, 0, &syntax), *shapes = json_object_get(root, "shapes");
+    free(text);
     size_t before = tuning->cells.count;
     tuning->priorities =
         must_have(realloc(tuning->priorities, (before + json_array_size(shapes) + 1) * sizeof(double)));

@@ -6,8 +6,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "protocol/json_count.h"
+
 enum {
-    SAMPLE_DIGITS = 6
+    SAMPLE_DIGITS = 6,
+    LINE_LIMIT = 32 << 20 /* a run's first record holds the tables that it started from */
 };
 
 bool store_open(struct store *store, const char *path, struct error *error) {
@@ -58,22 +61,35 @@ static bool take_line(const char *line, size_t size, struct evidence *evidence, 
     if (strspn(line, " \t\r\n") == size)
         return true;
     struct step *changed;
+    if (!json_check_count(line, size, error))
+        return false;
     json_t *record = json_loadb(line, size, 0, NULL);
     bool taken = record_take(evidence, record, &changed, error);
     json_decref(record);
     return taken;
 }
 
+/* Stops after one byte more than the limit. */
+static size_t read_line(FILE *file, char *line) {
+    size_t size = 0;
+    for (int byte = 0; byte != '\n' && size <= LINE_LIMIT && (byte = getc_unlocked(file)) != EOF;)
+        line[size++] = (char)byte;
+    line[size] = '\0';
+    return size;
+}
+
 bool store_read(const char *path, struct evidence *evidence, struct error *error) {
     FILE *file = fopen(path, "rbe");
     if (!file)
         return fail(error, KILN_BAD_FILE, "%s: %s", path, strerror(errno));
-    char *line = NULL;
-    size_t capacity = 0, number = 0;
+    char *line = must_have(malloc(LINE_LIMIT + 2));
+    size_t number = 0;
     int runs = evidence->runs, damaged = evidence->damaged_lines;
     bool ok = true;
-    for (ssize_t size; ok && (size = getline(&line, &capacity, file)) > 0; number++)
-        ok = take_line(line, (size_t)size, evidence, error);
+    for (size_t size; ok && (size = read_line(file, line)) > 0; number++)
+        ok = size <= LINE_LIMIT ? take_line(line, size, evidence, error)
+                                : fail(error, KILN_LIMIT_EXCEEDED,
+                                       "it is over the limit of %d MiB for a line", LINE_LIMIT >> 20);
     if (!ok)
         error_prefix(error, "%s: line %zu", path, number);
     else if (ferror(file))

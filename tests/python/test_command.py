@@ -141,6 +141,11 @@ def test_a_config_that_cannot_work_is_explained(model, refusal, values, message)
         ("model.safetensors", lambda data: b"", "cut short"),
         ("model.safetensors", lambda data: data.replace(b"[64]", b"[65]"), "damaged"),
         ("model.safetensors", lambda data: b"version of a pointer\n", "Git LFS"),
+        (
+            "model.safetensors",
+            lambda data: (1 << 22).to_bytes(8, "little") + b"[" * (1 << 22),
+            "2097152 values",
+        ),
         ("tokenizer.json", lambda data: b"{}", "not a tokenizer"),
         ("chat_template.jinja", lambda data: b"{{ raise_exception('no\x07') }}", r"no\x07; --raw"),
         ("chat_template.jinja", lambda data: b"{{ messages.clear() }}", "unsafe"),
@@ -153,6 +158,13 @@ def test_a_broken_file_is_named(model, refusal, name, damage, message):
     if damage:
         (model / name).write_bytes(damage(data))
     assert message in refusal()
+
+
+def test_text_past_its_limit_is_refused(model, refusal, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(bytes((16 << 20) + 1))))
+    assert "the prompt is over the limit of 16777216 bytes" in refusal("-")
+    os.truncate(model / "config.json", 1 << 33)
+    assert "config.json is over the limit of 134217728 characters" in refusal()
 
 
 def test_other_refusals(refusal, capsys):

@@ -69,6 +69,12 @@ static const struct {
     {"add a=[+2000000000*2] scalar=1", KILN_BAD_INDEX, "beyond i32"},
     {"linear x=8x64 w=8x32", KILN_BAD_SHAPE, "inner sizes 64 and 32 differ"},
     {"linear x=8x64 w=8x64 act=\x1b", KILN_BAD_PARAMETER, "act=\\x1b"},
+    {"linear x=8x64 w=8x64 ACT=gelu", KILN_BAD_PARAMETER, "ACT=gelu: capitals define a name"},
+    {"linear x=Mx64 W=8x64 M=8", KILN_BAD_PARAMETER, "did you mean w?"},
+    {"relu\xc2\xa0x=8", KILN_BAD_PARAMETER, "no-break or zero-width space"},
+    {"\xe2\x80\x8b"
+     "relu x=8",
+     KILN_BAD_PARAMETER, "no-break or zero-width space"},
     {"relu x={1,2", KILN_BAD_PARAMETER, "{1,2: braces must close"},
     {"relu x={1,{2,3}}", KILN_BAD_PARAMETER, "no blank or brace inside"},
     {"relu x=MxN M:N={1:2,3}", KILN_BAD_PARAMETER, "M:N=3: it needs 2 values"},

@@ -46,6 +46,8 @@ static void forget_table(void) {
 static const char *const BAD[][2] = {
     {"", "t.json: line 1"},
     {"{'format': 1,\n 'arch': }", "t.json: line 2, column 10"},
+    {"// mine\n{}", "t.json: line 1, column 1: not valid JSON"},
+    {"{'note': '\\u0000'}", "a string holds \\u0000"},
     {"[]", "must be an object whose \"format\" is the integer 1"},
     {"{'format': '1'}", "must be an object whose \"format\" is the integer 1"},
     {"{'format': 2, 'novelty': 0}", "format 2 is newer than this kiln, which reads format 1"},

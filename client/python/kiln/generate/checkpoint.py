@@ -13,6 +13,7 @@ from kiln.generate.architecture import Architecture
 from kiln.generate.files import ModelError, identity_of, parse_object, read_object, weight_files
 
 _FLOATS = {"BF16": "bf16", "F16": "f16", "F32": "f32"}
+_MOST_HEADER_VALUES = 1 << 21  # each may take a hundred times its text
 _MOST_HEADER_BYTES = 100_000_000  # the format's own limit
 
 
@@ -88,7 +89,10 @@ def _read_header(file: BinaryIO) -> Iterator[tuple[str, Stored]]:
         raise ModelError(f"{file.name} is a Git LFS pointer, not the weights: run `git lfs pull`")
     if length > min(size - 8, _MOST_HEADER_BYTES):
         raise ModelError(f"{file.name} is cut short or not a safetensors file: it has {size} bytes")
-    for name, entry in parse_object(file.read(length), f"the header of {file.name}").items():
+    header = file.read(length)
+    if sum(map(header.count, b",:[{")) >= _MOST_HEADER_VALUES:
+        raise ModelError(f"the header of {file.name} is over the limit of {_MOST_HEADER_VALUES} values")
+    for name, entry in parse_object(header, f"the header of {file.name}").items():
         if name != "__metadata__" and isinstance(entry, dict) and str(entry.get("dtype")) in _FLOATS:
             stored = _read_entry(file, name, entry, 8 + length)
             if (end := stored.offset + stored.size) > size:

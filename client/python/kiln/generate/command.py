@@ -17,6 +17,7 @@ from kiln.generate.text import Decoder, apply_chat_template, end_tokens, printab
 from kiln.generate.vocabulary import open_tokenizer, resident_vocabulary
 
 RESTART_WAIT_S = 60
+_MOST_PROMPT_BYTES = 16 << 20
 
 
 def _number(kind: type, least: float, most: float, wanted: str) -> Callable[[str], float]:
@@ -102,9 +103,14 @@ def _encode(
     client: kiln.Client, folder: Path, options: argparse.Namespace
 ) -> tuple[Decoder, list[int], list[int]]:
     """The decoder, the prompt's tokens, and those whose text the new text continues."""
-    prompt = _utf8(
-        sys.stdin.buffer.read() if options.prompt == "-" else os.fsencode(options.prompt), "the prompt"
+    given = (
+        sys.stdin.buffer.read(_MOST_PROMPT_BYTES + 1)
+        if options.prompt == "-"
+        else os.fsencode(options.prompt)
     )
+    if len(given) > _MOST_PROMPT_BYTES:
+        raise ModelError(f"the prompt is over the limit of {_MOST_PROMPT_BYTES} bytes")
+    prompt = _utf8(given, "the prompt")
     system = None if options.system is None else _utf8(os.fsencode(options.system), "the system message")
     chat = None if options.raw else apply_chat_template(folder, prompt, system)
     if chat is None and system is not None:

@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+MOST_CHARACTERS = 1 << 27  # several times the largest tokenizer.json
+
 
 class ModelError(Exception):
     """The model or the prompt cannot be used, and the message says why."""
@@ -12,11 +14,15 @@ class ModelError(Exception):
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MOST_CHARACTERS + 1)
     except OSError as cause:
         raise ModelError(f"cannot read {path}: {cause.strerror}") from None
     except UnicodeDecodeError as cause:
         raise ModelError(f"{path} is not UTF-8: {cause}") from None
+    if len(text) > MOST_CHARACTERS:
+        raise ModelError(f"{path} is over the limit of {MOST_CHARACTERS} characters")
+    return text
 
 
 def parse_object(text: str | bytes, source: object) -> dict[str, Any]:
