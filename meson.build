@@ -10,6 +10,10 @@ add_project_arguments(
   '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla', '-Wformat=2',
   language: 'c')
 
+if get_option('fuzz')
+  add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize-recover=all', language: 'c')
+endif
+
 root_include = include_directories('.')
 
 # Static dependencies let the binaries run on a machine that has only libc.

@@ -14,11 +14,12 @@ BUILD_PACKAGES=(gcc:cc libc6-dev:stdio.h meson:meson ninja-build:ninja pkg-confi
 TEST_PACKAGES=(check:check.h libopenblas-dev:openblas.pc)
 AMD_PACKAGES=(clang-22:clang-22 lld-22:ld.lld-22)
 AMD_TEST_PACKAGES=(llvm-22:llvm-objdump-22)
+FUZZ_PACKAGES=(clang:clang libclang-rt-dev:libclang-rt-dev.deb)
 DEB_PACKAGES=(dpkg-dev:dpkg-shlibdeps binutils:strip)
 SHELL_PACKAGES=(zsh:zsh fish:fish mandoc:mandoc)
 LINT_PACKAGES=(git:git clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck)
 
-TEST_TOOLS=(pytest pytest-xdist numpy safetensors ml_dtypes gguf pyyaml huggingface_hub "tinygrad==0.14.0")
+TEST_TOOLS=(pytest pytest-xdist msgpack numpy safetensors ml_dtypes gguf pyyaml huggingface_hub "tinygrad==0.14.0")
 MODEL_TOOLS=(huggingface_hub "tokenizers<1" jinja2)
 TORCH_TOOLS=("transformers==5.17.*" pytest pytest-xdist ml_dtypes safetensors)
 CLUSTER_TOOLS=(kubernetes-validate)
@@ -28,6 +29,7 @@ is_present() {
     case $1 in
     *.h) echo "#include <$1>" | cc -E - ;;
     *.pc) pkg-config --exists "${1%.pc}" ;;
+    *.deb) ! command -v dpkg || dpkg --status "${1%.deb}" ;;
     *.py) python3 -c "import ${1%.py}" ;;
     *) command -v "$1" ;;
     esac >/dev/null 2>&1

@@ -48,13 +48,20 @@ elif get_option('b_sanitize').contains('address')
   cpu_kernel_flags += ['-O1', '-g1', '-DKILN_NO_UNROLLING', '-fno-sanitize-address-use-after-scope']
 endif
 
+# The fuzzers run only the generic kernels, so the others are compiled in the quickest way.
+vector_flags = []
+if get_option('fuzz')
+  cpu_kernel_flags += '-fno-sanitize=fuzzer-no-link'
+  vector_flags = ['-O0', '-g0', '-fno-sanitize=all']
+endif
+
 foreach isa, flags : cpu_isa_flags
   kernels_parts += static_library('cpu_' + isa, cpu_isa_sources,
-    c_args: flags + cpu_kernel_flags, include_directories: root_include)
+    c_args: flags + cpu_kernel_flags + (isa == 'generic' ? [] : vector_flags), include_directories: root_include)
 endforeach
 
 if 'avx512' in cpu_isa_flags
   kernels_parts += static_library('cpu_amx', 'attention/isa.c', 'attention/wide.c',
-    c_args: cpu_isa_flags['avx512'] + ['-DKILN_ISA_AMX', '-mamx-tile', '-mamx-bf16'] + cpu_kernel_flags,
+    c_args: cpu_isa_flags['avx512'] + ['-DKILN_ISA_AMX', '-mamx-tile', '-mamx-bf16'] + cpu_kernel_flags + vector_flags,
     include_directories: root_include)
 endif

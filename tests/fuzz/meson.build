@@ -1,11 +1,18 @@
-foreach name, driver : {'job': 'mutator.c', 'program': 'program_mutator.c'}
-  entry = [name + '_fuzzer.c', 'promises.c']
-  test(name + ' fuzz', executable(name + '_mutator', driver, 'mutation.c', entry, dependencies: server_dep),
-    suite: 'fuzz', timeout: 300)
+fuzz_deps = [server_dep, cli_deps]
+kilnd_as_function = static_library('kilnd-main', kilnd_main,
+  c_args: ['-Dmain=kilnd_main', '-Wno-missing-prototypes'], dependencies: server_dep)
+fuzz_targets = static_library('fuzz-targets',
+  'arrays.c', 'cells.c', 'config.c', 'control.c', 'control_seeds.c', 'job.c', 'job_seeds.c', 'mutation.c', 'program.c',
+  'program_seeds.c', 'promises.c', 'ring.c', 'session.c', 'table.c', 'target.c',
+  c_args: get_option('fuzz') ? '-fno-sanitize=fuzzer-no-link' : [], link_with: kilnd_as_function, dependencies: fuzz_deps)
 
-  # For coverage, configure with CC=clang CFLAGS=-fsanitize=fuzzer-no-link: see docs/protocol.md.
-  if cc.get_id() == 'clang'
-    executable(name + '_fuzzer', entry,
-      dependencies: server_dep, link_args: '-fsanitize=fuzzer', build_by_default: false)
-  endif
+properties = executable('properties', 'properties.c', link_with: [fuzz_targets, cli_operands_lib], dependencies: fuzz_deps)
+foreach name : ['control', 'ring', 'job', 'program', 'table', 'npy', 'safetensors', 'gguf', 'cells', 'config']
+  test(name + ' properties', properties, args: name, suite: 'fuzz', timeout: 300)
 endforeach
+
+libfuzzer_entry = static_library('libfuzzer-entry', 'libfuzzer.c', include_directories: root_include)
+if get_option('fuzz')
+  executable('fuzzer', objects: libfuzzer_entry.extract_all_objects(recursive: false),
+    link_with: [fuzz_targets, cli_operands_lib], dependencies: fuzz_deps, link_args: '-fsanitize=fuzzer')
+endif

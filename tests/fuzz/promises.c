@@ -1,17 +1,19 @@
+#include "tests/fuzz/promises.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "protocol/dtype.h"
-#include "tests/fuzz/job_fuzzer.h"
+#include "protocol/transport.h"
 
 size_t fuzz_outcomes[FUZZ_STATUSES];
+struct error fuzz_last_refusal;
 
-void require(bool holds, const char *promise) {
-    if (!holds) {
-        fprintf(stderr, "broken promise: %s\n", promise);
-        abort();
-    }
+void break_promise(const char *promise, const char *detail) {
+    fprintf(stderr, "broken promise: %s\n%s\n", promise, detail);
+    abort();
 }
 
 static void require_whole_blocks(const struct tensor *tensor) {
@@ -40,16 +42,24 @@ void require_inside(const struct tensor *tensor, uint64_t base, uint64_t size) {
 }
 
 static void check_refusal(const struct error *error) {
-    require(error->status != KILN_OUT_OF_MEMORY, "msgpack-c decodes whatever passes the check");
     require(error->status != KILN_OK && strcmp(status_name(error->status), "unknown") != 0,
             "a refusal is named");
     require(*error->message, "a refusal has a message");
     for (const char *c = error->message; *c; c++)
         require((unsigned char)*c >= ' ', "a message holds no control character");
+    fuzz_last_refusal = *error;
 }
 
 void fuzz_count(bool accepted, const struct error *error) {
     if (!accepted)
         check_refusal(error);
     fuzz_outcomes[accepted ? KILN_OK : error->status]++;
+}
+
+int file_holding(const void *data, size_t size) {
+    struct error error;
+    int fd = -1;
+    require_success(memfd_make("kiln-fuzz", size, &fd, &error));
+    require(pwrite(fd, data, size, 0) == (ssize_t)size, "a file in memory can be written");
+    return fd;
 }

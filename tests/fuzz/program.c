@@ -1,10 +1,13 @@
-#include "tests/fuzz/program_fuzzer.h"
-
+/* A recording, after the prefix of seeds.h. At any row count, an accepted program touches no memory that is
+ * not its own, and reads no scratch that it has not written. */
+#include <stdio.h>
 #include <string.h>
 
 #include "protocol/dtype.h"
 #include "protocol/values.h"
 #include "server/programs/loaded.h"
+#include "tests/fuzz/promises.h"
+#include "tests/fuzz/seeds.h"
 
 enum {
     MOST_TRACKED_BYTES = 1 << 14,
@@ -12,7 +15,8 @@ enum {
     MOST_ROW_COUNTS = 5
 };
 
-size_t fuzz_fused, fuzz_filled;
+/* Of the accepted programs, how many had an op folded away, and how many a fill added. */
+static size_t fused, filled;
 
 static struct buffer_table *buffers(void) {
     static struct buffer_table table;
@@ -84,15 +88,15 @@ static void check_accepted(const struct loaded_program *loaded) {
     check_run(program, program->max_rows);
     for (int64_t rows = 0; rows < program->max_rows && rows < MOST_ROW_COUNTS; rows++)
         check_run(program, rows);
-    fuzz_fused += program->op_count < loaded->recorded_ops;
-    fuzz_filled += program->op_count > loaded->recorded_ops;
+    fused += program->op_count < loaded->recorded_ops;
+    filled += program->op_count > loaded->recorded_ops;
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    if (size < FUZZ_PREFIX_BYTES)
-        return 0;
-    const struct recording recording = {(const char *)data + FUZZ_PREFIX_BYTES,
-                                        size - FUZZ_PREFIX_BYTES,
+static void check(const uint8_t *data, size_t size) {
+    if (size < RECORDING_PREFIX_BYTES)
+        return;
+    const struct recording recording = {(const char *)data + RECORDING_PREFIX_BYTES,
+                                        size - RECORDING_PREFIX_BYTES,
                                         data[0],
                                         data[1],
                                         data[2],
@@ -103,5 +107,24 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         check_accepted(loaded);
     fuzz_count(loaded != NULL, &error);
     loaded_drop(loaded);
-    return 0;
 }
+
+static size_t seed(unsigned char *input, int number, int64_t distortions) {
+    (void)number, (void)distortions;
+    return write_random_recording(input);
+}
+
+static bool was_thorough(void) {
+    printf("%zu programs were fused, and %zu filled\n", fused, filled);
+    return fused && filled;
+}
+
+const struct fuzz_target program_target = {"program",
+                                           check,
+                                           seed,
+                                           .seed_count = 64,
+                                           .seeds_may_fail = true,
+                                           .rounds = 8000,
+                                           .must_occur = {KILN_BAD_SHAPE, KILN_BAD_HANDLE, KILN_OUT_OF_BOUNDS,
+                                                          KILN_OVERLAP, KILN_BAD_MESSAGE, KILN_UNSUPPORTED},
+                                           .was_thorough = was_thorough};

@@ -1,7 +1,9 @@
-#include "tests/fuzz/job_fuzzer.h"
-
+/* Any bytes as the body of a ring entry, through the decoder and call_check. An accepted job touches no
+ * memory that is not its own, and can be lowered. */
 #include "kernels/ops/family.h"
 #include "server/dispatch/decoder.h"
+#include "tests/fuzz/promises.h"
+#include "tests/fuzz/seeds.h"
 
 #define BUFFER_SPACING (UINT64_C(1) << 32)
 
@@ -42,13 +44,30 @@ static void check_accepted(const struct call *call, const uint64_t *buffers) {
             "an accepted job can be lowered");
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+static void check(const uint8_t *data, size_t size) {
     struct call call;
     struct error error = {0};
     uint64_t buffers[OP_MAX_OPERANDS] = {0};
     bool accepted = decode_job(data, size, resolve, buffers, &call, &error);
     if (accepted)
         check_accepted(&call, buffers);
+    require(accepted || error.status != KILN_OUT_OF_MEMORY, "msgpack-c decodes whatever passes the check");
     fuzz_count(accepted, &error);
-    return 0;
 }
+
+static size_t seed(unsigned char *input, int number, int64_t distortions) {
+    struct writer writer;
+    writer_init(&writer, input, FUZZ_INPUT_BYTES);
+    put_job_seed(&writer, NULL, number, distortions, 0);
+    return writer.size;
+}
+
+const struct fuzz_target job_target = {"job",
+                                       check,
+                                       seed,
+                                       JOB_SEEDS,
+                                       .rounds = 30000,
+                                       .must_occur = {KILN_UNKNOWN_OP, KILN_BAD_OPERAND, KILN_BAD_PARAMETER,
+                                                      KILN_BAD_SHAPE, KILN_BAD_DTYPE, KILN_BAD_HANDLE,
+                                                      KILN_OUT_OF_BOUNDS, KILN_MISALIGNED, KILN_OVERLAP,
+                                                      KILN_READ_ONLY, KILN_BAD_MESSAGE}};
