@@ -67,7 +67,7 @@ START_TEST(a_field_from_a_later_header_is_never_ignored) {
         uint64_t later;
     } request = {{.struct_size = sizeof request, .op = "gemm"}, 1};
     kiln_client *client;
-    assert_status(kiln_connect(&connecting.known, &client), KILN_UNSUPPORTED, "knows only the first 32");
+    assert_status(kiln_connect(&connecting.known, &client), KILN_UNSUPPORTED, "knows only the first 40");
     connecting.later = 0;
     assert_ok(kiln_connect(&connecting.known, &client));
     assert_status(kiln_run(client, &request.known), KILN_UNSUPPORTED, "kiln_request: byte 56 is set");
