@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from installed import need, option, output_of
+from private_daemon import private_daemon
 
 # Where each is installed, a name to check it under, and the most that it may leave exposed, out of 100.
 UNITS = {
@@ -94,3 +95,28 @@ def test_the_sysusers_file_makes_all_that_the_units_name(prefix):
     assert f"user '{named['User']}'" in made
     for group in [named["Group"], *named["SupplementaryGroups"].split()]:
         assert f"group '{group}'" in made
+
+
+def system_calls(group):
+    listed = re.findall(r"(?m)^ +(@?[\w-]+)$", output_of("systemd-analyze", "syscall-filter", group))
+    return {call for name in listed for call in (system_calls(name) if name[0] == "@" else [name])}
+
+
+def test_the_sandbox_allows_the_calls_that_the_daemon_makes(prefix):
+    need("systemd-analyze", "strace")
+    if subprocess.run(["strace", "-o", os.devnull, "true"]).returncode != 0:
+        pytest.skip("strace may not trace here")
+    Path("kiln").symlink_to(prefix / "bin/kiln")
+    Path("kilnd").write_text(f'#!/bin/sh\nexec strace -Dfqq -o trace {prefix}/bin/kilnd "$@"\n')
+    Path("kilnd").chmod(0o755)
+    with private_daemon(installed=Path.cwd()) as daemon:
+        daemon.kiln("bench", "gemm", "3x40x24", "--seconds", "0.001")
+        daemon.kiln("reload")
+
+    trace = Path("trace").read_text()
+    calls = set(re.findall(r"(?m)^\d+ +(\w+)\(", trace))
+    assert {"memfd_create", "bind"} <= calls
+    for installed, _, _ in UNITS.values():
+        named = dict(re.findall(r"(?m)^(\w+)=(.*)", (prefix / installed).read_text()))
+        assert calls - system_calls(named["SystemCallFilter"]) == set()
+        assert set(re.findall(r" socket\((\w+)", trace)) <= set(named["RestrictAddressFamilies"].split())
