@@ -15,11 +15,14 @@ enum {
     NUMBERED_TENANTS = 8 /* named t0, t1 and so on; main.c configures them */
 };
 
+/* In the daemon's configuration, the administrator rewrites what follows this line. */
+#define CHANGING_SETTINGS "# These change.\n"
+
 /* Memory that all processes of the test share. */
 struct board {
     atomic_bool failed, ending;
-    _Atomic uint64_t rounds[MOST_ACTORS], results;
-    struct llama_result alone[SEQUENCES][SEQUENCE_STEPS]; /* what each step gives on a quiet daemon */
+    _Atomic uint64_t rounds[MOST_ACTORS], results[MOST_ACTORS]; /* of this storm */
+    struct llama_result alone[SEQUENCES][SEQUENCE_STEPS];       /* what each step gives on a quiet daemon */
 };
 extern struct board *board;
 

@@ -1,4 +1,5 @@
 /* Rounds that keep to the rules. Every call must succeed, and every result be right. */
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -48,7 +49,7 @@ static struct llama_result take_step(struct llama *llama, int step) {
 void decode(struct actor *actor) {
     int sequence = pick(actor, 0, SEQUENCES - 1);
     struct llama llama = open_sequence(actor, sequence);
-    for (int step = 0; step < SEQUENCE_STEPS; step++, board->results++)
+    for (int step = 0; step < SEQUENCE_STEPS; step++, board->results[actor->index]++)
         assert_same_bits(take_step(&llama, step), board->alone[sequence][step]);
     kiln_disconnect(llama.client);
 }
@@ -85,7 +86,7 @@ void upload(struct actor *actor) {
     assert_no_foreign_mark(actor, stored + COMMON_BYTES, GAP_BYTES + TAIL_BYTES, "the end of an upload");
     ck_assert_msg(memcmp(stored, bytes, UPLOAD_BYTES) == 0,
                   "a wrong result: weights differ from their upload");
-    board->results++;
+    board->results[actor->index]++;
     free(stored);
     free(bytes);
     kiln_disconnect(client);
@@ -120,7 +121,7 @@ void inspect_fresh_memory(struct actor *actor) {
         fill_with_marks(actor, bytes, size);
         assert_ok(kiln_buffer_write(buffer, 0, bytes, size));
         free(bytes);
-        board->results++;
+        board->results[actor->index]++;
     }
     kiln_disconnect(client);
 }
@@ -144,6 +145,25 @@ static void ask_as_monitor(const struct kilnd *daemon, const char *topic) {
     close_fd(&monitor.fd);
 }
 
+/* Replaces the settings that follow the test's own, in one step. */
+static void change_settings(struct actor *actor) {
+    static char text[4096];
+    char path[PATH_MAX], draft[PATH_MAX];
+    snprintf(path, sizeof path, "%s/kilnd.conf", actor->daemon->root);
+    snprintf(draft, sizeof draft, "%s/draft.conf", actor->daemon->root);
+    FILE *old = fopen(path, "r"), *new = fopen(draft, "w");
+    ck_assert(old && new);
+    text[fread(text, 1, sizeof text - 1, old)] = '\0';
+    const char *changing = strstr(text, CHANGING_SETTINGS);
+    ck_assert(changing);
+    fprintf(new, "%.*s" CHANGING_SETTINGS, (int)(changing - text), text);
+    fprintf(new, "[tenant t0]\nweight = %d\n", pick(actor, 1, 8));
+    fprintf(new, "device_memory = %d GiB\n", pick(actor, 1, 2));
+    fprintf(new, "[dispatch]\nmerge_wait_us = %d\n", pick(actor, 0, 10000));
+    fprintf(new, "[limits]\ncached_plans = %d\n", pick(actor, 1, 16));
+    ck_assert(fclose(old) == 0 && fclose(new) == 0 && rename(draft, path) == 0);
+}
+
 void administer(struct actor *actor) {
     static const char *const TOPICS[] = {"health",  "stats",  "device",  "tenant",
                                          "weights", "shapes", "tenants", "copies"};
@@ -153,6 +173,7 @@ void administer(struct actor *actor) {
     ask_as_monitor(actor->daemon, "stats");
     if (pick(actor, 0, 3) == 0)
         administer_with(client, "evict_weights", "all", 1);
+    change_settings(actor);
     if (pick(actor, 0, 1))
         assert_ok(kiln_reload(client, NULL));
     else

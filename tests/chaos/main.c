@@ -13,17 +13,19 @@
 #define USAGE "Usage: chaos_test [MINUTES [SEED]]\n"
 
 #define COMMON_CONFIG                                                                                        \
-    "[tenant t0]\n[tenant t1]\nweight = 2\n[tenant t2]\nweight = 4\n[tenant t3]\n[tenant t4]\n[tenant t5]\n" \
+    "[tenant t1]\nweight = 2\n[tenant t2]\nweight = 4\n[tenant t3]\n[tenant t4]\n[tenant t5]\n"              \
     "[tenant t6]\nsharing_group = other\n[tenant t7]\nsharing_group = other\n"                               \
     "[tenant outsider]\nsharing_group = apart\n"                                                             \
     "[tenant poor]\ndevice_memory = 1 MiB\nshared_memory = 1 MiB\n"                                          \
     "[tenants]\nsharing_group = lab\n"                                                                       \
-    "[daemon]\nwatchdog_ms = 3600000\n"                                                                      \
+    "[daemon]\nwatchdog_ms = 3600000\nrestart_limit = 0\nhang_ms = 120000\n[dispatch]\nfloor_percent = 30\n" \
     "[limits]\ndevice_memory = 2 GiB\njob_flops = 1e11\n"
+#define FIRST_CHANGING CHANGING_SETTINGS "[tenant t0]\n"
 
 static const char *const CONFIGS[] = {
-    [PLAIN] = COMMON_CONFIG "weights_cache = 8 MiB\n[dispatch]\nslice_us = 200\n",
-    [STAGED] = COMMON_CONFIG "weights_cache = 0\n[dispatch]\nslice_us = 0\n[device]\nforce_staging = yes\n",
+    [PLAIN] = COMMON_CONFIG "weights_cache = 8 MiB\n[dispatch]\nslice_us = 200\n" FIRST_CHANGING,
+    [STAGED] = COMMON_CONFIG
+    "weights_cache = 0\n[dispatch]\nslice_us = 0\n[device]\nforce_staging = yes\n" FIRST_CHANGING,
 };
 
 static const double SHORT_STORM_S = 0.5, LONGEST_STORM_S = 30;
@@ -56,9 +58,8 @@ static bool report(const struct kilnd *daemon, const struct storm_totals *totals
     printf("%" PRIu64 " rounds, %" PRIu64 " results checked, %" PRIu64 " kills, %" PRIu64
            " stops; so far %" PRId64 " jobs, %" PRId64 " merged, %" PRId64 " failed, %" PRId64
            " yields; %" PRId64 " MiB resident\n",
-           totals->rounds, atomic_exchange(&board->results, 0), totals->kills, totals->stops,
-           stat_of(client, "jobs_completed"), merging_counts(client).merged_runs,
-           stat_of(client, "jobs_failed"), stat_of(client, "yields"),
+           totals->rounds, totals->results, totals->kills, totals->stops, stat_of(client, "jobs_completed"),
+           merging_counts(client).merged_runs, stat_of(client, "jobs_failed"), stat_of(client, "yields"),
            process_status(daemon, "VmRSS:") / 1024);
     if (!is_ready)
         fprintf(stderr, "FAILED: the daemon has restarted, or is no longer ready\n");
@@ -84,12 +85,18 @@ static bool weather_storms(struct kilnd *daemon, const char *name, const struct 
     return true;
 }
 
+static void print_end_of_log(const struct kilnd *daemon) {
+    const size_t most = 10000;
+    const char *log = kilnd_log(daemon);
+    fprintf(stderr, "The end of the daemon's log:\n%s", strlen(log) > most ? log + strlen(log) - most : log);
+}
+
 static bool test_daemon(int which, const struct plan *plan, uint64_t *random) {
     struct kilnd *daemon = &daemons[which];
     bool passed = kilnd_prepare(daemon, CONFIGS[which]) && kilnd_start(daemon, test_device()) &&
                   weather_storms(daemon, which == STAGED ? "staged" : "plain", plan, random);
     if (!passed)
-        fprintf(stderr, "The daemon's log:\n%s", kilnd_log(daemon));
+        print_end_of_log(daemon);
     return kilnd_finish(daemon) && passed;
 }
 

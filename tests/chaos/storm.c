@@ -7,7 +7,7 @@
 
 #include "tests/chaos/rounds.h"
 
-#define PATIENCE_NS (120 * NS_PER_S) /* for one round: it only ends a hang */
+#define PATIENCE_NS (120 * NS_PER_S) /* for one result or round: it only ends a hang */
 
 enum {
     TICK_US = 10000,
@@ -37,7 +37,7 @@ struct process {
     pid_t pid; /* 0 once it has ended */
     bool was_killed;
     int64_t stopped_until; /* 0 while it runs */
-    uint64_t rounds;
+    uint64_t rounds, results;
     int64_t last_progress;
 };
 
@@ -118,15 +118,17 @@ static void strike(struct storm *storm, int64_t now) {
 }
 
 static void tend(struct storm *storm, struct process *process, int64_t now) {
-    uint64_t rounds = board->rounds[process->actor.index];
+    uint64_t rounds = board->rounds[process->actor.index], results = board->results[process->actor.index];
     if (process->pid && process->stopped_until && now >= process->stopped_until) {
         kill(process->pid, SIGCONT);
         process->stopped_until = 0;
     }
-    if (rounds > process->rounds || process->was_killed)
+    if (rounds > process->rounds || results > process->results || process->was_killed)
         process->last_progress = now;
     storm->totals->rounds += rounds - process->rounds;
+    storm->totals->results += results - process->results;
     process->rounds = rounds;
+    process->results = results;
     if (process->pid && now - process->last_progress > PATIENCE_NS)
         report(process, "has made no progress; seconds waited:", (int)(PATIENCE_NS / NS_PER_S));
     if (process->pid && board->failed)
@@ -161,7 +163,7 @@ bool storm_run(struct kilnd *daemon, uint64_t seed, int64_t duration_ns, struct 
         for (int i = 0; i < role->count; i++, storm.count++) {
             storm.processes[storm.count] =
                 (struct process){{role, daemon, .index = storm.count}, .last_progress = began};
-            board->rounds[storm.count] = 0;
+            board->rounds[storm.count] = board->results[storm.count] = 0;
             start(&storm, &storm.processes[storm.count]);
         }
     }

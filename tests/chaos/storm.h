@@ -5,7 +5,7 @@
 #include "tests/chaos/actor.h"
 
 struct storm_totals {
-    uint64_t rounds, kills, stops;
+    uint64_t rounds, results, kills, stops;
 };
 
 /* Rehearses in a process of its own. */

@@ -108,7 +108,7 @@ void task_check(const struct task *task) {
                          out->values[i]);
     }
     free(bytes);
-    board->results++;
+    board->results[task->actor->index]++;
 }
 
 void task_search(const struct task *task) {

@@ -97,6 +97,8 @@ int kilnd_end(struct kilnd *daemon, int signal) {
 const char *kilnd_log(const struct kilnd *daemon) {
     static char text[1 << 16];
     FILE *file = fopen(join(daemon->root, "log").text, "r");
+    if (file)
+        fseek(file, 1 - (long)sizeof text, SEEK_END); /* this fails for a shorter log, which is read whole */
     text[file ? fread(text, 1, sizeof text - 1, file) : 0] = '\0';
     if (file)
         fclose(file);

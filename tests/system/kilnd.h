@@ -31,7 +31,7 @@ void kilnd_pause(const struct kilnd *daemon);
 /* Sends the signal, unless it is 0, and gives the exit status, or 128 plus the signal that ended it. */
 int kilnd_end(struct kilnd *daemon, int signal);
 
-/* All that daemons on this folder have logged. Valid until the next call. */
+/* The last 64 KiB that daemons on this folder have logged. Valid until the next call. */
 const char *kilnd_log(const struct kilnd *daemon);
 
 /* Ends it with SIGTERM if it runs, and removes the folder. False, with its log printed, unless it exited 0.
