@@ -15,6 +15,8 @@ static const struct setting SETTINGS[] = {
     {"daemon", FIELD(watchdog_ms), NUMBER, "2000", 50, 3600000},
     {"daemon", FIELD(hang_ms), NUMBER, "10000", 0, 3600000},
     {"daemon", FIELD(restart_limit), NUMBER, "5", 0, 1000000},
+    {"daemon", FIELD(metrics_listen), ADDRESS, "", 0, 0},
+    {"daemon", FIELD(metrics_tenants), SWITCH, "yes", 0, 1},
     {"device", FIELD(device), DEVICE, "auto", 0, 0},
     {"device", FIELD(tables), TEXT, "", 0, 0},
     {"device", FIELD(site_tables), TEXT, "auto", 0, 0},

@@ -14,6 +14,8 @@ struct setting;
 struct config {
     config_text socket, group;
     uint64_t drain_ms, watchdog_ms, hang_ms, restart_limit;
+    config_text metrics_listen;
+    uint64_t metrics_tenants;
 
     config_text device, tables, site_tables, objects, cpu_isa;
     uint64_t cpu_threads, force_staging;

@@ -17,6 +17,7 @@
 #include "server/recovery/crash.h"
 #include "server/recovery/restart.h"
 #include "server/signals.h"
+#include "server/watch/pages.h"
 #include "server/weights/preload.h"
 
 enum {
@@ -184,7 +185,7 @@ static bool start(struct daemon *daemon, struct error *error) {
         !preload_all(&daemon->catalog, resources->config, daemon->uploader.threads_per_tenant, error) ||
         !dispatcher_start(resources, &daemon->mailbox, &daemon->device_lost, &daemon->dispatcher, error) ||
         !sentry_start(&daemon->sentry, resources, daemon->dispatcher, &daemon->mailbox, error) ||
-        !watchdog_open(&daemon->watchdog, daemon, error))
+        !pages_open(daemon, error) || !watchdog_open(&daemon->watchdog, daemon, error))
         return false;
     if (!acceptor_open(&daemon->acceptor, daemon, restart_legacy()->listener_fd, error)) {
         watchdog_close(&daemon->watchdog);

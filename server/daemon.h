@@ -10,6 +10,7 @@
 #include "server/recovery/sentry.h"
 #include "server/reloader.h"
 #include "server/socket_dir.h"
+#include "server/watch/http.h"
 #include "server/weights/uploader.h"
 
 enum daemon_stage {
@@ -32,10 +33,12 @@ struct daemon {
     struct watchdog watchdog;
     struct reloader reloader;
     struct sentry sentry;
+    struct http http;
 
     struct tenants tenants;
     LIST_HEAD(, connection) connections;
     uint64_t connection_count, connection_limit, connections_made;
+    _Atomic uint64_t request_errors[STATS_STATUSES], greeting_errors[STATS_STATUSES];
     int64_t started;
     enum daemon_stage stage;
     struct error farewell; /* why it is leaving */

@@ -55,6 +55,12 @@ static void free_editions(struct edition **first) {
     }
 }
 
+static void count(struct daemon *daemon, kiln_status status) {
+    ++*(status == KILN_OK ? &daemon->reloader.succeeded : &daemon->reloader.failed);
+    tracer_record(&daemon->resources.tracer,
+                  &(struct trace_event){.kind = TRACE_RELOAD, .status = status, .ended = clock_ns()});
+}
+
 static void finish(void *context) {
     struct daemon *daemon = context;
     struct reloader *reloader = &daemon->reloader;
@@ -65,6 +71,7 @@ static void finish(void *context) {
                                refused ? "; the reload was refused: " : "",
                                refused ? reloader->error.message : "");
     free_editions(&reloader->draft);
+    count(daemon, reloader->error.status);
     table_free(&reloader->table);
     for (struct request *request; (request = SLIST_FIRST(&reloader->current));) {
         SLIST_REMOVE_HEAD(&reloader->current, waiting);

@@ -27,6 +27,7 @@ struct reloader {
     struct letter done;
     struct table table;
     size_t rows, site_rows, passed_over;
+    uint64_t succeeded, failed;
     struct error error; /* KILN_OK unless something is refused */
 };
 

@@ -10,6 +10,7 @@
 #include <strings.h>
 
 #include "server/service_class.h"
+#include "server/watch/address.h"
 
 static const char DIGITS[] = "0123456789";
 
@@ -81,6 +82,8 @@ static bool set_text(const struct setting *setting, const char *value, char *fie
     if (setting->type == ISA && !IS_ONE_OF(value, "auto", "avx512", "avx2", "generic"))
         return fail(error, KILN_INVALID_ARGUMENT, "cpu_isa is '%s'; it must be auto, avx512, avx2 or generic",
                     value);
+    if (setting->type == ADDRESS && *value && !address_parse(setting->key, value, &(union address){0}, error))
+        return false;
     if (setting->type == NAME && !setting_check_name(setting->key, value, error))
         return false;
     if (length >= CONFIG_TEXT_SIZE)

@@ -14,6 +14,7 @@ enum setting_type {
     NAME, /* from here on, text is kept in lower case */
     DEVICE,
     ISA,
+    ADDRESS,
     SWITCH, /* from here on the field is a uint64_t */
     CLASS,
     NUMBER,

@@ -14,6 +14,7 @@ enum {
 
 struct stats {
     _Atomic uint64_t jobs_completed, jobs_failed, yields, plan_cache_hits, plan_cache_misses;
+    _Atomic uint64_t job_errors[STATS_STATUSES];
     _Atomic uint64_t program_runs;
     _Atomic uint64_t *variant_jobs; /* in the order of device->variants */
 

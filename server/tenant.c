@@ -98,6 +98,13 @@ void tenants_configure(struct tenants *tenants, const struct config *config, str
     }
 }
 
+uint64_t tenants_device_ns(const struct tenants *tenants) {
+    uint64_t total = 0;
+    for (const struct tenant *each = SLIST_FIRST(tenants); each; each = SLIST_NEXT(each, link))
+        total += each->account.device_ns;
+    return total;
+}
+
 void tenants_clear(struct tenants *tenants) {
     for (struct tenant *tenant; (tenant = SLIST_FIRST(tenants));) {
         SLIST_REMOVE_HEAD(tenants, link);

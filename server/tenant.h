@@ -75,6 +75,9 @@ const char *tenant_group(const struct tenant *tenant);
 /* Gives each its new settings, which must outlive it. A named one that is gone keeps those that it had. */
 void tenants_configure(struct tenants *tenants, const struct config *config, struct postponed *postponed);
 
+/* The device's time that all of them have had. */
+uint64_t tenants_device_ns(const struct tenants *tenants);
+
 /* After the dispatcher has stopped and every buffer is gone. */
 void tenants_clear(struct tenants *tenants);
 

@@ -15,6 +15,11 @@ enum library_state {
     LIBRARY_BROKEN
 };
 
+static inline const char *library_state_name(enum library_state state) {
+    static const char *const NAMES[] = {"untried", "loading", "ready", "absent", "broken"};
+    return NAMES[state];
+}
+
 /* Zero it and set `load`. Any thread may read the state, and once that lasts, the account. */
 struct library {
     /* Gives a lasting state, and as the account's message the library's name or else why it cannot serve. */

@@ -201,6 +201,10 @@ enum variant_state engine_variant_state(const struct engine *engine, size_t inde
     return state;
 }
 
+uint64_t engine_fallbacks(const struct engine *engine, enum variant_state state) {
+    return engine->fallbacks[state];
+}
+
 enum variant_state engine_verify(struct engine *engine, size_t index) {
     struct error error;
     if (!settle(engine, index, &error))
@@ -246,6 +250,15 @@ static bool apply_launch_params(const struct call *call, const struct variant *v
     return true;
 }
 
+static void count_fallback(struct engine *engine, const struct family *family, const void *problem,
+                           const struct table_row *chosen) {
+    if (!memchr(engine->disabled, true, engine->device->variant_count))
+        return;
+    const struct table_row *first = select_row(&engine->table, family, problem, NULL);
+    if (first != chosen)
+        engine->fallbacks[engine->standings[first->variant_index].state]++;
+}
+
 static bool solve_by_table(struct request *request, const struct family *family, const void *problem,
                            struct error *error) {
     struct engine *engine = request->engine;
@@ -254,6 +267,7 @@ static bool solve_by_table(struct request *request, const struct family *family,
     const struct table_row *row;
     if (!find_row(engine, family, problem, request->promptly, &row, error))
         return false;
+    count_fallback(engine, family, problem, row);
     struct knob_values knobs = row->knobs;
     if (request->named || (main_family && family != main_family && family->stands_for != main_family))
         return row->variant->plan(row->variant, engine->device, problem, knobs.values, plan, error);

@@ -68,6 +68,10 @@ enum variant_state {
 /* The state of device->variants[index]; `reason` is set for a disabled or absent one. Any thread. */
 enum variant_state engine_variant_state(const struct engine *engine, size_t index, const char **reason);
 
+/* How many steps were planned with a later row because the first was of a variant in that state. Any thread.
+ */
+uint64_t engine_fallbacks(const struct engine *engine, enum variant_state state);
+
 /* Verifies that variant now if it is untried. It stays so when the device is lost or out of memory. Same
  * thread as engine_plan. */
 enum variant_state engine_verify(struct engine *engine, size_t index);

@@ -23,6 +23,7 @@ struct engine {
     struct verifier *verifier;
     struct standing *standings;
     bool *disabled; /* the planning thread's view of `standings`, for the selector */
+    _Atomic uint64_t fallbacks[VARIANT_ABSENT + 1];
     char *trial_path;
     notice_fn *notice;
     void (*make_room)(void *context);

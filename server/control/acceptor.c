@@ -87,8 +87,10 @@ static void on_greeting(uv_poll_t *poll, int status, int events) {
     int fd = dismiss(visitor);
     if (!received || !socket_dir_admits(&daemon->dir, fd, &claim.peer, &error) ||
         !check_greeting(&packet, &claim, &error) || !has_room(daemon, &error) ||
-        !connection_open(daemon, &claim, &error))
+        !connection_open(daemon, &claim, &error)) {
+        stats_count_status(daemon->greeting_errors, error.status);
         refuse(fd, &error);
+    }
 }
 
 static void send_away_oldest(struct acceptor *acceptor) {

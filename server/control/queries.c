@@ -9,46 +9,27 @@
 #include "server/daemon.h"
 #include "server/dispatch/decoder.h"
 #include "server/recovery/restart.h"
+#include "server/watch/health.h"
+#include "server/watch/metrics.h"
 #include "server/watch/roster.h"
 
-/* Variants are disabled on another thread, so an answer that counts and then lists them works from one look.
- */
-enum {
-    MOST_REASONS = 32
-};
-
 static void put_blas(struct writer *writer, const struct library *blas) {
-    static const char *const STATES[] = {[LIBRARY_UNTRIED] = "untried",
-                                         [LIBRARY_LOADING] = "loading",
-                                         [LIBRARY_READY] = "ready",
-                                         [LIBRARY_ABSENT] = "absent",
-                                         [LIBRARY_BROKEN] = "broken"};
     enum library_state state = blas->state;
     put_map(writer, "blas", 2);
-    put_text(writer, "state", STATES[state]);
+    put_text(writer, "state", library_state_name(state));
     put_text(writer, "detail", state >= LIBRARY_READY ? blas->account.message : "");
 }
 
 static void put_health(struct writer *writer, struct daemon *daemon) {
     const struct device *device = daemon->resources.store.device;
-    struct error reasons[MOST_REASONS];
-    size_t count = 0;
-    bool leaving = daemon->stage != STAGE_SERVING;
-    if (leaving)
-        reasons[count++] = daemon->farewell;
-    if (daemon->watchdog.outage.status != KILN_OK)
-        reasons[count++] = daemon->watchdog.outage;
-    for (size_t i = 0; i < device->variant_count && count < MOST_REASONS; i++) {
-        const char *reason = NULL;
-        if (engine_variant_state(daemon->resources.engine, i, &reason) == VARIANT_DISABLED)
-            error_set(&reasons[count++], KILN_BAD_VARIANT, "%s is disabled: %s", device->variants[i]->name,
-                      reason);
-    }
-    put_map(writer, NULL, 8);
-    put_text(writer, "status", leaving ? "draining" : count ? "degraded" : "ready");
-    put_array(writer, "reasons", count);
-    for (size_t i = 0; i < count; i++)
-        put_text(writer, NULL, reasons[i].message);
+    struct health health;
+    health_examine(daemon, &health);
+    put_map(writer, NULL, 9);
+    put_text(writer, "status", HEALTH_NAMES[health.state]);
+    put_array(writer, "reasons", health.reason_count);
+    for (size_t i = 0; i < health.reason_count; i++)
+        put_text(writer, NULL, health.reasons[i].message);
+    put_text(writer, "metrics_address", daemon->http.address);
     put_text(writer, "version", KILN_VERSION);
     put_int(writer, "pid", getpid());
     int64_t uptime_ms = (clock_ns() - daemon->started) / NS_PER_MS;
@@ -112,7 +93,8 @@ static void put_merging(struct writer *writer, const struct resources *resources
 static void put_stats(struct writer *writer, struct daemon *daemon) {
     const struct stats *stats = &daemon->resources.stats;
     const struct store *store = &daemon->resources.store;
-    put_map(writer, NULL, 19);
+    put_map(writer, NULL, 20);
+    put_uint(writer, "device_ns", tenants_device_ns(&daemon->tenants));
     put_uint(writer, "connections", daemon->connection_count);
     put_uint(writer, "jobs_completed", stats->jobs_completed);
     put_uint(writer, "jobs_failed", stats->jobs_failed);
@@ -206,6 +188,8 @@ bool start_query(struct request *request) {
         return start_shapes(request);
     if (strcmp(topic, "copies") == 0)
         return start_copies(request);
+    if (strcmp(topic, "metrics") == 0)
+        return start_metrics(request);
     if (strcmp(topic, "tenants") == 0)
         return start_tenants(request);
     for (size_t i = 0; i < sizeof TOPICS / sizeof *TOPICS; i++) {
@@ -221,8 +205,8 @@ bool start_query(struct request *request) {
         return true;
     }
     return fail(&request->error, KILN_UNSUPPORTED,
-                "there is no topic '%s'; ask for health, stats, device, ops, tenant, tenants, weights, "
-                "copies or shapes",
+                "there is no topic '%s'; ask for health, stats, metrics, device, ops, tenant, tenants, "
+                "weights, copies or shapes",
                 topic);
 }
 

@@ -29,6 +29,7 @@ static const struct {
     {"reload", start_reload, false},
     {"evict", start_evict, false},
     {"evict_weights", start_evict_weights, false},
+    {"trace", start_trace, false},
 };
 
 /* The client may act on the reply at once, so what the request held goes first. */
@@ -60,6 +61,7 @@ void request_succeed(struct request *request) {
 void request_fail(struct request *request) {
     if (request->error.status == KILN_DEVICE_ERROR)
         dispatcher_check_device(request->daemon->dispatcher);
+    stats_count_status(request->daemon->request_errors, request->error.status);
     put_failure(&request->writer, &request->error);
     reply(request);
 }

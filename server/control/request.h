@@ -73,6 +73,7 @@ bool start_copies(struct request *request); /* likewise */
 bool start_reload(struct request *request);
 bool start_evict(struct request *request);
 bool start_evict_weights(struct request *request);
+bool start_trace(struct request *request);
 
 /* Fails unless it came over a connection of root or the daemon's own user. `deed` completes "may". */
 bool request_check_administrator(struct request *request, const char *deed);

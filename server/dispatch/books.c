@@ -36,6 +36,8 @@ void books_enter_job(struct lane *lane, const struct job *job) {
     struct stats *stats = &lane->workspace.resources->stats;
     bool succeeded = job->error.status == KILN_OK;
     stats_count(succeeded ? &stats->jobs_completed : &stats->jobs_failed);
+    if (!succeeded)
+        stats_count_status(stats->job_errors, job->error.status);
     stats_count(&lane->tenant->account.jobs);
     if (succeeded && job->recipe->variant_jobs)
         stats_count(job->recipe->variant_jobs);
