@@ -24,7 +24,7 @@ struct arguments {
     const char *scheme, *format;
     struct patterns keep, only;
     double seconds;
-    bool json, markdown, reorder;
+    bool json, once, markdown, reorder;
     char **words; /* what follows the subcommand's name */
     int word_count;
 };
@@ -49,6 +49,7 @@ enum option_flag {
     OPTION_REORDER = 1 << 23,
     OPTION_CLASS = 1 << 24,
     OPTION_TENANT = 1 << 25,
+    OPTION_ONCE = 1 << 26,
 };
 
 struct command {
@@ -68,7 +69,8 @@ struct command {
 extern const struct command run_command, ops_command, status_command, bench_command, kernels_command,
     selftest_command, quantize_command, explain_command, reload_command, import_command, exec_command,
     tune_command;
-extern const struct command tenants_command, weights_command, evict_command, doctor_command;
+extern const struct command tenants_command, weights_command, evict_command, doctor_command, top_command,
+    trace_command;
 
 /* The folder of this executable, in PATH_MAX bytes. */
 bool own_folder(char *folder, struct error *error);

@@ -13,15 +13,17 @@ enum {
 };
 
 static const struct command *const COMMANDS[] = {
-    &run_command,     &ops_command,     &quantize_command, &import_command, &exec_command, &status_command,
-    &tenants_command, &weights_command, &evict_command,    &bench_command,  &tune_command, &explain_command,
-    &reload_command,  &kernels_command, &selftest_command, &doctor_command, NULL};
+    &run_command,  &ops_command,     &quantize_command, &import_command,  &exec_command,     &status_command,
+    &top_command,  &trace_command,   &tenants_command,  &weights_command, &evict_command,    &bench_command,
+    &tune_command, &explain_command, &reload_command,   &kernels_command, &selftest_command, &doctor_command,
+    NULL};
 
 static const struct option OPTIONS[] = {
     {"help", no_argument, NULL, OPTION_HELP},
     {"version", no_argument, NULL, OPTION_VERSION},
     {"socket", required_argument, NULL, OPTION_SOCKET},
     {"json", no_argument, NULL, OPTION_JSON},
+    {"once", no_argument, NULL, OPTION_ONCE},
     {"markdown", no_argument, NULL, OPTION_MARKDOWN},
     {"dtype", required_argument, NULL, OPTION_DTYPE},
     {"variant", required_argument, NULL, OPTION_VARIANT},
@@ -129,6 +131,7 @@ static bool parse_options(int argc, char **argv, struct arguments *arguments, in
         *given |= flag == 'h' ? OPTION_HELP : flag;
     }
     arguments->json = *given & OPTION_JSON;
+    arguments->once = *given & OPTION_ONCE;
     arguments->reorder = *given & OPTION_REORDER;
     arguments->markdown = *given & OPTION_MARKDOWN;
     return true;
