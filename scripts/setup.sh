@@ -6,6 +6,7 @@ venv=$root/.venv
 hip=$root/.hip
 torch=$root/.torch
 llama=$root/.llama
+monitors=$root/.monitors
 
 # Debian's name for each package, then the command, header or Python module that shows it is there.
 BUILD_PACKAGES=(gcc:cc libc6-dev:stdio.h meson:meson ninja-build:ninja pkg-config:pkg-config libuv1-dev:uv.h
@@ -19,7 +20,7 @@ DEB_PACKAGES=(dpkg-dev:dpkg-shlibdeps binutils:strip)
 SHELL_PACKAGES=(zsh:zsh fish:fish mandoc:mandoc)
 LINT_PACKAGES=(git:git clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck)
 
-TEST_TOOLS=(pytest pytest-xdist msgpack numpy safetensors ml_dtypes gguf pyyaml huggingface_hub "tinygrad==0.14.0")
+TEST_TOOLS=(pytest pytest-xdist msgpack pynng numpy safetensors ml_dtypes gguf pyyaml huggingface_hub "tinygrad==0.14.0")
 MODEL_TOOLS=(huggingface_hub "tokenizers<1" jinja2)
 TORCH_TOOLS=("transformers==5.17.*" pytest pytest-xdist ml_dtypes safetensors)
 CLUSTER_TOOLS=(kubernetes-validate)
@@ -89,6 +90,16 @@ want_llama() {
     if [[ -z ${KILN_LLAMA:-} && ! -x $llama/bin/llama-bench ]] && is_present micromamba; then
         echo "Fetching llama.cpp (about 200 MB)"
         micromamba create -qy -p "$llama" -c conda-forge 'llama.cpp=9222=cpu*' || echo "Going on without llama.cpp" >&2
+    fi
+}
+
+# Prometheus, promtool and nngcat, for the tests of monitoring. Installing them would start a service.
+want_monitors() {
+    if [[ -z ${KILN_MONITORS:-} && ! -x $monitors/usr/bin/promtool ]] && is_present apt-get; then
+        mkdir -p "$monitors"
+        (cd "$monitors" && apt-get download -qq nng-utils prometheus &&
+            dpkg-deb -x nng-utils_*.deb . && dpkg-deb -x prometheus_*.deb . && rm ./*.deb) ||
+            echo "Going on without Prometheus and nngcat" >&2
     fi
 }
 
@@ -170,6 +181,7 @@ prepare_checks() {
         need_python "${TEST_TOOLS[@]}" "${MODEL_TOOLS[@]}" "${LINT_TOOLS[@]}"
         want_torch
         want_llama
+        want_monitors
     } &
     local fetching=$!
     trap wait EXIT

@@ -44,6 +44,7 @@ def private_daemon(
     build: Path = BUILD,
     installed: Path | None = None,
     settings: str | None = None,
+    on_trial: str | None = None,
     timeout: float = TIMEOUT_S,
     program: str = "server/kilnd",
     restarts: bool = False,
@@ -61,6 +62,9 @@ def private_daemon(
         if settings is not None:
             Path(folder, "kilnd.conf").write_text(settings)
             command += ["--config", str(Path(folder, "kilnd.conf"))]
+        if on_trial:  # as if that variant had crashed an earlier daemon
+            socket.mkdir(0o700)
+            (socket / "variant-on-trial").write_text(on_trial)
         with log.open("wb") as stream:
             process = subprocess.Popen(command, stderr=stream, env=os.environ | (environment or {}))
         daemon = Daemon(socket, process, kiln, timeout)

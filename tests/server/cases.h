@@ -16,6 +16,7 @@ TCase *ring_tests(void);
 TCase *scheduler_tests(void);
 TCase *staging_tests(void);
 TCase *tenant_tests(void);
+TCase *watch_tests(void);
 TCase *weights_tests(void);
 
 #endif

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 
 kiln_status try_connect(const struct kilnd *daemon, kiln_client **client) {
@@ -44,6 +45,33 @@ int64_t stat_of(kiln_client *client, const char *name) {
     int64_t number = json_integer_value(value);
     json_decref(stats);
     return number;
+}
+
+kiln_param text_field(const char *name, const char *text) {
+    return (kiln_param){.name = name, .type = KILN_VALUE_TEXT, .value.text = text};
+}
+
+int64_t metric_total(kiln_client *client, const char *name, const char *first, const char *second) {
+    const kiln_param fields[] = {text_field("topic", "metrics"), text_field("name", name)};
+    const char *const wanted[] = {first, second};
+    char *text;
+    assert_ok(kiln_administer(client, "query", fields, 2, &text));
+    json_t *answer = json_loads(text, 0, NULL),
+           *metric = json_object_get(json_object_get(answer, "metrics"), name), *sample;
+    ck_assert_msg(metric, "%s is left out", name);
+    size_t index, start = json_array_size(json_object_get(metric, "labels")) +
+                          (json_array_size(json_object_get(metric, "bounds")) > 0);
+    int64_t total = 0;
+    json_array_foreach(json_object_get(metric, "samples"), index, sample) {
+        bool matches = true;
+        for (size_t i = 0; i < 2; i++)
+            matches &= !wanted[i] || strcmp(json_string_value(json_array_get(sample, i)), wanted[i]) == 0;
+        for (size_t i = start; matches && i < json_array_size(sample); i++)
+            total += json_integer_value(json_array_get(sample, i));
+    }
+    json_decref(answer);
+    free(text);
+    return total;
 }
 
 void wait_until_alone(kiln_client *client) {

@@ -46,6 +46,7 @@ TCase *settings_tests(void);
 TCase *sharing_tests(void);
 TCase *stage_tests(void);
 TCase *tenant_tests(void);
+TCase *watch_tests(void);
 TCase *weights_tests(void);
 TCase *wire_tests(void);
 
@@ -73,6 +74,11 @@ kiln_buffer *make_buffer(kiln_client *client, enum kind kind, const void *data, 
 /* The caller owns the answer. */
 json_t *query(kiln_client *client, const char *topic);
 int64_t stat_of(kiln_client *client, const char *name);
+
+kiln_param text_field(const char *name, const char *text);
+
+/* Over the samples whose first two labels are these, where NULL is any. A histogram gives its count. */
+int64_t metric_total(kiln_client *client, const char *name, const char *first, const char *second);
 
 /* Waits until earlier tests' connections are gone, leaving `client` the only one. */
 void wait_until_alone(kiln_client *client);

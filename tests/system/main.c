@@ -42,6 +42,7 @@ int main(void) {
                           scheduling_tests(),
                           tenant_tests(),
                           weights_tests(),
+                          watch_tests(),
                           merged_op_tests(),
                           merged_run_tests(),
                           stage_tests(),

@@ -16,7 +16,7 @@ system_tests = executable('system_tests',
   'llama.c', 'merging.c', 'test_merged_ops.c', 'test_merged_runs.c', 'test_stages.c',
   'test_eviction.c',
   'own.c', 'test_exhaustion.c', 'test_recovery.c', 'test_settings.c',
-  'tenancy.c', 'test_reload.c', 'test_tenants.c', 'test_weights.c',
+  'tenancy.c', 'test_reload.c', 'test_tenants.c', 'test_watch.c', 'test_weights.c',
   dependencies: [libkiln_dep, wire_dep, nng_dep, jansson_dep, check_dep])
 test('system', system_tests, depends: [kilnd, kilnd_faulty, kilnd_rogue], suite: 'system', timeout: 900)
 

@@ -178,8 +178,11 @@ static void run_with_spoilt(struct twins *twins, enum spoiling spoiling, int mem
 START_TEST(a_bad_or_irregular_run_leaves_the_pass) {
     struct twins twins[MERGING_QUORUM];
     open_three(twins, _i, (struct llama_options){0});
+    int64_t refused = metric_total(twins->merged.client, "kiln_fallbacks_total", "pass_refused", NULL);
     for (enum spoiling spoiling = 0; spoiling < SPOILINGS; spoiling++)
         run_with_spoilt(twins, spoiling, MERGING_QUORUM - 1);
+    ck_assert_int_eq(metric_total(twins->merged.client, "kiln_fallbacks_total", "pass_refused", NULL),
+                     refused + SPOILINGS);
     run_together(twins, MERGING_QUORUM, 0, NULL);
     twins_close(twins, MERGING_QUORUM);
 }

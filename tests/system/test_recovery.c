@@ -43,6 +43,7 @@ static kiln_client *assert_back(int restarts, const char *cause) {
     json_t *health = query(client, "health");
     ck_assert_int_eq(json_integer_value(json_object_get(health, "pid")), own.pid);
     ck_assert_int_eq(json_integer_value(json_object_get(health, "restarts")), restarts);
+    ck_assert_int_eq(metric_total(client, "kiln_restarts_total", NULL, NULL), restarts);
     ck_assert_ptr_nonnull(strstr(json_string_value(json_object_get(health, "last_fault")), cause));
     json_decref(health);
     assert_served(client);
