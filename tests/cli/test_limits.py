@@ -19,7 +19,7 @@ def capped(*command, daemon=None):
     if daemon:
         environment["KILN_SOCKET"] = str(daemon.socket)
     if b"__asan_init" in KILN.read_bytes():
-        caps = f"max_allocation_size_mb={CAP_MIB}:hard_rss_limit_mb={2 * CAP_MIB}"
+        caps = f"max_allocation_size_mb={CAP_MIB}:hard_rss_limit_mb={2 * CAP_MIB}:quarantine_size_mb=16"
         environment["ASAN_OPTIONS"] = f"{environment.get('ASAN_OPTIONS', '')}:{caps}"
     else:
         command = ("prlimit", f"--as={CAP_MIB << 20}", *command)

@@ -42,7 +42,10 @@ static void *serve(void *unused) {
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", file_holding(SETTINGS, strlen(SETTINGS)));
     char *words[] = {"kilnd", "--socket", folder, "--config", path, NULL};
+    stack_t signal_stack; /* the daemon sets its own, and ASan unmaps the one that a thread ends with */
+    sigaltstack(NULL, &signal_stack);
     require(kilnd_main(COUNT(words) - 1, words) == 0, "the daemon serves until it is stopped");
+    sigaltstack(&signal_stack, NULL);
     return unused;
 }
 
