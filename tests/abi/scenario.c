@@ -131,8 +131,9 @@ static void run_a_program(void) {
 
 static void ask_questions(void) {
     static const char *const TOPICS[][2] = {
-        {"health", "ready"}, {"device", "variants"}, {"ops", "operands"},  {"stats", "jobs_completed"},
-        {"tenant", "batch"}, {"weights", "model"},   {"shapes", "shapes"}, {"tenants", "tenants"}};
+        {"health", "ready"},         {"device", "variants"}, {"ops", "operands"},
+        {"stats", "jobs_completed"}, {"tenant", "batch"},    {"weights", "model"},
+        {"shapes", "shapes"},        {"tenants", "tenants"}, {"metrics", "metrics"}};
     char *json;
     for (size_t i = 0; i < sizeof TOPICS / sizeof *TOPICS; i++) {
         must(kiln_query(client, TOPICS[i][0], &json));
@@ -153,6 +154,16 @@ static void administer(void) {
                            1, NULL) == KILN_NOT_FOUND);
 }
 
+static void trace_a_job(void) {
+    char *json;
+    must(kiln_administer(client, "trace", &(kiln_param){"action", KILN_VALUE_TEXT, 0, {.text = "start"}}, 1,
+                         NULL));
+    must(kiln_linear(client, &x, &w, NULL, NULL, &out, NULL));
+    must(kiln_administer(client, "trace", &(kiln_param){"action", KILN_VALUE_TEXT, 0, {.text = "read"}}, 1,
+                         &json));
+    expect_json(json, "events");
+}
+
 int main(void) {
     must(kiln_connect(&(kiln_connect_options){CONNECT_OPTIONS_SIZE, .timeout_ms = 120000, .tenant = "",
                                               .service_class = "batch"},
@@ -164,6 +175,7 @@ int main(void) {
     run_a_program();
     ask_questions();
     administer();
+    trace_a_job();
     kiln_disconnect(client);
     return 0;
 }
