@@ -38,8 +38,9 @@ class WaveRing {
     DEVICE WaveRing(const hopper_blocks_args &args, Memory &memory, int wave, kiln_dtype dtype, bool is_f16)
         : full(memory.barriers[wave], args.stages), args(args),
           stages(memory.rings + wave * args.stages * args.stage_bytes),
-          step_bytes(hopper_blocks_step_bytes(dtype)), lines_bytes(BLOCKS_WAVE_LINES * hopper_blocks_line_pitch(dtype)),
- top(uniform(is_f16 ? 0x64 : 0x43) + blockIdx.y) { // which is 0, but no constant
+          step_bytes(hopper_blocks_step_bytes(dtype)),
+          lines_bytes(BLOCKS_WAVE_LINES * hopper_blocks_line_pitch(dtype)),
+          top(uniform(is_f16 ? 0x64 : 0x43) + blockIdx.y) { // which is 0, but no constant
         if (thread() == 0) {
             ptx::prefetch_map(args.lines);
             ptx::prefetch_map(args.rows);
@@ -49,8 +50,8 @@ class WaveRing {
     // For one lane. The stage is full once `further` bytes have come to after_lines() too.
     DEVICE void load(int stage, int step, int first_line, int further = 0) const {
         ptx::arrive_expecting(full[stage], lines_bytes + further);
-        ptx::load_box(ptx::shared_address(start_of(stage)), args.lines, {line_start(step) / 2, first_line}, full[stage],
-                      ptx::cache_policy(args.reads_once));
+        ptx::load_box(ptx::shared_address(start_of(stage)), args.lines, {line_start(step) / 2, first_line},
+                      full[stage], ptx::cache_policy(args.reads_once));
     }
 
     DEVICE uint8_t *after_lines(int stage) const {
@@ -61,7 +62,8 @@ class WaveRing {
         return stage + 1 == args.stages ? 0 : stage + 1;
     }
 
-    template <kiln_dtype Q, kiln_dtype D> DEVICE void read(int stage, int step, int index, Batch &batch) const {
+    template <kiln_dtype Q, kiln_dtype D>
+    DEVICE void read(int stage, int step, int index, Batch &batch) const {
         const int bytes = hopper_blocks_step_bytes(Q), alignment = bytes & -bytes;
         const int position = alignment < VECTOR_BYTES ? (step * bytes - line_start(step)) & -alignment : 0;
         RawBytes starts[OWN_LINES];
