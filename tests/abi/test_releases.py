@@ -24,6 +24,11 @@ KEYED_BY_DATA = {"variants", "when", "launch", "keys", "op_names"}
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
 
+def kind_of(item):
+    """Which events a trace holds depends on timing."""
+    return item.get("kind") if isinstance(item, dict) and "connection" in item else None
+
+
 def losses(old, new, exact, path=""):
     """The places where `new` does not say what `old` did. It may say more, unless that begins with '!'."""
     key = path.rpartition(".")[2]
@@ -36,8 +41,11 @@ def losses(old, new, exact, path=""):
                 old[name], new.get(name, ...), exact and name not in INCIDENTAL, f"{path}.{name}"
             )
     elif isinstance(old, list) and not exact:
-        for item in old if new else ():
-            yield from min((list(losses(item, other, False, f"{path}[]")) for other in new), key=len)
+        for item in old:
+            alike = [each for each in new if kind_of(each) == kind_of(item)]
+            yield from min(
+                (list(losses(item, each, False, f"{path}[]")) for each in alike), key=len, default=[]
+            )
     elif isinstance(old, list) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):
             yield from losses(*pair, True, f"{path}[{index}]")
