@@ -81,6 +81,7 @@ void connection_close(struct connection *connection, const struct error *reason)
     if (connection->closing)
         return;
     connection->closing = true;
+    connection->hung_up = !reason;
     tracer_drop(&connection->daemon->resources.tracer, connection);
     if (reason)
         lane_say_farewell(connection->lane, reason);

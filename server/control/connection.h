@@ -21,7 +21,8 @@ struct connection {
         uv_poll_t poll;
     } socket, process;
     bool closing;
-    int holds; /* by the lane, each libuv handle, and a request in progress */
+    bool hung_up; /* it is closing because its socket did, or its process died */
+    int holds;    /* by the lane, each libuv handle, and a request in progress */
     uv_timer_t grace;
     uint64_t grace_end_ms;
     struct letter detached;

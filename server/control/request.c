@@ -41,7 +41,11 @@ static void reply(struct request *request) {
     message_close(&request->message);
     if (request->connection)
         atomic_store_explicit(&request->connection->lane->replied, true, memory_order_release);
-    endpoint_reply(request->exchange, request->writer.data, request->writer.size);
+    /* NNG 1.5 can leak a reply that meets its pipe's closing. */
+    if (request->connection && request->connection->hung_up)
+        endpoint_ignore(request->exchange);
+    else
+        endpoint_reply(request->exchange, request->writer.data, request->writer.size);
     if (request->connection)
         connection_drop(request->connection);
 }
