@@ -22,7 +22,7 @@ static const char *const CONVERSATION[CONVERSATIONS][MOST_LINES] = {
      "C request=write buffer=#1 offset=96 size=4 data=<abcd> after=0", "F",
      "C request=write buffer=#1 offset=0 size=64 memfd=1", "F",
      "C request=read buffer=#1 offset=8 size=32 memfd=2", "C request=read buffer=#1 offset=0 size=100",
-     "C request=release buffer=#1"},
+     "C request=read buffer=#1 offset=0 size=1 after=1" /* the client hangs up while it waits */},
     {"C request=trace action=start", "F", "C request=create kind=shared size=64 memfd=1",
      "C request=create kind=device size=64", "J", "C request=read buffer=#2 offset=0 size=64 after=1",
      "C request=release buffer=#1 after=1", "C request=trace action=read", "P request=query topic=metrics"},

@@ -20,7 +20,7 @@ enum {
 };
 
 static const char SETTINGS[] =
-    "[daemon]\nrestart_limit = 0\nhang_ms = 0\n"
+    "[daemon]\nrestart_limit = 0\nhang_ms = 0\nwatchdog_ms = 3600000\n"
     "[device]\ndevice = cpu\ncpu_threads = 1\ncpu_isa = generic\nsite_tables =\n"
     "[limits]\nscratch = 1M\njob_flops = 1e6\ncached_plans = 16\nweights_cache = 0\nshared_memory = 4M\n"
     "[dispatch]\nspin_us = 0\nmerge_wait_us = 0\n"
