@@ -164,13 +164,20 @@ static void change_settings(struct actor *actor) {
     ck_assert(fclose(old) == 0 && fclose(new) == 0 && rename(draft, path) == 0);
 }
 
+static kiln_status trace(kiln_client *client, const char *action) {
+    return kiln_administer(client, "trace", &(kiln_param){"action", KILN_VALUE_TEXT, 0, {.text = action}}, 1,
+                           NULL);
+}
+
+/* The trace is read only in part, and the rest goes with the connection. */
 void administer(struct actor *actor) {
     static const char *const TOPICS[] = {"health",  "stats",  "device",  "tenant",
                                          "weights", "shapes", "tenants", "copies"};
     kiln_client *client = connect_to(actor->daemon);
     for (int i = 0; i < COUNT(TOPICS); i++)
         json_decref(query(client, TOPICS[i]));
-    ask_as_monitor(actor->daemon, "stats");
+    ask_as_monitor(actor->daemon, "metrics");
+    assert_eventually(trace(client, "start") == KILN_OK); /* once the last round's has gone */
     if (pick(actor, 0, 3) == 0)
         administer_with(client, "evict_weights", "all", 1);
     change_settings(actor);
@@ -178,8 +185,9 @@ void administer(struct actor *actor) {
         assert_ok(kiln_reload(client, NULL));
     else
         kill(actor->daemon->pid, SIGHUP);
-    kiln_disconnect(client);
     usleep((useconds_t)pick(actor, 0, 300000));
+    assert_ok(trace(client, "read"));
+    kiln_disconnect(client);
 }
 
 void rehearse(struct actor *actor) {

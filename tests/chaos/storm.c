@@ -7,7 +7,12 @@
 
 #include "tests/chaos/rounds.h"
 
-#define PATIENCE_NS (120 * NS_PER_S) /* for one result or round: it only ends a hang */
+/* For one result or round: it only ends a hang. Under TSan, one job can wait a minute for the device. */
+#ifdef __SANITIZE_THREAD__
+#define PATIENCE_NS (1200 * NS_PER_S)
+#else
+#define PATIENCE_NS (120 * NS_PER_S)
+#endif
 
 enum {
     TICK_US = 10000,

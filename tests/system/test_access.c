@@ -109,6 +109,7 @@ static const struct {
 } ADMINISTRATION[] = {
     {"reload", "unused", "", KILN_OK},
     {"query", "topic", "shapes", KILN_OK},
+    {"trace", "action", "read", KILN_NOT_FOUND},
     {"evict", "tenant", "nobody", KILN_NOT_FOUND},
     {"evict_weights", "name", "nothing", KILN_NOT_FOUND},
 };
