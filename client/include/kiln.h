@@ -63,8 +63,8 @@ kiln_status kiln_connect(const kiln_connect_options *options, kiln_client **clie
  * NULL. */
 void kiln_disconnect(kiln_client *client);
 
-/* Asks about "health", "stats", "metrics", "device", "ops", "tenant", "tenants", "weights" or "shapes". The
- * caller frees the JSON text with free(). */
+/* Asks about "health", "stats", "metrics", "device", "ops", "tenant", "tenants", "weights", "copies" or
+ * "shapes". The caller frees the JSON text with free(). */
 kiln_status kiln_query(kiln_client *client, const char *topic, char **json);
 
 /* Says which table rows would serve a call, given as in "linear x=8x4096@bf16 w=6144x4096@bf16". JSON as

@@ -20,7 +20,7 @@ static const char USAGE[] =
     "\"table\"\n"
     "  --section GLOB   of cases, field, live_rows, verification, chains, yields, invariance and selftest\n"
     "                   for gemm; those of other ops are 'attention*', 'quant*', 'glue*', 'rows*', append,\n"
-    "                   blas, gated, multi, dense and delta\n"
+    "                   decode, shuttle, blas, gated, multi, dense and delta\n"
     "  --time-limit S   seconds after which a wait for the device counts as a hang (30)\n"
     "  --most-rows N    for slow devices: force no variant on a call with more rows\n"
     "  --most-weights N for slow devices: check invariance on no larger matrix\n"
