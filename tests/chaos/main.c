@@ -12,6 +12,7 @@
 
 #define USAGE "Usage: chaos_test [MINUTES [SEED]]\n"
 
+/* device_memory has room for every actor at once to hold the 65 MiB of scratch of a long product on a GPU. */
 #define COMMON_CONFIG                                                                                        \
     "[tenant t1]\nweight = 2\n[tenant t2]\nweight = 4\n[tenant t3]\n[tenant t4]\n[tenant t5]\n"              \
     "[tenant t6]\nsharing_group = other\n[tenant t7]\nsharing_group = other\n"                               \
@@ -19,7 +20,7 @@
     "[tenant poor]\ndevice_memory = 1 MiB\nshared_memory = 1 MiB\n"                                          \
     "[tenants]\nsharing_group = lab\n"                                                                       \
     "[daemon]\nwatchdog_ms = 3600000\nrestart_limit = 0\nhang_ms = 120000\n[dispatch]\nfloor_percent = 30\n" \
-    "[limits]\ndevice_memory = 2 GiB\njob_flops = 1e11\n"
+    "[limits]\ndevice_memory = 8 GiB\njob_flops = 1e11\n"
 #define FIRST_CHANGING CHANGING_SETTINGS "[tenant t0]\n"
 
 static const char *const CONFIGS[] = {
