@@ -57,7 +57,7 @@ bool explain_call(const struct table *table, struct availability availability, c
         return fail(error, KILN_BAD_PARAMETER,
                     "%s: variant and launch parameters override the table, so leave them out",
                     call->op->name);
-    struct plan plan = {.scratch = DEVICE_ALIGNMENT};
+    struct plan plan = {.scratch = DEVICE_ALIGNMENT, .takes_host_step = true};
     struct explainer explainer = {
         {.solve = solve, .plan = &plan, .has_kernel = has_kernel}, table, availability, explanation};
     explanation->step_count = 0;

@@ -113,6 +113,11 @@ def test_explain_has_each_step_of_an_op(site):
     assert [step["kernel"] for step in steps] == ["routing", "quant_gemm", "quant_gemm", "routing"]
 
 
+def test_explain_has_the_kernels_on_both_sides_of_a_host_step(site):
+    steps = site.json("explain", "factorized_matmul", "a=8x64@f32", "b=64x8@f32", "rank=2")["steps"]
+    assert [step["kernel"] for step in steps] == ["gemm", "gemm"]
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
