@@ -144,6 +144,7 @@ static bool open_engine(struct resources *resources, struct error *error) {
                            .cpu_threads = (int)config->cpu_threads,
                            .cpu_isa = strcmp(config->cpu_isa, "auto") != 0 ? config->cpu_isa : NULL},
         .notice = log_notice,
+        .skips_bad_site = restart_legacy()->restarts > 0, /* it may have been spoilt since it was read */
     };
     struct engine *engine;
     if (!engine_open(&options, &engine, error))

@@ -123,7 +123,7 @@ static bool start(struct engine *engine, const struct engine_options *options, s
         return false;
     snprintf(engine->tables_dir, PATH_MAX, "%s", options->tables_dir ? options->tables_dir : dirs.tables);
     snprintf(engine->site_dir, PATH_MAX, "%s", options->site_dir ? options->site_dir : "");
-    if (!engine_read_tables(engine, &engine->table, error) ||
+    if (!engine_read_first_tables(engine, options->skips_bad_site, error) ||
         !verifier_create(device, &engine->verifier, error))
         return false;
     verifier_set_helpers(engine->verifier, (struct helpers){.choose = choose_helper, .context = engine});

@@ -17,6 +17,7 @@ struct engine_options {
     struct device_options device_options; /* a NULL objects_dir is found as tables_dir is */
     /* Gets notices for the log: a GPU passed over, a variant disabled. May be NULL. */
     void (*notice)(const char *message);
+    bool skips_bad_site; /* with a notice, where opening would otherwise fail */
 };
 
 /* Opens the device, loads its tables and verifies the variants of their default rows. */

@@ -30,6 +30,9 @@ struct engine {
     void *room_context;
 };
 
+/* Fills the engine's own table. */
+bool engine_read_first_tables(struct engine *engine, bool skips_bad_site, struct error *error);
+
 /* Checks device->variants[index] with one setting, or with all of the table's if `knobs` is NULL. Other work
  * makes room for it, and a crash is remembered. */
 enum verdict engine_try(struct engine *engine, size_t index, const struct knob_values *knobs,

@@ -3,13 +3,32 @@
 
 #include "kernels/table/engine_state.h"
 
-bool engine_read_tables(const struct engine *engine, struct table *table, struct error *error) {
+static bool read_site_table(const struct engine *engine, struct table *table, struct error *error) {
+    return table_load_site(table, engine->site_dir, engine->device, engine->notice, error);
+}
+
+static bool read_chain(const struct engine *engine, struct table *table, struct error *error) {
     const struct device *device = engine->device;
-    if (!table_load_site(table, engine->site_dir, device, engine->notice, error) ||
-        !table_load(table, engine->tables_dir, device, engine->notice, error))
+    if (!table_load(table, engine->tables_dir, device, engine->notice, error))
         return false;
     return table->row_count > 0 || fail(error, KILN_BAD_FILE, "no table in %s has a row that %s can run",
                                         engine->tables_dir, device->info.arch);
+}
+
+bool engine_read_tables(const struct engine *engine, struct table *table, struct error *error) {
+    return read_site_table(engine, table, error) && read_chain(engine, table, error);
+}
+
+bool engine_read_first_tables(struct engine *engine, bool skips_bad_site, struct error *error) {
+    if (!read_site_table(engine, &engine->table, error)) {
+        if (!skips_bad_site)
+            return false;
+        table_free(&engine->table);
+        error_prefix(error, "going on without the site table");
+        if (engine->notice)
+            engine->notice(error->message);
+    }
+    return read_chain(engine, &engine->table, error);
 }
 
 const char *engine_site_dir(const struct engine *engine) {

@@ -92,6 +92,22 @@ def test_a_bad_table_is_refused_and_the_old_one_stays(site, rows, version, cause
     assert site.row()["when"] == {"n": [39, None]}
 
 
+def test_a_restart_survives_a_spoilt_site_table(tmp_path):
+    with private_daemon("cpu", settings=f"[device]\nsite_tables = {tmp_path}\n", restarts=True) as daemon:
+        site = Site(daemon, tmp_path)
+        site.write(ROW, ROW | {"when": {"n": [9, 1]}})
+        daemon.process.send_signal(signal.SIGSEGV)
+        deadline = time.monotonic() + daemon.timeout
+        while '"restarts": 0' in (status := daemon.run(KILN, "status", "--json")).stdout or status.returncode:
+            assert daemon.process.poll() is None
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        assert not site.row()["site"]
+        site.write(ROW)
+        daemon.kiln("reload")
+        assert site.row()["site"]
+
+
 def test_explain_says_why_earlier_rows_do_not_serve(site):
     declines = ROW | {"variant": "stream_generic", "when": {"dtype": ["f32", "f16"]}}
     site.write(
