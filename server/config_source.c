@@ -5,6 +5,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "kernels/table/locate.h"
 #include "protocol/transport.h"
 #include "server/socket_dir.h"
 
@@ -21,16 +22,9 @@ static bool choose_socket_dir(struct config *config, struct error *error) {
 }
 
 static void choose_site_tables(struct config *config) {
-    const char *own = getenv("XDG_CONFIG_HOME"), *home = getenv("HOME");
-    bool is_the_systems = geteuid() == 0 || strcmp(config->socket, SYSTEM_SOCKET_DIR) == 0;
-    if (strcasecmp(config->site_tables, "auto") != 0)
-        return;
-    if (!is_the_systems && own && *own)
-        snprintf(config->site_tables, sizeof config->site_tables, "%s/kiln/tables", own);
-    else if (!is_the_systems && home && access(home, X_OK) == 0)
-        snprintf(config->site_tables, sizeof config->site_tables, "%s/.config/kiln/tables", home);
-    else
-        snprintf(config->site_tables, sizeof config->site_tables, "/etc/kiln/tables");
+    if (strcasecmp(config->site_tables, "auto") == 0)
+        locate_site_tables(strcmp(config->socket, SYSTEM_SOCKET_DIR) == 0, config->site_tables,
+                           sizeof config->site_tables);
 }
 
 bool config_read(const struct config_source *source, struct config *config, struct error *error) {

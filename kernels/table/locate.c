@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -44,4 +45,15 @@ bool locate_data(struct data_dirs *dirs, struct error *error) {
     return fail(error, KILN_BAD_FILE,
                 "no kernel tables: from %s, neither %s/tables nor a build tree's configs/tables exists",
                 folder, INSTALLED_DATA_DIR);
+}
+
+void locate_site_tables(bool is_the_systems, char *folder, size_t size) {
+    const char *own = getenv("XDG_CONFIG_HOME"), *home = getenv("HOME");
+    bool is_a_users = !is_the_systems && geteuid() != 0;
+    if (is_a_users && own && *own == '/')
+        snprintf(folder, size, "%s/kiln/tables", own);
+    else if (is_a_users && home && access(home, X_OK) == 0)
+        snprintf(folder, size, "%s/.config/kiln/tables", home);
+    else
+        snprintf(folder, size, "/etc/kiln/tables");
 }

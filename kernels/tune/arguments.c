@@ -1,10 +1,10 @@
 #include "kernels/tune/arguments.h"
 
 #include <getopt.h>
-#include <unistd.h>
 
 #include "kernels/core/name_list.h"
 #include "kernels/measure/text_file.h"
+#include "kernels/table/locate.h"
 #include "kernels/tune/described.h"
 
 #define misuse(error, ...) fail(error, KILN_INVALID_ARGUMENT, __VA_ARGS__)
@@ -201,16 +201,10 @@ static bool take_cells(int argc, char **argv, struct tuning *tuning, struct mode
 
 static void find_site(struct tune_arguments *arguments) {
     const char *known = arguments->named_site ? arguments->named_site : arguments->daemon_site;
-    char *dir = arguments->site_dir;
-    const char *config = getenv("XDG_CONFIG_HOME"), *home = getenv("HOME");
     if (known)
-        snprintf(dir, PATH_MAX, "%s", known);
-    else if (geteuid() != 0 && config && config[0] == '/')
-        snprintf(dir, PATH_MAX, "%s/kiln/tables", config);
-    else if (geteuid() != 0 && home)
-        snprintf(dir, PATH_MAX, "%s/.config/kiln/tables", home);
+        snprintf(arguments->site_dir, sizeof arguments->site_dir, "%s", known);
     else
-        snprintf(dir, PATH_MAX, "/etc/kiln/tables");
+        locate_site_tables(false, arguments->site_dir, sizeof arguments->site_dir);
 }
 
 bool tune_arguments_parse(int argc, char **argv, struct tune_arguments *arguments, struct error *error) {

@@ -2,20 +2,17 @@
 
 #include <limits.h>
 
+#include "kernels/measure/text_file.h"
 #include "kernels/tune/grow.h"
 
 /* The loader has accepted the file, if there is one. */
 static void add_file(json_t *start, const char *name, const char *folder, const char *stem) {
     char path[PATH_MAX + 64];
     snprintf(path, sizeof path, "%s/%s.json", folder, stem);
-    FILE *file = fopen(path, "rbe");
-    if (!file)
-        return;
-    char mark[3];
-    if (fread(mark, 1, sizeof mark, file) != sizeof mark || memcmp(mark, "\xef\xbb\xbf", sizeof mark) != 0)
-        fseek(file, 0, SEEK_SET);
-    json_object_set_new(start, name, json_loadf(file, 0, NULL));
-    fclose(file);
+    char *text = text_file_read(path, &(struct error){0});
+    if (text)
+        json_object_set_new(start, name, json_loads(text, 0, NULL));
+    free(text);
 }
 
 bool start_read(const char *tables_dir, const char *site_dir, const struct device *device, json_t **start,
