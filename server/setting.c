@@ -27,7 +27,7 @@ static bool is_device(const char *value) {
     return prefix ? digits > 0 && digits < 5 && !value[prefix + digits] : IS_ONE_OF(value, "auto", "cpu");
 }
 
-bool setting_check_name(const char *what, const char *name, struct error *error) {
+static bool check_name(const char *what, const char *name, struct error *error) {
     size_t length = 0;
     while (isalnum((unsigned char)name[length]) || (name[length] && strchr("._-", name[length])))
         length++;
@@ -84,7 +84,7 @@ static bool set_text(const struct setting *setting, const char *value, char *fie
                     value);
     if (setting->type == ADDRESS && *value && !address_parse(setting->key, value, &(union address){0}, error))
         return false;
-    if (setting->type == NAME && !setting_check_name(setting->key, value, error))
+    if (setting->type == NAME && !check_name(setting->key, value, error))
         return false;
     if (length >= CONFIG_TEXT_SIZE)
         return fail(error, KILN_INVALID_ARGUMENT, "%s is too long: %zu bytes, where the limit is %d",

@@ -32,8 +32,6 @@ struct setting {
 bool setting_apply(void *base, const struct setting *setting, const char *value, struct error *error);
 void setting_print(const void *base, const struct setting *setting, FILE *out);
 
-bool setting_check_name(const char *what, const char *name, struct error *error);
-
 /* By name or number. */
 bool setting_find_user(const char *name, id_t *user, struct error *error);
 bool setting_find_group(const char *name, id_t *group, struct error *error);

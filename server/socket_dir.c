@@ -163,11 +163,15 @@ bool peer_has_group(int fd, gid_t group) {
     return found;
 }
 
+bool user_is_administrator(uid_t uid) {
+    return uid == 0 || uid == geteuid();
+}
+
 bool socket_dir_admits(const struct socket_dir *dir, int fd, struct ucred *peer, struct error *error) {
     socklen_t size = sizeof *peer;
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, peer, &size) != 0)
         return fail_errno(error, "cannot identify the client");
-    if (peer->uid == 0 || peer->uid == geteuid() ||
+    if (user_is_administrator(peer->uid) ||
         (dir->group != NO_GROUP && (peer->gid == dir->group || peer_has_group(fd, dir->group))))
         return true;
     return fail(error, KILN_PERMISSION_DENIED,

@@ -31,6 +31,9 @@ void socket_dir_close(struct socket_dir *dir);
 /* Lets the group use a socket that was just bound. */
 bool socket_dir_publish(const struct socket_dir *dir, const char *name, struct error *error);
 
+/* Root, or the daemon's own user. */
+bool user_is_administrator(uid_t uid);
+
 /* Judges a connected socket by the kernel's record of its peer. */
 bool socket_dir_admits(const struct socket_dir *dir, int fd, struct ucred *peer, struct error *error);
 

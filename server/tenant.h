@@ -42,7 +42,7 @@ struct tenant {
     uid_t last_uid; /* that connected as it */
     struct {
         uint64_t own, shared;
-    } weights; /* the bytes that it holds alone and with others, as of the last roster_weigh */
+    } weights; /* the bytes that it holds alone and with others, as of the last weigh_tenants */
     SLIST_ENTRY(tenant) link;
 };
 

@@ -51,7 +51,7 @@ static void put_name(struct writer *writer, const struct name *name) {
     put_map(writer, NULL, 3);
     put_text(writer, "name", name->text);
     put_text(writer, "scope", name->section ? "preloaded" : is_group ? "group" : "tenant");
-    put_text(writer, "owner", name->scope + (is_group ? strlen("group:") : 0));
+    put_text(writer, "owner", name->scope + (is_group ? strlen(GROUP_PREFIX) : 0));
 }
 
 static void put_names(struct writer *writer, const struct copy *copy, struct viewer viewer) {

@@ -11,7 +11,7 @@
 #include "server/recovery/restart.h"
 #include "server/watch/health.h"
 #include "server/watch/metrics.h"
-#include "server/watch/roster.h"
+#include "server/watch/tenant_list.h"
 
 static void put_blas(struct writer *writer, const struct library *blas) {
     enum library_state state = blas->state;
@@ -179,22 +179,22 @@ bool start_query(struct request *request) {
         const char *name;
         void (*put)(struct writer *writer, struct daemon *daemon);
         void (*put_own)(struct writer *writer, const struct connection *connection);
-    } TOPICS[] = {{"health", put_health, NULL}, {"stats", put_stats, NULL},   {"device", put_device, NULL},
-                  {"ops", put_ops, NULL},       {"tenant", NULL, put_tenant}, {"weights", NULL, put_weights}};
+        bool (*start)(struct request *request); /* for one that reads more of the request, or may fail */
+    } TOPICS[] = {
+        {"health", .put = put_health},       {"stats", .put = put_stats},
+        {"device", .put = put_device},       {"ops", .put = put_ops},
+        {"tenant", .put_own = put_tenant},   {"weights", .put_own = put_weights},
+        {"metrics", .start = start_metrics}, {"tenants", .start = start_tenants},
+        {"copies", .start = start_copies},   {"shapes", .start = start_shapes},
+    };
     wire_name topic;
     if (!message_read(&request->message.data, &request->error, REQUIRED("topic", FIELD_NAME, topic)))
         return false;
-    if (strcmp(topic, "shapes") == 0)
-        return start_shapes(request);
-    if (strcmp(topic, "copies") == 0)
-        return start_copies(request);
-    if (strcmp(topic, "metrics") == 0)
-        return start_metrics(request);
-    if (strcmp(topic, "tenants") == 0)
-        return start_tenants(request);
     for (size_t i = 0; i < sizeof TOPICS / sizeof *TOPICS; i++) {
         if (strcmp(topic, TOPICS[i].name) != 0)
             continue;
+        if (TOPICS[i].start)
+            return TOPICS[i].start(request);
         if (TOPICS[i].put)
             TOPICS[i].put(request_result(request), request->daemon);
         else if (request->connection)

@@ -87,7 +87,7 @@ void request_succeed_plainly(void *request) {
 
 bool request_check_administrator(struct request *request, const char *deed) {
     const struct connection *connection = request->connection;
-    if (connection && (connection->peer.uid == 0 || connection->peer.uid == geteuid()))
+    if (connection && user_is_administrator(connection->peer.uid))
         return true;
     return fail(&request->error, KILN_PERMISSION_DENIED,
                 "only a connection of root or of user %u, who runs the daemon, may %s", geteuid(), deed);

@@ -48,7 +48,7 @@ static void histogram_add(struct histogram *total, const struct histogram *histo
         stats_add(&total->counts[i], histogram->counts[i]);
 }
 
-void series_add(struct series *total, const struct series *series) {
+static void series_add(struct series *total, const struct series *series) {
     stats_add(&total->jobs, series->jobs);
     stats_add(&total->device_ns, series->device_ns);
     histogram_add(&total->queue, &series->queue);

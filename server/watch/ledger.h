@@ -47,8 +47,7 @@ struct series *ledger_series(struct ledger *ledger, const char *op, struct stats
 void ledger_enter(struct ledger *ledger, struct series *series, const struct job_times *times,
                   kiln_status status);
 
-/* Each adds to a total of the caller's. */
-void series_add(struct series *total, const struct series *series);
+/* Adds to a total of the caller's. */
 void ledger_sum(struct series *total, const struct ledger *ledger);
 
 uint64_t ledger_errors(const struct ledger *ledger);

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/watch/roster.h"
 #include "server/watch/survey.h"
+#include "server/watch/tenant_list.h"
 
 enum {
     MOST_METRICS = 64,
@@ -23,7 +23,7 @@ static bool collect(struct daemon *daemon, struct viewer viewer, const char *nam
                     struct collection *collection) {
     const struct metric *const lists[] = {DAEMON_METRICS, TENANT_METRICS, NULL};
     bool complete = true;
-    roster_weigh(daemon);
+    weigh_tenants(daemon);
     for (const struct metric *const *list = lists; *list; list++) {
         for (const struct metric *metric = *list; metric->name && collection->count < MOST_METRICS;
              metric++) {

@@ -11,7 +11,7 @@ struct survey {
     struct viewer viewer;
 };
 
-/* Each ends with one that has no name. The second needs roster_weigh first. */
+/* Each ends with one that has no name. The second needs weigh_tenants first. */
 extern const struct metric DAEMON_METRICS[], TENANT_METRICS[];
 
 #endif

@@ -1,7 +1,6 @@
 #include "server/watch/viewer.h"
 
 #include <string.h>
-#include <unistd.h>
 
 #include "server/control/connection.h"
 #include "server/daemon.h"
@@ -22,7 +21,7 @@ struct viewer viewer_of(const struct request *request) {
         uid = connection->peer.uid;
     else if (!endpoint_asker(request->exchange, &uid))
         return (struct viewer){0};
-    return (struct viewer){.sees_all = uid == 0 || uid == geteuid(),
+    return (struct viewer){.sees_all = user_is_administrator(uid),
                            .tenant =
                                connection ? connection->tenant : own_tenant(&request->daemon->tenants, uid)};
 }

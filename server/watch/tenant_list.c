@@ -1,4 +1,4 @@
-#include "server/watch/roster.h"
+#include "server/watch/tenant_list.h"
 
 #include <string.h>
 
@@ -21,7 +21,7 @@ static bool is_shared(const struct weights *weights, const struct holding *holdi
            LIST_NEXT(LIST_FIRST(&weights->holdings), link);
 }
 
-void roster_weigh(struct daemon *daemon) {
+void weigh_tenants(struct daemon *daemon) {
     struct catalog *catalog = &daemon->catalog;
     for (struct tenant *each = SLIST_FIRST(&daemon->tenants); each; each = SLIST_NEXT(each, link))
         each->weights.own = each->weights.shared = 0;
@@ -102,7 +102,7 @@ bool start_tenants(struct request *request) {
     size_t count = choose(daemon, viewer_of(request), listed),
            shown = count < MOST_TENANTS ? count : MOST_TENANTS;
     size_t room = (LIMIT_VALUES - HEAD_VALUES - shown * TENANT_VALUES) / CLIENT_VALUES;
-    roster_weigh(daemon);
+    weigh_tenants(daemon);
     struct writer *writer = request_result(request);
     put_map(writer, NULL, 3);
     put_ints(writer, "bounds_ns", HISTOGRAM_BOUND_NS, HISTOGRAM_BOUNDS);
