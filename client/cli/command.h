@@ -2,6 +2,7 @@
 #ifndef KILN_CLI_COMMAND_H
 #define KILN_CLI_COMMAND_H
 
+#include "client/include/kiln.h"
 #include "protocol/error.h"
 
 enum {
@@ -59,6 +60,8 @@ struct command {
     int options; /* of enum option_flag */
     /* Fails with KILN_INVALID_ARGUMENT when the command line is at fault. */
     bool (*run)(const struct arguments *arguments, struct error *error);
+    /* In place of `run`, for a command that takes only options and needs a connection. */
+    bool (*session)(kiln_client *client, const struct arguments *arguments, struct error *error);
     /* Optional. Whether kiln-inspect takes these arguments as they are, in place of `run`. They end with
      * NULL, and start with the command's name. */
     bool (*is_inspectors)(char *const *argv);

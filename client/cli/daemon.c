@@ -50,20 +50,6 @@ bool daemon_find_op(kiln_client *client, const json_t *answer, const char *name,
     return fail(error, KILN_UNKNOWN_OP, "unknown op \"%.64s\"; `kiln ops` lists them all", name);
 }
 
-const char *member_text(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
-double member_number(const json_t *object, const char *key) {
-    return json_number_value(json_object_get(object, key));
-}
-
-bool member_flag(const json_t *object, const char *key) {
-    const json_t *value = json_object_get(object, key);
-    return json_is_true(value);
-}
-
 json_t *find_named(const json_t *list, const char *name) {
     size_t index;
     json_t *item;

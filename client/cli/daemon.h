@@ -6,6 +6,7 @@
 
 #include "client/cli/command.h"
 #include "client/include/kiln.h"
+#include "protocol/json_member.h"
 
 /* Wraps a libkiln call. */
 static inline bool succeeded(kiln_status status, struct error *error) {
@@ -26,11 +27,6 @@ bool daemon_administer(kiln_client *client, const char *request, const kiln_para
 /* Finds an op, by name or alias, in the answer to "ops", which goes on owning it. */
 bool daemon_find_op(kiln_client *client, const json_t *answer, const char *name, json_t **op,
                     struct error *error);
-
-/* Members of an object. An absent one reads as "", 0 or false. */
-const char *member_text(const json_t *object, const char *key);
-double member_number(const json_t *object, const char *key);
-bool member_flag(const json_t *object, const char *key);
 
 /* The object with that "name" in a list, or NULL. */
 json_t *find_named(const json_t *list, const char *name);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/command.h"
+#include "client/cli/daemon.h"
 
 enum {
     EXIT_USAGE = 2,
@@ -185,6 +185,14 @@ static bool hand_over(const struct command *command, char **argv, struct error *
     return (command->forward ? command->forward : become_inspector)(argv, error);
 }
 
+static bool run(const struct command *command, const struct arguments *arguments, struct error *error) {
+    if (command->run)
+        return command->run(arguments, error);
+    if (arguments->word_count > 0)
+        return fail(error, KILN_INVALID_ARGUMENT, "%s takes no '%s'", command->name, arguments->words[0]);
+    return daemon_session(arguments, command->session, error);
+}
+
 static bool dispatch(int argc, char **argv, const struct command **command, struct error *error) {
     struct arguments arguments = {0};
     int given = 0;
@@ -209,7 +217,7 @@ static bool dispatch(int argc, char **argv, const struct command **command, stru
         return fail(error, KILN_INVALID_ARGUMENT, "no command given");
     arguments.words = argv + optind + 1;
     arguments.word_count = argc - optind - 1;
-    return check_options(*command, given, error) && (*command)->run(&arguments, error);
+    return check_options(*command, given, error) && run(*command, &arguments, error);
 }
 
 static bool flush_output(struct error *error) {

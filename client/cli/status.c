@@ -116,18 +116,11 @@ static bool show(kiln_client *client, const struct arguments *arguments, struct 
     return ok;
 }
 
-static bool run(const struct arguments *arguments, struct error *error) {
-    if (arguments->word_count > 0)
-        return fail(error, KILN_INVALID_ARGUMENT, "status takes no argument, but got '%s'",
-                    arguments->words[0]);
-    return daemon_session(arguments, show, error);
-}
-
 const struct command status_command = {
     .name = "status",
     .summary = "show the daemon's health, device and counters",
     .options = OPTION_JSON,
-    .run = run,
+    .session = show,
     .help = "Usage: kiln status [--json]\n\n"
             "Shows the daemon's health, device, counters and kernel variants.\n"
             "Exits 0 only while the daemon serves: when it is ready or degraded.\n\n"

@@ -4,6 +4,10 @@
 
 #include "client/cli/daemon.h"
 
+enum {
+    LONGEST_TEXT = 8192 /* that of a cell */
+};
+
 static void print_value(const json_t *value) {
     size_t index;
     const json_t *item, *low = json_array_get(value, 0), *high = json_array_get(value, 1);
@@ -30,9 +34,9 @@ static void print_pairs(json_t *pairs) {
 
 /* A table's path and its device's name are whatever their writer chose. */
 static void print_safely(const char *text) {
-    struct error safe;
-    error_set(&safe, KILN_OK, "%s", text);
-    fputs(safe.message, stdout);
+    char safe[LONGEST_TEXT];
+    text_escape(safe, sizeof safe, text);
+    fputs(safe, stdout);
 }
 
 static void print_place(const json_t *row) {
@@ -109,7 +113,7 @@ static void print_settings(const json_t *answer) {
     size_t index;
     const json_t *name, *names = json_object_get(answer, "needs_restart");
     double unnamed = member_number(answer, "needs_restart_count") - (double)json_array_size(names);
-    if (json_is_true(json_object_get(answer, "settings_changed")))
+    if (member_flag(answer, "settings_changed"))
         puts("It has its new settings.");
     json_array_foreach(names, index, name) {
         print_safely(json_string_value(name));
@@ -138,12 +142,6 @@ static bool reload(kiln_client *client, const struct arguments *arguments, struc
     return true;
 }
 
-static bool run_reload(const struct arguments *arguments, struct error *error) {
-    if (arguments->word_count > 0)
-        return fail(error, KILN_INVALID_ARGUMENT, "reload takes no '%s'", arguments->words[0]);
-    return daemon_session(arguments, reload, error);
-}
-
 const struct command explain_command = {
     .name = "explain",
     .summary = "say which table row and kernel would serve a call, and why",
@@ -169,5 +167,5 @@ const struct command reload_command = {
         "Examples:\n"
         "  kiln reload\n",
     .options = OPTION_JSON,
-    .run = run_reload,
+    .session = reload,
 };

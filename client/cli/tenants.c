@@ -82,12 +82,6 @@ static bool show(kiln_client *client, const struct arguments *arguments, struct 
     return true;
 }
 
-static bool run(const struct arguments *arguments, struct error *error) {
-    if (arguments->word_count > 0)
-        return fail(error, KILN_INVALID_ARGUMENT, "tenants takes no '%s'", arguments->words[0]);
-    return daemon_session(arguments, show, error);
-}
-
 const struct command tenants_command = {
     .name = "tenants",
     .summary = "list the tenants and their connections, with memory and device time",
@@ -104,5 +98,5 @@ const struct command tenants_command = {
             "  kiln tenants\n"
             "  kiln tenants --json | jq '.tenants[].clients[].pid'\n",
     .options = OPTION_JSON,
-    .run = run,
+    .session = show,
 };

@@ -182,17 +182,11 @@ static bool show(kiln_client *client, const struct arguments *arguments, struct 
     return ok;
 }
 
-static bool run(const struct arguments *arguments, struct error *error) {
-    if (arguments->word_count > 0)
-        return fail(error, KILN_INVALID_ARGUMENT, "top takes no argument, but got '%s'", arguments->words[0]);
-    return daemon_session(arguments, show, error);
-}
-
 const struct command top_command = {
     .name = "top",
     .summary = "watch the device's use and each tenant's rates and latencies",
     .options = OPTION_JSON | OPTION_ONCE | OPTION_SECONDS,
-    .run = run,
+    .session = show,
     .help = "Usage: kiln top [--seconds S] [--once] [--json]\n\n"
             "Shows what the daemon did in each interval, with the busiest tenant first. Root and the\n"
             "daemon's user see every tenant, and others their own. On a terminal, q quits.\n"

@@ -82,12 +82,6 @@ static bool show(kiln_client *client, const struct arguments *arguments, struct 
     return gathered;
 }
 
-static bool run(const struct arguments *arguments, struct error *error) {
-    if (arguments->word_count > 0)
-        return fail(error, KILN_INVALID_ARGUMENT, "weights takes no '%s'", arguments->words[0]);
-    return daemon_session(arguments, show, error);
-}
-
 const struct command weights_command = {
     .name = "weights",
     .summary = "list the stored weights, their holders and what sharing saves",
@@ -99,5 +93,5 @@ const struct command weights_command = {
             "  kiln weights\n"
             "  kiln weights --json | jq '.copies[] | select(.state == \"cached\") | .id'\n",
     .options = OPTION_JSON,
-    .run = run,
+    .session = show,
 };

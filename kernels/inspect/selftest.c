@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "kernels/inspect/inspect.h"
+#include "protocol/json_member.h"
 
 enum {
     REPORT_FORMAT = 1,
@@ -30,11 +31,6 @@ struct worker {
     FILE *lines;
     bool hung;
 };
-
-static const char *text_of(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
 
 static bool start_worker(const struct selftest *test, struct worker *worker, struct error *error) {
     int ends[2];
@@ -102,18 +98,19 @@ static void record(struct selftest *test, const char *verdict, json_int_t yields
 static void introduce(struct selftest *test, json_t *line) {
     const json_t *device = json_object_get(line, "device");
     test->introduction = json_incref(line);
-    if (*text_of(line, "skipped"))
-        printf("No usable GPU, so the CPU is checked: %s\n", text_of(line, "skipped"));
-    printf("%s: %s (%s)\n", text_of(device, "spec"), text_of(device, "name"), text_of(device, "arch"));
+    if (*member_text(line, "skipped"))
+        printf("No usable GPU, so the CPU is checked: %s\n", member_text(line, "skipped"));
+    printf("%s: %s (%s)\n", member_text(device, "spec"), member_text(device, "name"),
+           member_text(device, "arch"));
 }
 
 /* Returns whether the worker ended of its own accord, having lost the device. */
 static bool record_lines(struct selftest *test, struct worker *worker) {
     bool lost = false;
     for (json_t *line; next_variant(test) && (line = next_line(worker)); json_decref(line)) {
-        lost = strcmp(text_of(line, "verdict"), "lost") == 0;
-        record(test, text_of(line, "verdict"), json_integer_value(json_object_get(line, "yields")),
-               text_of(line, "detail"));
+        lost = strcmp(member_text(line, "verdict"), "lost") == 0;
+        record(test, member_text(line, "verdict"), json_integer_value(json_object_get(line, "yields")),
+               member_text(line, "detail"));
     }
     return lost;
 }
@@ -129,7 +126,7 @@ static bool run_worker(struct selftest *test, struct error *error) {
         introduce(test, first);
     /* With "auto", a GPU that is gone would leave the CPU to answer for it. */
     if (opened)
-        test->device = text_of(json_object_get(test->introduction, "device"), "spec");
+        test->device = member_text(json_object_get(test->introduction, "device"), "spec");
     bool lost = opened && record_lines(test, &worker);
     end_worker(&worker, error);
     if (opened && !lost && next_variant(test))
@@ -138,7 +135,7 @@ static bool run_worker(struct selftest *test, struct error *error) {
         error_prefix(error, "opening the device");
     else if (!opened)
         error_set(error, (kiln_status)json_integer_value(json_object_get(first, "status")), "%s",
-                  text_of(first, "error"));
+                  member_text(first, "error"));
     json_decref(first);
     return opened;
 }
@@ -156,7 +153,7 @@ static bool run_workers(struct selftest *test, struct error *error) {
 static size_t count_of(const json_t *results, const char *verdict) {
     size_t count = 0;
     for (size_t i = 0; i < json_array_size(results); i++)
-        count += strcmp(text_of(json_array_get(results, i), "verdict"), verdict) == 0;
+        count += strcmp(member_text(json_array_get(results, i), "verdict"), verdict) == 0;
     return count;
 }
 

@@ -2,14 +2,10 @@
 #include "kernels/core/name_list.h"
 #include "kernels/tune/described.h"
 #include "kernels/tune/records.h"
-
-static const char *text_at(const json_t *record, const char *name) {
-    const char *text = json_string_value(json_object_get(record, name));
-    return text ? text : "";
-}
+#include "protocol/json_member.h"
 
 static uint64_t hex_at(const json_t *record, const char *name) {
-    return strtoull(text_at(record, name), NULL, 16);
+    return strtoull(member_text(record, name), NULL, 16);
 }
 
 static int parse_setting(struct evidence *evidence, const char *text) {
@@ -46,7 +42,7 @@ static bool read_keys(const json_t *keys, struct step *step) {
     for (int i = 0; i < step->family->key_count; i++) {
         const struct family_key *key = &step->family->keys[i];
         const json_t *value = json_object_get(keys, key->name);
-        step->keys[i] = key->choices             ? name_index(key->choices, text_at(keys, key->name))
+        step->keys[i] = key->choices             ? name_index(key->choices, member_text(keys, key->name))
                         : json_is_integer(value) ? json_integer_value(value)
                                                  : -1;
         if (step->keys[i] < 0 || step->keys[i] > TENSOR_MAX_REACH)
@@ -56,13 +52,13 @@ static bool read_keys(const json_t *keys, struct step *step) {
 }
 
 static struct step *take_step(struct evidence *evidence, json_t *record) {
-    struct step read = {.family = family_named(text_at(record, "kernel")),
+    struct step read = {.family = family_named(member_text(record, "kernel")),
                         .id = hex_at(record, "step"),
                         .anchor = hex_at(record, "anchor"),
                         .is_optional = json_is_true(json_object_get(record, "optional")),
                         .row = -1,
                         .current = NO_SETTING};
-    int role = name_index(ROLE_NAMES, text_at(record, "role"));
+    int role = name_index(ROLE_NAMES, member_text(record, "role"));
     const char *cell;
     if (!read.family || role < 0 || !read_keys(json_object_get(record, "keys"), &read) ||
         json_unpack(record, "{s:s, s:i, s:i, s:F}", "cell", &cell, "ordinal", &read.ordinal, "parts",
@@ -97,10 +93,10 @@ static void set_outcome(struct step *step, int setting, enum outcome outcome, co
 
 static bool take_outcome(struct evidence *evidence, const json_t *record, struct step *step) {
     int setting = setting_at(evidence, record, step, 0),
-        outcome = name_index(OUTCOME_NAMES, text_at(record, "outcome"));
+        outcome = name_index(OUTCOME_NAMES, member_text(record, "outcome"));
     if (setting == NO_SETTING || outcome <= OUTCOME_UNTRIED)
         return false;
-    set_outcome(step, setting, (enum outcome)outcome, text_at(record, "why"));
+    set_outcome(step, setting, (enum outcome)outcome, member_text(record, "why"));
     evidence->settings[setting].is_barred |= outcome >= OUTCOME_WRONG;
     return true;
 }
@@ -176,13 +172,13 @@ static bool take_run(struct evidence *evidence, json_t *record, struct error *er
 }
 
 bool record_take(struct evidence *evidence, json_t *record, struct step **changed, struct error *error) {
-    const char *kind = text_at(record, "is");
+    const char *kind = member_text(record, "is");
     struct step *step = step_with_id(evidence, hex_at(record, "step"));
     bool is_whole = *kind != '\0';
     *changed = NULL;
     if (strcmp(kind, "run") == 0)
         return take_run(evidence, record, error);
-    end_attempt(evidence, strcmp(kind, "crash") == 0 ? text_at(record, "why") : NULL, true);
+    end_attempt(evidence, strcmp(kind, "crash") == 0 ? member_text(record, "why") : NULL, true);
     if (strcmp(kind, "attempt") == 0) {
         evidence->attempt = json_incref(record);
     } else if (strcmp(kind, "step") == 0) {
