@@ -1,4 +1,4 @@
-/* Checking a runner at a cell's real size: slices against the reference, and the rest by a digest. */
+/* Checking an entrant at a cell's real size: slices against the reference, and the rest by a digest. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -150,16 +150,16 @@ static bool check_outputs(struct workload *workload, struct error *error) {
 }
 
 /* The reference comes after the first run, since only a launch finds the bad indices in a cell's lists. */
-bool runner_check(struct runner *runner, double *seconds, struct error *error) {
-    struct workload *workload = runner->workload;
+bool entrant_check(struct entrant *entrant, double *seconds, struct error *error) {
+    struct workload *workload = entrant->workload;
     struct meter *meter = workload->meter;
-    const struct plan *plan = &runner->plans[0];
+    const struct plan *plan = &entrant->plans[0];
     if (!workload_reset(workload, error) || !meter_poison(meter, plan->scratch, plan->scratch_size, error) ||
-        !meter_settle(meter, error) || !runner_run(runner, error) ||
+        !meter_settle(meter, error) || !entrant_run(entrant, error) ||
         (!workload->standard && !set_standard(workload, error)) || !check_outputs(workload, error) ||
-        !runner_estimate(runner, error))
+        !entrant_estimate(entrant, error))
         return false;
     if (seconds)
-        *seconds = runner->estimate;
+        *seconds = entrant->estimate;
     return true;
 }

@@ -1,4 +1,4 @@
-/* Meters, workloads and runners, as the files behind workload.h see them. */
+/* Meters, workloads and entrants, as the files behind workload.h see them. */
 #ifndef KILN_MEASURE_PARTS_H
 #define KILN_MEASURE_PARTS_H
 
@@ -49,7 +49,7 @@ struct workload {
     struct standard *standard; /* what results are held against; NULL until the first check */
 };
 
-struct runner {
+struct entrant {
     struct workload *workload;
     plan_fn *plan;
     void *context;
@@ -93,11 +93,11 @@ struct call workload_call(const struct workload *workload, int copy);
 /* Poisons the outputs of the first copy, or gives those in place their old content. Settle afterwards. */
 bool workload_reset(struct workload *workload, struct error *error);
 
-bool runner_plan_copies(struct runner *runner, int count, struct error *error);
+bool entrant_plan_copies(struct entrant *entrant, int count, struct error *error);
 /* Runs the first copy once, and keeps the least time so far as the estimate. */
-bool runner_run(struct runner *runner, struct error *error);
+bool entrant_run(struct entrant *entrant, struct error *error);
 /* Runs it until the estimate is credible. */
-bool runner_estimate(struct runner *runner, struct error *error);
+bool entrant_estimate(struct entrant *entrant, struct error *error);
 
 void standard_free(struct standard *standard);
 

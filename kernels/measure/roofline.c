@@ -27,18 +27,18 @@ static const struct ladder SCALED_PRODUCT = {
 bool measure_cell(struct meter *meter, const struct cell *cell, double seconds,
                   struct measurement *measurement, struct error *error) {
     struct workload *workload = NULL;
-    struct runner *runner = NULL;
+    struct entrant *entrant = NULL;
     bool ok = workload_open(meter, cell, &workload, error) &&
-              runner_open(workload, NULL, NULL, &runner, error) && runner_check(runner, NULL, error) &&
-              runners_time(&runner, 1, MEASUREMENT_SAMPLES, seconds / MEASUREMENT_SAMPLES,
-                           measurement->samples, error);
+              entrant_open(workload, NULL, NULL, &entrant, error) && entrant_check(entrant, NULL, error) &&
+              entrants_time(&entrant, 1, MEASUREMENT_SAMPLES, seconds / MEASUREMENT_SAMPLES,
+                            measurement->samples, error);
     if (ok) {
-        measurement->variant = runner_variant(runner);
+        measurement->variant = entrant_variant(entrant);
         measurement->cost = workload_cost(workload);
         measurement->is_cold = workload_is_cold(workload);
         measurement->seconds = samples_median(measurement->samples, MEASUREMENT_SAMPLES);
     }
-    runner_close(runner);
+    entrant_close(entrant);
     workload_close(workload);
     return ok;
 }

@@ -1,4 +1,4 @@
-/* Timing runners in turn. A GPU always has the next lap queued, so a lap lasts from the moment that the host
+/* Timing entrants in turn. A GPU always has the next lap queued, so a lap lasts from the moment that the host
  * sees the one before it end to the moment that it sees this one end. */
 #include <math.h>
 #include <stdlib.h>
@@ -19,62 +19,62 @@ enum {
 /* The host cannot reliably stay ahead of launches that are shorter. */
 static const double SHORT_LAUNCH_SECONDS = 40e-6;
 
-static bool make_graph_lap(struct runner *runner, struct error *error) {
-    int copies = runner->workload->copies;
+static bool make_graph_lap(struct entrant *entrant, struct error *error) {
+    int copies = entrant->workload->copies;
     size_t size = 0;
-    for (int call = 0; call < runner->lap_calls; call++)
-        size += runner->plans[call % copies].launch_count;
-    runner->lap = calloc(size + 1, sizeof(struct launch *));
-    if (!runner->lap)
+    for (int call = 0; call < entrant->lap_calls; call++)
+        size += entrant->plans[call % copies].launch_count;
+    entrant->lap = calloc(size + 1, sizeof(struct launch *));
+    if (!entrant->lap)
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a lap");
-    runner->lap_size = 0;
-    for (int call = 0; call < runner->lap_calls; call++)
-        for (size_t i = 0; i < runner->plans[call % copies].launch_count; i++)
-            runner->lap[runner->lap_size++] = runner->plans[call % copies].launches[i];
+    entrant->lap_size = 0;
+    for (int call = 0; call < entrant->lap_calls; call++)
+        for (size_t i = 0; i < entrant->plans[call % copies].launch_count; i++)
+            entrant->lap[entrant->lap_size++] = entrant->plans[call % copies].launches[i];
     return true;
 }
 
-static bool prepare(struct runner *runner, double lap_seconds, struct error *error) {
-    struct workload *workload = runner->workload;
-    if ((runner->estimate == 0 && !runner_estimate(runner, error)) ||
-        !runner_plan_copies(runner, workload->copies, error))
+static bool prepare(struct entrant *entrant, double lap_seconds, struct error *error) {
+    struct workload *workload = entrant->workload;
+    if ((entrant->estimate == 0 && !entrant_estimate(entrant, error)) ||
+        !entrant_plan_copies(entrant, workload->copies, error))
         return false;
     bool is_short = !workload_is_cold(workload) ||
-                    runner->estimate < SHORT_LAUNCH_SECONDS * (double)runner->plans[0].launch_count;
+                    entrant->estimate < SHORT_LAUNCH_SECONDS * (double)entrant->plans[0].launch_count;
     bool is_graph = is_short && workload->meter->queue->ops->replay;
-    int64_t calls = (int64_t)fmax(1, fmin(round(lap_seconds / runner->estimate), MOST_CALLS));
+    int64_t calls = (int64_t)fmax(1, fmin(round(lap_seconds / entrant->estimate), MOST_CALLS));
     if (is_graph)
         calls = round_up(smaller(calls, MOST_GRAPH_CALLS), workload->copies);
-    if (calls == runner->lap_calls && is_graph == (runner->lap != NULL))
+    if (calls == entrant->lap_calls && is_graph == (entrant->lap != NULL))
         return true;
-    if (runner->graph)
-        runner->graph->destroy(runner->graph);
-    free(runner->lap);
-    runner->graph = NULL;
-    runner->lap = NULL;
-    runner->graphs_recorded = 0;
-    runner->lap_calls = (int)calls;
-    return !is_graph || make_graph_lap(runner, error);
+    if (entrant->graph)
+        entrant->graph->destroy(entrant->graph);
+    free(entrant->lap);
+    entrant->graph = NULL;
+    entrant->lap = NULL;
+    entrant->graphs_recorded = 0;
+    entrant->lap_calls = (int)calls;
+    return !is_graph || make_graph_lap(entrant, error);
 }
 
-static bool replay(struct runner *runner) {
-    struct meter *meter = runner->workload->meter;
-    return meter->queue->ops->replay(meter->queue, runner->lap, runner->lap_size, meter_cursors(meter),
-                                     &runner->graph, &meter->last_ticket);
+static bool replay(struct entrant *entrant) {
+    struct meter *meter = entrant->workload->meter;
+    return meter->queue->ops->replay(meter->queue, entrant->lap, entrant->lap_size, meter_cursors(meter),
+                                     &entrant->graph, &meter->last_ticket);
 }
 
-static bool queue_lap(struct runner *runner, uint64_t *ticket, struct error *error) {
-    struct workload *workload = runner->workload;
+static bool queue_lap(struct entrant *entrant, uint64_t *ticket, struct error *error) {
+    struct workload *workload = entrant->workload;
     struct meter *meter = workload->meter;
     bool ok = true;
-    if (runner->lap) {
-        bool is_new = !runner->graph; /* a back end declines launches that it sees for the first time */
-        ok = replay(runner) || (is_new && replay(runner)) ||
-             meter_launch(meter, runner->lap, runner->lap_size, error);
+    if (entrant->lap) {
+        bool is_new = !entrant->graph; /* a back end declines launches that it sees for the first time */
+        ok = replay(entrant) || (is_new && replay(entrant)) ||
+             meter_launch(meter, entrant->lap, entrant->lap_size, error);
         workload->next_copy = 0;
     }
-    for (int call = 0; ok && !runner->lap && call < runner->lap_calls; call++) {
-        const struct plan *plan = &runner->plans[workload->next_copy];
+    for (int call = 0; ok && !entrant->lap && call < entrant->lap_calls; call++) {
+        const struct plan *plan = &entrant->plans[workload->next_copy];
         workload->next_copy = (workload->next_copy + 1) % workload->copies;
         ok = meter_launch(meter, plan->launches, plan->launch_count, error);
     }
@@ -84,10 +84,10 @@ static bool queue_lap(struct runner *runner, uint64_t *ticket, struct error *err
 
 struct race {
     struct meter *meter;
-    struct runner *const *runners;
+    struct entrant *const *entrants;
     int count, rounds;
     double *samples;
-    int *taken; /* samples, of each runner */
+    int *taken; /* samples, of each entrant */
     int *order; /* of the laps of a pass */
 };
 
@@ -97,11 +97,11 @@ static int order_warm_ups(const struct race *race) {
     if (race->meter->device->info.poll_does_work)
         return 0;
     for (int i = 0; i <= last; i++) {
-        struct runner *runner = race->runners[i];
-        int graphs = !runner->lap ? 0 : last == 0 ? 2 : 1;
-        for (int each = runner->graphs_recorded < graphs ? graphs : i == last; each > 0; each--)
+        struct entrant *entrant = race->entrants[i];
+        int graphs = !entrant->lap ? 0 : last == 0 ? 2 : 1;
+        for (int each = entrant->graphs_recorded < graphs ? graphs : i == last; each > 0; each--)
             race->order[laps++] = i;
-        runner->graphs_recorded = (int)larger(runner->graphs_recorded, graphs);
+        entrant->graphs_recorded = (int)larger(entrant->graphs_recorded, graphs);
     }
     return laps;
 }
@@ -111,7 +111,7 @@ static void keep(struct race *race, int index, struct sighting start, struct sig
     bool is_sharp = larger(start.doubt_ns, end.doubt_ns) <= DOUBT_NS + ns / DOUBT_FRACTION;
     if ((is_sharp || is_lenient) && race->taken[index] < race->rounds)
         race->samples[index * race->rounds + race->taken[index]++] =
-            (double)ns / NS_PER_S / race->runners[index]->lap_calls;
+            (double)ns / NS_PER_S / race->entrants[index]->lap_calls;
 }
 
 static bool run_pass(struct race *race, int rounds, bool is_last, struct error *error) {
@@ -125,7 +125,7 @@ static bool run_pass(struct race *race, int rounds, bool is_last, struct error *
         if (is_host)
             start.ns = clock_ns();
         for (; queued < laps && queued <= lap + !is_host; queued++)
-            if (!queue_lap(race->runners[race->order[queued]], &tickets[queued % 2], error))
+            if (!queue_lap(race->entrants[race->order[queued]], &tickets[queued % 2], error))
                 return meter_finish(race->meter, false, error);
         if (!meter_await(race->meter, tickets[lap % 2], &end, error))
             return false;
@@ -135,19 +135,19 @@ static bool run_pass(struct race *race, int rounds, bool is_last, struct error *
     return true;
 }
 
-bool runners_time(struct runner *const *runners, int count, int rounds, double lap_seconds, double *samples,
-                  struct error *error) {
+bool entrants_time(struct entrant *const *entrants, int count, int rounds, double lap_seconds,
+                   double *samples, struct error *error) {
     if (count < 1 || rounds < 1)
         return true;
     int *numbers = calloc((size_t)count * ((size_t)rounds + 3), sizeof *numbers);
     if (!numbers)
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory for %d rounds", rounds);
-    struct race race = {runners[0]->workload->meter, runners, count, rounds, .taken = numbers,
+    struct race race = {entrants[0]->workload->meter, entrants, count, rounds, .taken = numbers,
                         .order = numbers + count};
     race.samples = samples;
     bool ok = true;
     for (int i = 0; ok && i < count; i++)
-        ok = prepare(runners[i], lap_seconds, error);
+        ok = prepare(entrants[i], lap_seconds, error);
     for (int pass = 1, missing = rounds; ok && missing > 0; pass++) {
         ok = run_pass(&race, missing, pass == PASSES, error);
         missing = 0;
@@ -156,8 +156,8 @@ bool runners_time(struct runner *const *runners, int count, int rounds, double l
     }
     for (int i = 0; ok && i < count; i++) { /* a single run that was held up makes laps too short */
         double seconds = samples_median(samples + (size_t)i * (size_t)rounds, rounds);
-        if (seconds < runners[i]->estimate / 2)
-            runners[i]->estimate = seconds;
+        if (seconds < entrants[i]->estimate / 2)
+            entrants[i]->estimate = seconds;
     }
     free(numbers);
     return ok;

@@ -1,4 +1,4 @@
-/* Running cells on a device: a meter holds the memory, a workload is a cell with data, and a runner is one
+/* Running cells on a device: a meter holds the memory, a workload is a cell with data, and an entrant is one
  * way to carry it out. One thread at a time.
  *
  * KILN_DEVICE_ERROR and KILN_TIMEOUT from any of these may mean that the device is lost: ask meter_is_lost.
@@ -11,7 +11,7 @@
 
 struct meter;
 struct workload;
-struct runner;
+struct entrant;
 
 /* What is 0 takes its default. */
 struct meter_options {
@@ -33,7 +33,7 @@ bool meter_is_lost(const struct meter *meter);
  */
 bool workload_open(struct meter *meter, const struct cell *cell, struct workload **workload,
                    struct error *error);
-/* After its runners. */
+/* After its entrants. */
 void workload_close(struct workload *workload);
 /* Of one call, with the lengths and the routing that its data has. */
 struct op_cost workload_cost(const struct workload *workload);
@@ -44,30 +44,30 @@ bool workload_is_cold(const struct workload *workload);
 typedef bool plan_fn(void *context, const struct call *call, struct plan *plan, struct error *error);
 
 /* Plans the call with `plan`, or as the daemon would if that is NULL. Further copies of the operands are
- * planned when they are first timed, so `context` must outlive the runner. */
-bool runner_open(struct workload *workload, plan_fn *plan, void *context, struct runner **runner,
-                 struct error *error);
-void runner_close(struct runner *runner);
+ * planned when they are first timed, so `context` must outlive the entrant. */
+bool entrant_open(struct workload *workload, plan_fn *plan, void *context, struct entrant **entrant,
+                  struct error *error);
+void entrant_close(struct entrant *entrant);
 /* Of its main kernel. */
-const struct variant *runner_variant(const struct runner *runner);
+const struct variant *entrant_variant(const struct entrant *entrant);
 
 /* Poisons the outputs and the scratch, runs the call once, and holds slices of the result against the op's
  * reference. All the rest must be written, and close to the first result that passed on this workload. A
  * wrong result fails with KILN_DEVICE_ERROR and what is wrong; a cell's bad list with KILN_BAD_INDEX; a cell
  * whose reference is out of reach with KILN_LIMIT_EXCEEDED. `seconds` may be NULL, and gets the time of that
- * one call with its launch: enough to drop a hopeless runner untimed. */
-bool runner_check(struct runner *runner, double *seconds, struct error *error);
+ * one call with its launch: enough to drop a hopeless entrant untimed. */
+bool entrant_check(struct entrant *entrant, double *seconds, struct error *error);
 
 /* A hash of the bits of the first output's first row (in attention, the first token). Two orders of summation
  * seldom differ in one rounded row, so it runs the call for up to 64 contents of that row. */
-bool runner_fingerprint(struct runner *runner, uint64_t *hash, struct error *error);
+bool entrant_fingerprint(struct entrant *entrant, uint64_t *hash, struct error *error);
 
-/* Times runners of one workload in turn, `rounds` times each, with no gap between them. A sample is the mean
+/* Times entrants of one workload in turn, `rounds` times each, with no gap between them. A sample is the mean
  * of back-to-back calls that are meant to last `lap_seconds`, and at least one call; on a GPU each lap has a
- * few microseconds of overhead. samples[runner * rounds + round] gets seconds a call. Short calls are
- * replayed as a graph, which a runner keeps while `lap_seconds` stays the same. */
-bool runners_time(struct runner *const *runners, int count, int rounds, double lap_seconds, double *samples,
-                  struct error *error);
+ * few microseconds of overhead. samples[entrant * rounds + round] gets seconds a call. Short calls are
+ * replayed as a graph, which an entrant keeps while `lap_seconds` stays the same. */
+bool entrants_time(struct entrant *const *entrants, int count, int rounds, double lap_seconds,
+                   double *samples, struct error *error);
 
 /* Leaves the samples in their order. */
 double samples_median(const double *samples, int count);

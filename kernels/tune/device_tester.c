@@ -8,7 +8,7 @@
 #include "protocol/clock.h"
 
 enum {
-    MOST_RUNNERS = 3 * TESTER_MOST_SETTINGS
+    MOST_ENTRANTS = 3 * TESTER_MOST_SETTINGS
 };
 
 /* Who serves the steps of a call: one setting the chosen step, and the table the others. */
@@ -17,7 +17,7 @@ struct casting {
     const struct family *family; /* NULL if no step is chosen */
     int ordinal;
     struct setting setting; /* with the real variant */
-    struct runner *runner;
+    struct entrant *entrant;
 };
 
 struct device_tester {
@@ -33,7 +33,7 @@ struct device_tester {
     struct cell cell;
     struct workload *workload;
     bool is_checked; /* some result of it has been */
-    struct casting castings[MOST_RUNNERS];
+    struct casting castings[MOST_ENTRANTS];
     int casting_count;
 };
 
@@ -101,13 +101,13 @@ static bool plan_cast(void *context, const struct call *call, struct plan *plan,
     return false;
 }
 
-static void close_runners(struct device_tester *self) {
+static void close_entrants(struct device_tester *self) {
     while (self->casting_count > 0)
-        runner_close(self->castings[--self->casting_count].runner);
+        entrant_close(self->castings[--self->casting_count].entrant);
 }
 
 static void close_cell(struct device_tester *self) {
-    close_runners(self);
+    close_entrants(self);
     if (self->workload)
         workload_close(self->workload);
     free(self->text);
@@ -116,11 +116,11 @@ static void close_cell(struct device_tester *self) {
     self->is_checked = false;
 }
 
-/* Leaves room for that many more runners. */
-static bool open_cell(struct device_tester *self, const char *text, int runners, struct error *why) {
+/* Leaves room for that many more entrants. */
+static bool open_cell(struct device_tester *self, const char *text, int entrants, struct error *why) {
     if (self->text && strcmp(self->text, text) == 0) {
-        if (self->casting_count + runners > MOST_RUNNERS)
-            close_runners(self);
+        if (self->casting_count + entrants > MOST_ENTRANTS)
+            close_entrants(self);
         return true;
     }
     close_cell(self);
@@ -139,8 +139,8 @@ static bool find_real(struct device_tester *self, struct setting *setting, struc
 }
 
 /* With a NULL step, the table serves all. */
-static bool find_runner(struct device_tester *self, const struct step *step, const struct setting *setting,
-                        struct runner **runner, struct error *why) {
+static bool find_entrant(struct device_tester *self, const struct step *step, const struct setting *setting,
+                         struct entrant **entrant, struct error *why) {
     struct casting wanted = {self, step ? step->family : NULL, step ? step->ordinal : 0, *setting, NULL};
     if (!find_real(self, &wanted.setting, why))
         return false;
@@ -151,11 +151,11 @@ static bool find_runner(struct device_tester *self, const struct step *step, con
         casting++;
     if (casting == end) {
         *casting = wanted;
-        if (!runner_open(self->workload, plan_cast, casting, &casting->runner, why))
+        if (!entrant_open(self->workload, plan_cast, casting, &casting->entrant, why))
             return false;
         self->casting_count++;
     }
-    *runner = casting->runner;
+    *entrant = casting->entrant;
     return true;
 }
 
@@ -172,14 +172,14 @@ static enum outcome outcome_of(struct device_tester *self, const struct error *w
 static enum outcome check(struct tester *tester, const struct step *step, const struct setting *setting,
                           double *seconds, struct error *why) {
     struct device_tester *self = (struct device_tester *)tester;
-    struct runner *runner, *tables;
-    if (!open_cell(self, step->cell, 2, why) || !find_runner(self, step, setting, &runner, why))
+    struct entrant *entrant, *tables;
+    if (!open_cell(self, step->cell, 2, why) || !find_entrant(self, step, setting, &entrant, why))
         return outcome_of(self, why, OUTCOME_UNCHECKED);
     /* Beyond the reference's slices, results are held to the first, so that must be the table's own. */
     if (!self->is_checked && step->current != NO_SETTING &&
-        (!find_runner(self, NULL, &(struct setting){0}, &tables, why) || !runner_check(tables, NULL, why)))
+        (!find_entrant(self, NULL, &(struct setting){0}, &tables, why) || !entrant_check(tables, NULL, why)))
         return outcome_of(self, why, OUTCOME_UNCHECKED);
-    if (!runner_check(runner, seconds, why))
+    if (!entrant_check(entrant, seconds, why))
         return outcome_of(self, why, OUTCOME_WRONG);
     self->is_checked = true;
     return OUTCOME_PASSED;
@@ -210,9 +210,9 @@ static enum outcome verify(struct tester *tester, const struct setting *setting,
 static enum outcome fingerprint(struct tester *tester, const struct step *step, const struct setting *setting,
                                 uint64_t *bits, struct error *why) {
     struct device_tester *self = (struct device_tester *)tester;
-    struct runner *runner;
-    return open_cell(self, step->cell, 1, why) && find_runner(self, step, setting, &runner, why) &&
-                   runner_fingerprint(runner, bits, why)
+    struct entrant *entrant;
+    return open_cell(self, step->cell, 1, why) && find_entrant(self, step, setting, &entrant, why) &&
+                   entrant_fingerprint(entrant, bits, why)
                ? OUTCOME_PASSED
                : outcome_of(self, why, OUTCOME_UNCHECKED);
 }
@@ -220,11 +220,11 @@ static enum outcome fingerprint(struct tester *tester, const struct step *step, 
 static enum outcome time_match(struct tester *tester, const struct step *step, const struct setting *settings,
                                const struct match *match, double lap_seconds, struct error *why) {
     struct device_tester *self = (struct device_tester *)tester;
-    struct runner *runners[TESTER_MOST_SETTINGS];
+    struct entrant *entrants[TESTER_MOST_SETTINGS];
     bool ok = open_cell(self, step->cell, match->count, why);
     for (int i = 0; ok && i < match->count; i++)
-        ok = find_runner(self, step, &settings[match->settings[i]], &runners[i], why);
-    return ok && runners_time(runners, match->count, match->rounds, lap_seconds, match->seconds, why)
+        ok = find_entrant(self, step, &settings[match->settings[i]], &entrants[i], why);
+    return ok && entrants_time(entrants, match->count, match->rounds, lap_seconds, match->seconds, why)
                ? OUTCOME_PASSED
                : outcome_of(self, why, OUTCOME_UNCHECKED);
 }

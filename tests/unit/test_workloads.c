@@ -37,10 +37,10 @@ static struct workload *open_workload(const char *text) {
 }
 
 static bool check(struct workload *workload, plan_fn *plan, void *context) {
-    struct runner *runner = NULL;
-    REQUIRE(runner_open(workload, plan, context, &runner, &error));
-    bool passed = runner_check(runner, NULL, &error);
-    runner_close(runner);
+    struct entrant *entrant = NULL;
+    REQUIRE(entrant_open(workload, plan, context, &entrant, &error));
+    bool passed = entrant_check(entrant, NULL, &error);
+    entrant_close(entrant);
     ck_assert(!meter_is_lost(meter));
     return passed;
 }
@@ -144,11 +144,11 @@ END_TEST
 
 static uint64_t fingerprint(const char *text) {
     struct workload *workload = open_workload(text);
-    struct runner *runner = NULL;
+    struct entrant *entrant = NULL;
     uint64_t hash = 0;
-    REQUIRE(runner_open(workload, NULL, NULL, &runner, &error) && runner_fingerprint(runner, &hash, &error) &&
-            runner_check(runner, NULL, &error));
-    runner_close(runner);
+    REQUIRE(entrant_open(workload, NULL, NULL, &entrant, &error) &&
+            entrant_fingerprint(entrant, &hash, &error) && entrant_check(entrant, NULL, &error));
+    entrant_close(entrant);
     workload_close(workload);
     return hash;
 }
@@ -177,20 +177,20 @@ static bool plan_and_note(void *context, const struct call *call, struct plan *p
 START_TEST(timing_rotates_the_outputs_and_gives_every_sample) {
     open_meter();
     struct workload *workload = open_workload("relu x=64x256");
-    struct runner *runners[2] = {0};
+    struct entrant *entrants[2] = {0};
     uint64_t outputs[2] = {0};
     double samples[2 * 3 + 1] = {0};
-    REQUIRE(runner_open(workload, NULL, NULL, &runners[0], &error) &&
-            runner_open(workload, plan_and_note, outputs, &runners[1], &error) &&
-            runners_time(runners, 2, 3, 1e-4, samples, &error));
+    REQUIRE(entrant_open(workload, NULL, NULL, &entrants[0], &error) &&
+            entrant_open(workload, plan_and_note, outputs, &entrants[1], &error) &&
+            entrants_time(entrants, 2, 3, 1e-4, samples, &error));
     for (int i = 0; i < COUNT(samples); i++)
         ck_assert_int_eq(samples[i] > 0, i < 2 * 3);
     ck_assert(workload_is_cold(workload));
     ck_assert_uint_ge(outputs[1] - outputs[0], (1 << 20) - (64 << 10));
     ck_assert_double_eq(samples_median((double[]){9, 1, 3, 3, 7}, 5), 3);
     ck_assert_double_eq(samples_median((double[]){9, 1, 3, 7}, 4), 5);
-    runner_close(runners[0]);
-    runner_close(runners[1]);
+    entrant_close(entrants[0]);
+    entrant_close(entrants[1]);
     workload_close(workload);
     close_meter();
 }

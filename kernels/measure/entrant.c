@@ -1,4 +1,4 @@
-/* A runner: the plans of a workload's copies, single runs, and the fingerprint. */
+/* An entrant: the plans of a workload's copies, single runs, and the fingerprint. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,95 +19,95 @@ static const double ROUND_TRIP_SECONDS = 12e-6;
 /* Beyond this, the costs of a first launch no longer show. */
 static const double LONG_CALL_SECONDS = 0.05;
 
-static bool plan_copy(struct runner *runner, int copy, struct error *error) {
-    struct meter *meter = runner->workload->meter;
-    struct call call = workload_call(runner->workload, copy);
-    struct plan *plan = &runner->plans[copy];
-    plan->scratch = (runner->scratch.size ? runner->scratch : meter->scratch).address;
-    if (runner->plan ? runner->plan(runner->context, &call, plan, error)
-                     : engine_plan(meter->engine, &call, plan, error))
+static bool plan_copy(struct entrant *entrant, int copy, struct error *error) {
+    struct meter *meter = entrant->workload->meter;
+    struct call call = workload_call(entrant->workload, copy);
+    struct plan *plan = &entrant->plans[copy];
+    plan->scratch = (entrant->scratch.size ? entrant->scratch : meter->scratch).address;
+    if (entrant->plan ? entrant->plan(entrant->context, &call, plan, error)
+                      : engine_plan(meter->engine, &call, plan, error))
         return true;
     plan_clear(plan);
     return false;
 }
 
-bool runner_plan_copies(struct runner *runner, int count, struct error *error) {
-    for (; runner->planned < count; runner->planned++)
-        if (!plan_copy(runner, runner->planned, error))
+bool entrant_plan_copies(struct entrant *entrant, int count, struct error *error) {
+    for (; entrant->planned < count; entrant->planned++)
+        if (!plan_copy(entrant, entrant->planned, error))
             return false;
     return true;
 }
 
-static bool plan_first(struct runner *runner, struct error *error) {
-    struct meter *meter = runner->workload->meter;
-    if (!runner_plan_copies(runner, 1, error))
+static bool plan_first(struct entrant *entrant, struct error *error) {
+    struct meter *meter = entrant->workload->meter;
+    if (!entrant_plan_copies(entrant, 1, error))
         return false;
-    uint64_t size = runner->plans[0].scratch_size;
+    uint64_t size = entrant->plans[0].scratch_size;
     if (size <= meter->scratch.size)
         return true;
     if (size > meter->device->info.memory_size / 2)
         return fail(error, KILN_OUT_OF_MEMORY, "the call needs %.1f GB of scratch", (double)size / 1e9);
-    plan_clear(&runner->plans[0]);
-    return area_ensure(meter, &runner->scratch, size, error) && plan_copy(runner, 0, error);
+    plan_clear(&entrant->plans[0]);
+    return area_ensure(meter, &entrant->scratch, size, error) && plan_copy(entrant, 0, error);
 }
 
-bool runner_open(struct workload *workload, plan_fn *plan, void *context, struct runner **runner,
-                 struct error *error) {
-    struct runner *made = calloc(1, sizeof *made);
+bool entrant_open(struct workload *workload, plan_fn *plan, void *context, struct entrant **entrant,
+                  struct error *error) {
+    struct entrant *made = calloc(1, sizeof *made);
     if (made)
-        *made = (struct runner){workload, plan, context,
-                                .plans = calloc((size_t)workload->copies, sizeof *made->plans)};
+        *made = (struct entrant){workload, plan, context,
+                                 .plans = calloc((size_t)workload->copies, sizeof *made->plans)};
     if (made && made->plans ? plan_first(made, error)
-                            : fail(error, KILN_OUT_OF_MEMORY, "no host memory for a runner")) {
-        *runner = made;
+                            : fail(error, KILN_OUT_OF_MEMORY, "no host memory for an entrant")) {
+        *entrant = made;
         return true;
     }
-    runner_close(made);
+    entrant_close(made);
     return false;
 }
 
-void runner_close(struct runner *runner) {
-    if (!runner)
+void entrant_close(struct entrant *entrant) {
+    if (!entrant)
         return;
-    if (runner->graph && !runner->workload->meter->is_lost)
-        runner->graph->destroy(runner->graph);
-    for (int i = 0; i < runner->planned; i++)
-        plan_clear(&runner->plans[i]);
-    area_release(runner->workload->meter, &runner->scratch);
-    free(runner->plans);
-    free(runner->lap);
-    free(runner);
+    if (entrant->graph && !entrant->workload->meter->is_lost)
+        entrant->graph->destroy(entrant->graph);
+    for (int i = 0; i < entrant->planned; i++)
+        plan_clear(&entrant->plans[i]);
+    area_release(entrant->workload->meter, &entrant->scratch);
+    free(entrant->plans);
+    free(entrant->lap);
+    free(entrant);
 }
 
-const struct variant *runner_variant(const struct runner *runner) {
-    return runner->plans[0].variant;
+const struct variant *entrant_variant(const struct entrant *entrant) {
+    return entrant->plans[0].variant;
 }
 
-static double least_seconds(const struct runner *runner) {
-    struct op_cost cost = runner->workload->cost;
+static double least_seconds(const struct entrant *entrant) {
+    struct op_cost cost = entrant->workload->cost;
     return fmax(cost.flops / FLOPS_A_SECOND, cost.bytes / BYTES_A_SECOND) +
-           (double)larger((int64_t)runner->plans[0].launch_count, 1) * LAUNCH_SECONDS;
+           (double)larger((int64_t)entrant->plans[0].launch_count, 1) * LAUNCH_SECONDS;
 }
 
-bool runner_run(struct runner *runner, struct error *error) {
-    struct meter *meter = runner->workload->meter;
-    const struct plan *plan = &runner->plans[0];
+bool entrant_run(struct entrant *entrant, struct error *error) {
+    struct meter *meter = entrant->workload->meter;
+    const struct plan *plan = &entrant->plans[0];
     int64_t start = clock_ns();
     if (!meter_finish(meter, meter_launch(meter, plan->launches, plan->launch_count, error), error))
         return false;
     double seconds = (double)(clock_ns() - start) / NS_PER_S;
     seconds =
-        fmax(seconds - (meter->device->info.poll_does_work ? 0 : ROUND_TRIP_SECONDS), least_seconds(runner));
-    runner->estimate = runner->estimate > 0 ? fmin(runner->estimate, seconds) : seconds;
+        fmax(seconds - (meter->device->info.poll_does_work ? 0 : ROUND_TRIP_SECONDS), least_seconds(entrant));
+    entrant->estimate = entrant->estimate > 0 ? fmin(entrant->estimate, seconds) : seconds;
     return true;
 }
 
 /* A kernel's first launch may load it, or touch its workspace. */
-bool runner_estimate(struct runner *runner, struct error *error) {
-    if (runner->estimate == 0 && !runner_run(runner, error))
+bool entrant_estimate(struct entrant *entrant, struct error *error) {
+    if (entrant->estimate == 0 && !entrant_run(entrant, error))
         return false;
-    return runner->estimate < 2 * least_seconds(runner) || runner->estimate > LONG_CALL_SECONDS ||
-           runner_run(runner, error);
+    return entrant->estimate < 2 * least_seconds(entrant) || entrant->estimate > LONG_CALL_SECONDS ||
+           entrant_run(entrant, error);
 }
 
 static struct tensor first_row(const struct op *op, const struct tensor *tensor, int most_axes) {
@@ -130,11 +130,11 @@ static uint64_t hash_row(uint64_t hash, const struct tensor *row) {
 }
 
 /* The last run has the row's own content, and so puts it back. */
-static bool run_shifted(struct runner *runner, const struct tensor *in, const struct tensor *out, int runs,
+static bool run_shifted(struct entrant *entrant, const struct tensor *in, const struct tensor *out, int runs,
                         char *results, struct error *error) {
-    struct meter *meter = runner->workload->meter;
+    struct meter *meter = entrant->workload->meter;
     struct queue *queue = meter->queue;
-    const struct plan *plan = &runner->plans[0];
+    const struct plan *plan = &entrant->plans[0];
     bool ok = true;
     for (int run = runs - 1; ok && run >= 0; run--)
         ok = (runs == 1 || queue->ops->copy(queue, COPY_TO_DEVICE, in->address,
@@ -147,8 +147,8 @@ static bool run_shifted(struct runner *runner, const struct tensor *in, const st
     return meter_finish(meter, ok, error);
 }
 
-bool runner_fingerprint(struct runner *runner, uint64_t *hash, struct error *error) {
-    struct workload *workload = runner->workload;
+bool entrant_fingerprint(struct entrant *entrant, uint64_t *hash, struct error *error) {
+    struct workload *workload = entrant->workload;
     struct meter *meter = workload->meter;
     struct call call = workload_call(workload, 0);
     const struct tensor *input = &call.operands[0], *output = input;
@@ -166,7 +166,7 @@ bool runner_fingerprint(struct runner *runner, uint64_t *hash, struct error *err
         return false;
     if (in_size)
         memcpy(meter->pinned, workload->contents[0].bytes, in_size);
-    if (!run_shifted(runner, &in, &out, runs, meter->pinned + results, error))
+    if (!run_shifted(entrant, &in, &out, runs, meter->pinned + results, error))
         return false;
     *hash = 0;
     for (int run = 0; run < runs; run++) {
