@@ -49,7 +49,7 @@ static bool do_nothing(kiln_client *client, const struct arguments *arguments, s
 static bool run_exec(const struct arguments *arguments, struct error *error) {
     char plugin[PATH_MAX];
     if (arguments->word_count == 0)
-        return fail(error, KILN_INVALID_ARGUMENT, "exec needs a command, after --");
+        return fail(error, KILN_INVALID_ARGUMENT, "exec needs a command");
     /* Connecting shows now whether the daemon is there, and grants the tenant and the class. */
     if (!set("KILN_SOCKET", arguments->socket_dir, true, error) ||
         !set("KILN_TENANT", arguments->tenant, true, error) ||
@@ -68,7 +68,7 @@ const struct command exec_command = {
     .name = "exec",
     .summary = "run a llama.cpp program on the daemon",
     .help =
-        "Usage: kiln exec [--class CLASS] [--tenant TENANT] -- COMMAND [ARGUMENT...]\n\n"
+        "Usage: kiln exec [--class CLASS] [--tenant TENANT] [--] COMMAND [ARGUMENT...]\n\n"
         "Runs an unmodified llama.cpp program with kiln as its device, KILN0. It fails if the daemon or the\n"
         "plugin is missing, where llama.cpp itself would go on with its CPU.\n\n"
         "  --class CLASS    interactive, normal or batch\n"

@@ -154,18 +154,32 @@ static bool check_options(const struct command *command, int given, struct error
     return true;
 }
 
+/* As for getopt_long, the start of an option's name is enough. */
 static bool takes_value(const char *argument) {
     for (const struct option *option = OPTIONS; option->name; option++)
-        if (strncmp(argument, "--", 2) == 0 && strcmp(argument + 2, option->name) == 0)
+        if (strncmp(argument, "--", 2) == 0 && strncmp(argument + 2, option->name, strlen(argument + 2)) == 0)
             return option->has_arg == required_argument;
     return false;
 }
 
-/* The command, if kiln-inspect reads its arguments. Its name moves ahead of any options. */
-static const struct command *find_inspectors(int argc, char **argv) {
-    int at = 1;
+static int skip_options(int argc, char **argv, int at) {
     while (at < argc && argv[at][0] == '-' && strcmp(argv[at], "--") != 0)
         at += 1 + takes_value(argv[at]);
+    return at;
+}
+
+/* How many arguments may be kiln's options. Those after the program that `kiln exec` runs are its own. */
+static int count_own(int argc, char **argv) {
+    int at = skip_options(argc, argv, 1);
+    if (at >= argc || strcmp(argv[at], exec_command.name) != 0)
+        return argc;
+    at = skip_options(argc, argv, at + 1);
+    return at >= argc || strcmp(argv[at], "--") == 0 ? argc : at;
+}
+
+/* The command, if kiln-inspect reads its arguments. Its name moves ahead of any options. */
+static const struct command *find_inspectors(int argc, char **argv) {
+    int at = skip_options(argc, argv, 1);
     const struct command *command;
     if (at >= argc || !find_command(argv[at], &command, &(struct error){0}) || !command->is_inspectors)
         return NULL;
@@ -198,7 +212,7 @@ static bool dispatch(int argc, char **argv, const struct command **command, stru
     int given = 0;
     if ((*command = find_inspectors(argc, argv)))
         return hand_over(*command, argv, error);
-    if (!parse_options(argc, argv, &arguments, &given, error))
+    if (!parse_options(count_own(argc, argv), argv, &arguments, &given, error))
         return false;
     if (given & OPTION_VERSION) {
         puts("kiln " KILN_VERSION);

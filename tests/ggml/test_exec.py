@@ -21,10 +21,11 @@ def whole_completion(daemon, model):
     raise AssertionError(f"its text never ended: {text!r}")
 
 
-def test_it_becomes_the_command(daemon):
+@pytest.mark.parametrize("last", [["--class", "batch", "--"], ["--class", "batch"], ["--cla", "batch", "--"]])
+def test_it_becomes_the_command(daemon, last):
     script = 'echo "$GGML_BACKEND_PATH $LLAMA_ARG_DEVICE $KILN_CLASS $KILN_SOCKET $1"; exit 7'
-    options = ["--socket", str(daemon.socket), "--class", "batch"]
-    result = attempt([str(KILN), "exec", *options, "--", "sh", "-c", script, "sh", "--help"])
+    options = ["--socket", str(daemon.socket), *last]
+    result = attempt([str(KILN), "exec", *options, "sh", "-c", script, "sh", "--help"])
     assert (result.returncode, result.stdout) == (7, f"{PLUGIN} KILN0 batch {daemon.socket} --help\n")
 
 
