@@ -91,13 +91,8 @@ static bool add_shape(struct cell_set *cells, const char *shape, const char *dty
     return cell_set_add(cells, line, error);
 }
 
-/* Whether it goes on with the cell before it, which was not in quotes. */
-static bool continues_cell(const char *argument) {
-    return argument[strcspn(argument, "= \t")] == '=';
-}
-
 static bool add_words(char **words, struct cell_set *cells, struct request *request, struct error *error) {
-    if (words[0] && strcmp(words[0], "gemm") == 0 && !(words[1] && continues_cell(words[1])))
+    if (words[0] && strcmp(words[0], "gemm") == 0 && !continues_cell(words[1]))
         words++; /* the name of the benchmark through the daemon */
     while (*words) {
         if (isdigit((unsigned char)**words)) {
@@ -109,12 +104,7 @@ static bool add_words(char **words, struct cell_set *cells, struct request *requ
         if (strcmp(*words, "latency") == 0 || strcmp(*words, "startup") == 0)
             return fail(error, KILN_INVALID_ARGUMENT,
                         "bench %s measures the daemon, and takes no cells and none of their options", *words);
-        char line[CELL_TEXT_SIZE + 1] = ""; /* a line that fills it is refused as too long */
-        do {
-            size_t length = strlen(line);
-            snprintf(line + length, sizeof line - length, "%s%s", length ? " " : "", *words++);
-        } while (*words && continues_cell(*words));
-        if (!cell_set_add(cells, line, error))
+        if (!cell_set_take_words(cells, &words, error))
             return false;
     }
     return true;

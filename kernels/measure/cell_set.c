@@ -49,6 +49,19 @@ bool cell_set_add_using(struct cell_set *set, const char *line, const char *defi
     return grid_expand(line, definitions, add_cell, set, error);
 }
 
+bool continues_cell(const char *word) {
+    return word && word[strcspn(word, "= \t")] == '=';
+}
+
+bool cell_set_take_words(struct cell_set *set, char ***words, struct error *error) {
+    char line[CELL_TEXT_SIZE + 1] = ""; /* a line that fills it is refused as too long */
+    do {
+        size_t length = strlen(line);
+        snprintf(line + length, sizeof line - length, "%s%s", length ? " " : "", *(*words)++);
+    } while (continues_cell(**words));
+    return cell_set_add(set, line, error);
+}
+
 static bool count_cell(void *count, const char *text, struct error *error) {
     (void)text;
     return ++*(size_t *)count <= CELL_SET_MAX ||

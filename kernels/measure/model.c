@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 
 #include "kernels/core/arithmetic.h"
@@ -183,7 +184,16 @@ static bool next_rows(const char **list, int64_t *rows, struct error *error) {
     return true;
 }
 
+static bool names_weights(const char *path) {
+    const char *extension = strrchr(path, '.');
+    return extension && (strcasecmp(extension, ".gguf") == 0 || strcasecmp(extension, ".safetensors") == 0);
+}
+
 static bool load_model(const char *path, const char *dtype, struct model *model, struct error *error) {
+    if (names_weights(path))
+        return fail(error, KILN_BAD_FILE,
+                    "--model takes a config.json or its folder, not weights; to tune for those, run them on "
+                    "the daemon and then use `kiln tune --seen`");
     char *text = text_file_read(path, error);
     if (!text)
         return false;

@@ -192,8 +192,8 @@ static bool take_cells(int argc, char **argv, struct tuning *tuning, struct mode
         ok = option == 'p'   ? cell_set_add_preset(&tuning->cells, optarg, error)
              : option == 'm' ? cell_set_add_model(&tuning->cells, optarg, model, error)
                              : option != 'c' || cell_set_add_file(&tuning->cells, optarg, error);
-    for (int i = optind; ok && i < argc; i++)
-        ok = cell_set_add(&tuning->cells, argv[i], error);
+    for (char **words = argv + optind; ok && *words;)
+        ok = cell_set_take_words(&tuning->cells, &words, error);
     tuning->priorities = must_have(realloc(tuning->priorities, (tuning->cells.count + 1) * sizeof(double)));
     memset(tuning->priorities + seen, 0, (tuning->cells.count - seen) * sizeof(double));
     return ok;

@@ -115,6 +115,7 @@ def test_a_model_gives_its_calls(config, wanted, unwanted):
         ("--cells file", b"relu x=8\n\nrelu x=8xx", 1, "file: line 3: x=8xx: a number should stand"),
         ("--cells file", "relu x=8".encode("utf-16"), 1, "save it as UTF-8"),
         ("--cells file", b"# nothing", 1, "file has no cells"),
+        ("--model llama.GGUF", b"", 1, "llama.GGUF: --model takes a config.json or its folder, not weights"),
         ("--cells absent", b"", 1, "absent: cannot open it"),
         ("--model file", b'{"hidden_size": 64}', 1, "file: it has no num_attention_heads or n_head"),
         ("--model file", b'{"hidden_size": "64"}', 1, "from 1 to 16777216, with no quotes"),

@@ -37,7 +37,7 @@ def records(kind, path="kiln-tune.jsonl"):
 
 def test_each_step_is_checked_then_timed_and_decided_again_with_no_device():
     options = ["--device", DEVICE, "--threads", "1", "--tables", str(BUILD / "configs/tables")]
-    first = tune(*options, "--loss-limit", "0", "--output", "first.json", PRODUCT, MOE)
+    first = tune(*options, "--loss-limit", "0", "--output", "first.json", *PRODUCT.split(), MOE)
     assert "Cells: 2, of which 2 timed" in first.stdout
     assert "Left out" not in first.stdout
     assert "\r" not in first.stderr
