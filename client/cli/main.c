@@ -157,7 +157,7 @@ static bool check_options(const struct command *command, int given, struct error
 /* As for getopt_long, the start of an option's name is enough. */
 static bool takes_value(const char *argument) {
     for (const struct option *option = OPTIONS; option->name; option++)
-        if (strncmp(argument, "--", 2) == 0 && strncmp(argument + 2, option->name, strlen(argument + 2)) == 0)
+        if (strncmp(argument, "--", 2) == 0 && strstr(option->name, argument + 2) == option->name)
             return option->has_arg == required_argument;
     return false;
 }
