@@ -8,8 +8,7 @@
 #define SIZE(type, size) _Static_assert(sizeof(type) == (size), "the size of " #type " has changed")
 #define GROWS_FROM(type, size) _Static_assert(sizeof(type) >= (size), #type " has shrunk")
 #define TYPE(name, type)                                                                                     \
-    _Static_assert(__builtin_types_compatible_p(__typeof__(name), type), "the type of " #name " has "        \
-                                                                                              "changed")
+    _Static_assert(__builtin_types_compatible_p(__typeof__(name), type), #name " has another type")
 #define OFFSET(owner, field, offset)                                                                         \
     _Static_assert(offsetof(owner, field) == (offset), #owner "." #field " has moved")
 #define FIELD(owner, field, offset, type)                                                                    \
