@@ -41,7 +41,7 @@ static void report(const struct reloader *reloader) {
         return;
     }
     for (size_t i = 0; i < named_count(&reloader->postponed); i++)
-        log_line("%s needs a restart, and keeps its value", reloader->postponed.names[i]);
+        log_line("%s needs a stop and start, and keeps its value", reloader->postponed.names[i]);
     if (reloader->settings_changed)
         log_line("reloaded the settings");
     log_line("reloaded the tables: %zu rows, %zu of them the site's", reloader->rows, reloader->site_rows);

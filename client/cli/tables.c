@@ -117,7 +117,7 @@ static void print_settings(const json_t *answer) {
         puts("It has its new settings.");
     json_array_foreach(names, index, name) {
         print_safely(json_string_value(name));
-        puts(" needs a restart, and keeps its value.");
+        puts(" needs a stop and start, and keeps its value.");
     }
     if (unnamed > 0)
         printf("So do %.0f more.\n", unnamed);
@@ -162,7 +162,7 @@ const struct command reload_command = {
     .help =
         "Usage: kiln reload [--json]\n\n"
         "No job is dropped. A bad file is refused with its line or row and the cause, and nothing changes.\n"
-        "A setting that needs a restart is named, and keeps its value.\n"
+        "A setting that needs a stop and start is named, and keeps its value.\n"
         "It needs the daemon's own user, or root. SIGHUP does the same, and answers in the log.\n\n"
         "Examples:\n"
         "  kiln reload\n",

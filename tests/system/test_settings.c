@@ -97,7 +97,7 @@ START_TEST(what_needs_a_restart_is_named_and_kept) {
         assert_has(reload(client, config),
                    "[\"[device] cpu_threads\",\"[weights w]\",\"sharing_group of tenant uid:");
     assert_has(describe(client), "\"sharing_group\":\"\"");
-    assert_log_has(&own, "[device] cpu_threads needs a restart");
+    assert_log_has(&own, "[device] cpu_threads needs a stop and start");
     kiln_disconnect(client);
 }
 END_TEST
