@@ -153,7 +153,7 @@ START_TEST(a_restarting_daemon_keeps_its_folder_and_its_signals) {
 END_TEST
 
 START_TEST(signals_up_to_the_very_end_leave_the_status_zero) {
-    int status;
+    int status = -1;
     prepare("");
     kiln_disconnect(start());
     while (kill(own.pid, SIGTERM) == 0 && waitpid(own.pid, &status, WNOHANG) == 0)
