@@ -76,6 +76,10 @@ START_TEST(a_reload_drops_no_job) {
     }
     assert_ok(kiln_wait(hog, 1, -1));
     ck_assert_int_eq(stat_of(owner, "jobs_failed"), failed);
+    kiln_disconnect(reloading.client);
+    kiln_disconnect(quiet.client);
+    kiln_disconnect(hog);
+    kiln_disconnect(owner);
 }
 END_TEST
 
