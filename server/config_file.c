@@ -77,7 +77,12 @@ static bool add_section(struct reading *reading, enum section_kind kind, const c
                         config->sections[i].line);
     if (config->section_count == MOST_SECTIONS)
         return fail(reading->error, KILN_BAD_FILE, "there are more than %d named sections", MOST_SECTIONS);
-    struct section *sections = realloc(config->sections, (config->section_count + 1) * sizeof *sections);
+    size_t room = 1; /* a power of two, so that few calls move the list */
+    while (room <= config->section_count)
+        room *= 2;
+    struct section *sections = config->sections;
+    if (room / 2 == config->section_count)
+        sections = realloc(sections, room * sizeof *sections);
     if (!sections)
         return fail(reading->error, KILN_OUT_OF_MEMORY, "no memory for a section");
     config->sections = sections;
