@@ -64,4 +64,9 @@ static inline bool dtype_in(kiln_dtype dtype, unsigned set) {
     return (unsigned)dtype < 32 && set >> dtype & 1;
 }
 
+/* Of a complex dtype's parts; any other is its own. */
+static inline kiln_dtype part_dtype(kiln_dtype dtype) {
+    return dtype == KILN_C64 ? KILN_F32 : dtype == KILN_C128 ? KILN_F64 : dtype;
+}
+
 #endif

@@ -13,10 +13,6 @@ static bool is_complex(kiln_dtype dtype) {
     return dtype == KILN_C64 || dtype == KILN_C128;
 }
 
-static kiln_dtype component_of(kiln_dtype dtype) {
-    return dtype == KILN_C64 ? KILN_F32 : dtype == KILN_C128 ? KILN_F64 : dtype;
-}
-
 bool convert_supported(kiln_dtype from, kiln_dtype to) {
     return (is_real(from) && is_real(to)) || (is_complex(from) && is_complex(to));
 }
@@ -28,5 +24,5 @@ void convert(const void *in, kiln_dtype from, void *out, kiln_dtype to, size_t c
     }
     size_t components = is_complex(from) ? 2 * count : count;
     for (int64_t i = 0; i < (int64_t)components; i++)
-        element_set(out, component_of(to), i, element_get(in, component_of(from), i));
+        element_set(out, part_dtype(to), i, element_get(in, part_dtype(from), i));
 }

@@ -60,7 +60,7 @@ static bool make(struct lapack *lapack, int64_t rows, int64_t cols, struct matri
 /* The real numbers of a matrix that lies in `memory`. */
 static struct tensor numbers_of(const struct tensor *matrix, const void *memory) {
     return (struct tensor){.address = (uintptr_t)memory + matrix->address,
-                           .dtype = dtype_of_part(matrix->dtype)};
+                           .dtype = part_dtype(matrix->dtype)};
 }
 
 static bool load(struct lapack *lapack, const struct tensor *from, const void *input, struct matrix *matrix) {

@@ -15,10 +15,10 @@ double complex host_factor(const struct tensor *tensor, int64_t offset, kiln_dty
 void expect_number(struct expected *expected, int64_t index, kiln_dtype dtype, double complex value,
                    double slack) {
     const int64_t parts = dtype_parts(dtype);
-    slack *= (double)parts * (dtype_of_part(dtype) == KILN_F64 ? F64_SLACK : 1);
+    slack *= (double)parts * (part_dtype(dtype) == KILN_F64 ? F64_SLACK : 1);
     for (int part = 0; part < parts; part++) {
-        struct estimate x = estimate_rounded((struct estimate){part ? cimag(value) : creal(value), slack},
-                                             dtype_of_part(dtype));
+        struct estimate x =
+            estimate_rounded((struct estimate){part ? cimag(value) : creal(value), slack}, part_dtype(dtype));
         expected->values[index * parts + part] = x.value;
         expected->bounds[index * parts + part] = x.bound;
     }

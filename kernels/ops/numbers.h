@@ -7,10 +7,6 @@
 #include "kernels/ops/reference.h"
 #include "protocol/dtype.h"
 
-static inline kiln_dtype dtype_of_part(kiln_dtype dtype) {
-    return dtype == KILN_C64 ? KILN_F32 : dtype == KILN_C128 ? KILN_F64 : dtype;
-}
-
 /* The element at `offset` of a factor in host memory, as a product with a b of that dtype sees it. */
 double complex host_factor(const struct tensor *tensor, int64_t offset, kiln_dtype precision);
 

@@ -3,17 +3,13 @@
 #define KILN_KERNELS_REFERENCE_H
 
 #include "kernels/core/tensor.h"
+#include "protocol/dtype.h"
 
 /* The right values of one output, in row-major order, before rounding to its dtype. An element may be off by
  * its bound, rounding included. NaN asks for any NaN, and an infinite bound allows anything. */
 struct expected {
     double *values, *bounds;
 };
-
-/* Of a complex dtype's parts; any other is its own. */
-static inline kiln_dtype part_dtype(kiln_dtype dtype) {
-    return dtype == KILN_C64 ? KILN_F32 : dtype == KILN_C128 ? KILN_F64 : dtype;
-}
 
 /* A complex element has two entries there, its real part and then its imaginary one. */
 static inline int dtype_parts(kiln_dtype dtype) {
