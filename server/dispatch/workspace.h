@@ -6,6 +6,7 @@
 #include "protocol/clock.h"
 #include "server/config.h"
 #include "server/dispatch/plan_cache.h"
+#include "server/log.h"
 #include "server/memory/buffer_table.h"
 #include "server/programs/program_table.h"
 #include "server/stats.h"
@@ -24,6 +25,7 @@ struct resources {
     struct stats stats;
     struct census census;
     struct tracer tracer;
+    struct log_ration corrupt_rings; /* the dispatcher's */
     uint64_t reloads; /* of the tables: plans from before the last are made again. The dispatcher's field. */
     bool stages;      /* shared operands are copied to the device, unless attached */
     bool device_suspect; /* something failed with KILN_DEVICE_ERROR; the dispatcher's field */
