@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "protocol/bom.h"
 #include "server/config.h"
 
 enum {
@@ -146,9 +147,7 @@ static int take_setting(void *context, const char *section, const char *key, con
 }
 
 static bool parse(struct config *config, const char *path, const char *text, struct error *error) {
-    struct reading reading = {.config = config, .next = text, .error = error};
-    if (strncmp(text, "\xef\xbb\xbf", 3) == 0)
-        reading.next += 3;
+    struct reading reading = {.config = config, .next = text + bom_size(text, strlen(text)), .error = error};
     int bad_line = ini_parse_stream(next_line, &reading, take_setting, &reading);
     if (!reading.failed && bad_line != 0)
         return fail(error, KILN_BAD_FILE, "%s:%d: the line cannot be read", path, bad_line);

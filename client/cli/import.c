@@ -7,9 +7,8 @@
 
 #include "client/cli/daemon.h"
 #include "client/cli/packed_layer.h"
+#include "protocol/bom.h"
 #include "protocol/json_count.h"
-
-#define UTF8_BOM "\xef\xbb\xbf"
 
 enum {
     MAX_CONFIG_SIZE = 16 << 20
@@ -31,12 +30,12 @@ static bool load_json(const struct file *file, json_t **json, struct error *erro
     if (file->size > MAX_CONFIG_SIZE)
         return fail(error, KILN_LIMIT_EXCEEDED, "it has %" PRIu64 " bytes; the limit is %d", file->size,
                     MAX_CONFIG_SIZE);
-    char *text = calloc(1, file->size + sizeof UTF8_BOM);
+    char *text = calloc(1, file->size + 1);
     if (!text)
         return fail(error, KILN_OUT_OF_MEMORY, "no memory to read it");
     json_error_t cause;
     bool ok = file_read(file, 0, text, file->size, error) && json_check_count(text, file->size, error);
-    size_t skipped = strncmp(text, UTF8_BOM, strlen(UTF8_BOM)) == 0 ? strlen(UTF8_BOM) : 0;
+    size_t skipped = bom_size(text, file->size);
     *json = ok ? json_loadb(text + skipped, file->size - skipped, JSON_DECODE_INT_AS_REAL, &cause) : NULL;
     free(text);
     return *json ||

@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "protocol/bom.h"
+
 enum {
     MAX_SIZE = 4 << 20
 };
-
-static const char BOM[] = "\xef\xbb\xbf";
 
 static bool read_all(FILE *file, char *text, struct error *error) {
     size_t size = fread(text, 1, MAX_SIZE + 1, file);
@@ -20,8 +20,8 @@ static bool read_all(FILE *file, char *text, struct error *error) {
     if (memchr(text, '\0', size))
         return fail(error, KILN_BAD_FILE, "it has zero bytes, as UTF-16 does; save it as UTF-8");
     text[size] = '\0';
-    if (strncmp(text, BOM, strlen(BOM)) == 0)
-        memmove(text, text + strlen(BOM), size + 1 - strlen(BOM));
+    size_t skipped = bom_size(text, size);
+    memmove(text, text + skipped, size + 1 - skipped);
     return true;
 }
 
