@@ -33,9 +33,6 @@ struct cell {
 /* Takes one cell, not a grid. Messages name the word at fault. */
 bool cell_parse(const char *text, struct cell *cell, struct error *error);
 
-/* The call with `base` added to its addresses. */
-struct call cell_placed(const struct cell *cell, uint64_t base);
-
 /* Calls that differ only in where their operands lie get the same text, and it parses back to a call with the
  * same steps and keys. `call` has passed call_check, and its op is in OPS. Allocates nothing. */
 void cell_format_call(const struct call *call, char text[CELL_TEXT_SIZE]);

@@ -257,11 +257,3 @@ bool cell_parse(const char *text, struct cell *cell, struct error *error) {
     lay_out(cell, parser.weights);
     return call_check(&cell->call, error);
 }
-
-struct call cell_placed(const struct cell *cell, uint64_t base) {
-    struct call call = cell->call;
-    for (int i = 0; i < call.op->operand_count; i++)
-        if (tensor_present(&call.operands[i]))
-            call.operands[i].address += base;
-    return call;
-}

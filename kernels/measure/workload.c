@@ -78,7 +78,7 @@ static int count_copies(const struct workload *workload) {
 }
 
 struct call workload_call(const struct workload *workload, int copy) {
-    return cell_placed(&workload->cell,
+    return call_placed(&workload->cell.call,
                        workload->meter->operands.address + (uint64_t)copy * workload->cell.size);
 }
 

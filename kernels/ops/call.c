@@ -138,3 +138,11 @@ bool call_set_text(struct call *call, const char *name, const char *text, struct
     kiln_param param = text_param(name, text);
     return call_set_param(call, &param, error);
 }
+
+struct call call_placed(const struct call *call, uint64_t base) {
+    struct call placed = *call;
+    for (int i = 0; i < call->op->operand_count; i++)
+        if (tensor_present(&call->operands[i]))
+            placed.operands[i].address += base;
+    return placed;
+}

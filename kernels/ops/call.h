@@ -66,4 +66,7 @@ bool call_check_axes(const struct call *call, const char *const *axes, struct er
  * Overlap is judged by address, so operands in different address spaces must not be given equal addresses. */
 bool call_check(const struct call *call, struct error *error);
 
+/* A copy of a call whose addresses are offsets, with its operands in the memory at `base`. */
+struct call call_placed(const struct call *call, uint64_t base);
+
 #endif

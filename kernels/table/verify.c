@@ -40,14 +40,6 @@ struct verifier {
     bool device_lost;
 };
 
-static struct call placed_at(const struct probe *probe, uint64_t base) {
-    struct call call = probe->call;
-    for (int i = 0; i < call.op->operand_count; i++)
-        if (tensor_present(&call.operands[i]))
-            call.operands[i].address += base;
-    return call;
-}
-
 static bool lay_out(struct probe *probe, struct error *error) {
     for (int i = 0; i < probe->call.op->operand_count; i++) {
         struct tensor *tensor = &probe->call.operands[i];
@@ -96,7 +88,7 @@ static bool make_data(struct probe *probe, struct error *error) {
     if (!probe->image)
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a probe's data");
     memset(probe->image, NAN_BYTE, probe->size);
-    struct call call = placed_at(probe, (uintptr_t)probe->image);
+    struct call call = call_placed(&probe->call, (uintptr_t)probe->image);
     uint64_t random_state = probe->size;
     for (int i = 0; i < call.op->operand_count; i++)
         if (tensor_present(&call.operands[i]) && operand_is_read(&call.op->operands[i]))
@@ -164,7 +156,7 @@ void verifier_destroy(struct verifier *verifier) {
 }
 
 static enum verdict compare(const struct verifier *verifier, const struct probe *probe, struct error *why) {
-    struct call call = placed_at(probe, (uintptr_t)verifier->readback);
+    struct call call = call_placed(&probe->call, (uintptr_t)verifier->readback);
     for (int i = 0; i < call.op->operand_count; i++) {
         const struct tensor *output = &call.operands[i];
         if (call.op->operands[i].is_output && tensor_present(output) &&
@@ -241,7 +233,7 @@ static enum verdict run(struct verifier *verifier, struct probe *probe, const st
 /* Adds to `*runs` if the probe fits. */
 static enum verdict try_probe(struct verifier *verifier, struct probe *probe, const struct variant *variant,
                               const struct knob_values *knobs, int *runs, struct error *why) {
-    struct call call = placed_at(probe, verifier->memory);
+    struct call call = call_placed(&probe->call, verifier->memory);
     struct plan plan = {.scratch = verifier->scratch};
     /* Choosing a helper verifies it, which a probe that the variant does not fit is no reason for. */
     struct helpers unverified = {.table = verifier->helpers.table};
