@@ -94,6 +94,14 @@ static const struct knob_advice ADVICE[] = {
     {0},
 };
 
+#define BLOCK_KNOBS(longest_step)                                                                            \
+    {                                                                                                        \
+        {"mc", 0, 0, GEMM_MAX_BLOCK_ROWS}, {"nc", 0, 0, GEMM_MAX_BLOCK_COLS}, {"kc", 0, 0, longest_step},    \
+            {"share_a", -1, -1, 1}, {                                                                        \
+            "share_b", -1, -1, 1                                                                             \
+        }                                                                                                    \
+    }
+
 #define STREAM_VARIANT(isa, title)                                                                           \
     {                                                                                                        \
         .name = "stream_" #isa, .family = &gemm_family,                                                      \
@@ -106,12 +114,8 @@ static const struct knob_advice ADVICE[] = {
     {                                                                                                        \
         .name = "packed_" #isa, .family = &gemm_family,                                                      \
         .summary = title ", over 64 rows: packs blocks of both operands", .advice = ADVICE,                  \
-        .knobs = {{"mc", 0, 0, GEMM_MAX_BLOCK_ROWS},                                                         \
-                  {"nc", 0, 0, GEMM_MAX_BLOCK_COLS},                                                         \
-                  {"kc", 0, 0, GEMM_MAX_STEP},                                                               \
-                  {"share_a", -1, -1, 1},                                                                    \
-                  {"share_b", -1, -1, 1}},                                                                   \
-        .detail = &gemm_kernels_##isa, .fits = packed_fits, .plan = packed_plan                              \
+        .knobs = BLOCK_KNOBS(GEMM_MAX_STEP), .detail = &gemm_kernels_##isa, .fits = packed_fits,             \
+        .plan = packed_plan                                                                                  \
     }
 
 const struct variant CPU_GEMM_VARIANTS[ISA_COUNT][CPU_GEMM_VARIANTS_PER_ISA] = {
@@ -126,12 +130,8 @@ const struct variant CPU_GEMM_VARIANTS[ISA_COUNT][CPU_GEMM_VARIANTS_PER_ISA] = {
     {                                                                                                        \
         .name = "multi_" #isa, .family = &gemm_multi_family,                                                 \
         .summary = title ": combines the factors while it packs them", .advice = ADVICE,                     \
-        .knobs = {{"mc", 0, 0, GEMM_MAX_BLOCK_ROWS},                                                         \
-                  {"nc", 0, 0, GEMM_MAX_BLOCK_COLS},                                                         \
-                  {"kc", 0, 0, GEMM_MAX_MULTI_STEP},                                                         \
-                  {"share_a", -1, -1, 1},                                                                    \
-                  {"share_b", -1, -1, 1}},                                                                   \
-        .detail = &gemm_kernels_##isa, .fits = variant_fits_all, .plan = multi_plan                          \
+        .knobs = BLOCK_KNOBS(GEMM_MAX_MULTI_STEP), .detail = &gemm_kernels_##isa, .fits = variant_fits_all,  \
+        .plan = multi_plan                                                                                   \
     }
 
 const struct variant CPU_GEMM_MULTI_VARIANTS[ISA_COUNT] = {
