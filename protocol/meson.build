@@ -1,4 +1,4 @@
-protocol_lib = static_library('protocol', 'dtype.c', 'element.c', 'error.c', 'finding.c', 'narrow.c',
+protocol_lib = static_library('protocol', 'child.c', 'dtype.c', 'element.c', 'error.c', 'finding.c', 'narrow.c',
   include_directories: root_include, pic: true)
 protocol_dep = declare_dependency(link_with: protocol_lib, include_directories: root_include)
 

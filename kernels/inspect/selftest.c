@@ -1,22 +1,17 @@
 /* The selftest's supervisor. It never opens the device, so it outlives a kernel that kills its process. */
 #include <errno.h>
-#include <fcntl.h>
 #include <jansson.h>
-#include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/utsname.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "kernels/inspect/inspect.h"
+#include "protocol/child.h"
 #include "protocol/json_member.h"
 
 enum {
     REPORT_FORMAT = 1,
-    SILENCE_LIMIT_MS = 300 * 1000,
+    SILENCE_LIMIT_SECONDS = 300,
 };
 
 struct selftest {
@@ -26,50 +21,10 @@ struct selftest {
     json_t *results;
 };
 
-struct worker {
-    pid_t pid;
-    FILE *lines;
-    bool hung;
-};
-
-static bool start_worker(const struct selftest *test, struct worker *worker, struct error *error) {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return fail(error, KILN_SYSTEM_ERROR, "cannot make a pipe: %s", strerror(errno));
-    *worker = (struct worker){.lines = fdopen(ends[0], "r")};
-    worker->pid = worker->lines ? fork() : -1;
-    if (worker->pid == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        selftest_work(test->device, json_array_size(test->results), test->dirs, ends[1]);
-    }
-    if (worker->pid < 0)
-        return fail(error, KILN_SYSTEM_ERROR, "cannot start a process: %s", strerror(errno));
-    close(ends[1]);
-    setvbuf(worker->lines, NULL, _IONBF, 0); /* so that poll sees all that is unread */
-    return true;
-}
-
 /* NULL once the worker has ended or hangs. */
-static json_t *next_line(struct worker *worker) {
+static json_t *next_line(struct reporter *worker) {
     char line[64 << 10];
-    worker->hung =
-        poll(&(struct pollfd){.fd = fileno(worker->lines), .events = POLLIN}, 1, SILENCE_LIMIT_MS) == 0;
-    return !worker->hung && fgets(line, sizeof line, worker->lines) ? json_loads(line, 0, NULL) : NULL;
-}
-
-static void end_worker(struct worker *worker, struct error *how) {
-    int status = 0;
-    if (worker->hung)
-        kill(worker->pid, SIGKILL);
-    waitpid(worker->pid, &status, 0);
-    fclose(worker->lines);
-    if (worker->hung)
-        error_set(how, KILN_TIMEOUT, "the process gave no answer in %d s", SILENCE_LIMIT_MS / 1000);
-    else if (WIFSIGNALED(status))
-        error_set(how, KILN_DEVICE_ERROR, "the process died of signal %d (%s)", WTERMSIG(status),
-                  strsignal(WTERMSIG(status)));
-    else
-        error_set(how, KILN_DEVICE_ERROR, "the process exited with %d", WEXITSTATUS(status));
+    return reporter_read_line(worker, line, sizeof line) ? json_loads(line, 0, NULL) : NULL;
 }
 
 /* NULL after the last. */
@@ -105,7 +60,7 @@ static void introduce(struct selftest *test, json_t *line) {
 }
 
 /* Returns whether the worker ended of its own accord, having lost the device. */
-static bool record_lines(struct selftest *test, struct worker *worker) {
+static bool record_lines(struct selftest *test, struct reporter *worker) {
     bool lost = false;
     for (json_t *line; next_variant(test) && (line = next_line(worker)); json_decref(line)) {
         lost = strcmp(member_text(line, "verdict"), "lost") == 0;
@@ -117,9 +72,11 @@ static bool record_lines(struct selftest *test, struct worker *worker) {
 
 /* Settles at least one variant, or fails because the device does not open. */
 static bool run_worker(struct selftest *test, struct error *error) {
-    struct worker worker;
-    if (!start_worker(test, &worker, error))
+    struct reporter worker;
+    if (!reporter_start(&worker, SILENCE_LIMIT_SECONDS, error))
         return false;
+    if (worker.pid == 0)
+        selftest_work(test->device, json_array_size(test->results), test->dirs, worker.fd);
     json_t *first = next_line(&worker);
     bool opened = json_object_get(first, "device") != NULL;
     if (opened && !test->introduction)
@@ -128,7 +85,7 @@ static bool run_worker(struct selftest *test, struct error *error) {
     if (opened)
         test->device = member_text(json_object_get(test->introduction, "device"), "spec");
     bool lost = opened && record_lines(test, &worker);
-    end_worker(&worker, error);
+    reporter_end(&worker, error);
     if (opened && !lost && next_variant(test))
         record(test, worker.hung ? "hung" : "crashed", 0, error->message);
     if (!first)
@@ -181,7 +138,6 @@ static bool write_report(const struct selftest *test, const char *path, struct e
 bool inspect_selftest(const char *device, const char *report_path, const struct data_dirs *dirs,
                       struct error *error) {
     struct selftest test = {.device = device, .dirs = dirs, .results = json_array()};
-    signal(SIGCHLD, SIG_DFL); /* an inherited SIG_IGN would discard the workers' statuses */
     bool ok = run_workers(&test, error) && write_report(&test, report_path, error);
     json_decref(test.introduction);
     json_decref(test.results);

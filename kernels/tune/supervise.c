@@ -1,15 +1,14 @@
 /* The process that measures, and the one that outlives it. */
-#include <errno.h>
 #include <math.h>
 #include <signal.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "kernels/tune/search.h"
 #include "kernels/tune/start.h"
+#include "protocol/child.h"
 #include "protocol/clock.h"
 
 #define BUDGET_GRACE 5.0 /* seconds for the measurement in hand */
@@ -83,7 +82,6 @@ static enum ending work(const struct supervisor *supervisor, struct evidence *ev
 
 static _Noreturn void be_worker(const struct supervisor *supervisor) {
     struct evidence evidence;
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
@@ -120,10 +118,7 @@ static enum ending watch(struct supervisor *supervisor, pid_t worker, struct err
             return is_urgent ? ENDING_KILLED : ENDING_CRASH;
         }
     }
-    if (WIFSIGNALED(status))
-        error_set(how, KILN_DEVICE_ERROR, "its process died: %s", strsignal(WTERMSIG(status)));
-    else
-        error_set(how, KILN_DEVICE_ERROR, "its process ended with status %d", WEXITSTATUS(status));
+    child_describe_end(status, how);
     return supervisor->channel->ending;
 }
 
@@ -132,10 +127,9 @@ static bool run_workers(struct supervisor *supervisor, struct error *error) {
     for (int crashes = 1, barren = 0;; crashes++) {
         int64_t size = store_size(supervisor->store);
         supervisor->channel->ending = ENDING_CRASH;
-        fflush(NULL);
-        pid_t worker = fork();
+        pid_t worker = child_fork(error);
         if (worker < 0)
-            return fail(error, KILN_SYSTEM_ERROR, "cannot start a process: %s", strerror(errno));
+            return false;
         if (worker == 0)
             be_worker(supervisor);
         struct error how;

@@ -20,6 +20,7 @@ int main(void) {
         {"quantized", add_quantized_tests}, {"rows", add_rows_tests},
         {"blocks", add_block_tests},        {"blas", add_blas_tests},
         {"cells", add_cell_tests},          {"workloads", add_workload_tests},
+        {"child", add_child_tests},
     };
     Suite *suite = suite_create("unit");
     for (int i = 0; i < COUNT(GROUPS); i++) {

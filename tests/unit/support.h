@@ -30,6 +30,7 @@ void add_attention_tests(TCase *tests);
 void add_blas_tests(TCase *tests);
 void add_block_tests(TCase *tests);
 void add_cell_tests(TCase *tests);
+void add_child_tests(TCase *tests);
 void add_engine_tests(TCase *tests);
 void add_error_tests(TCase *tests);
 void add_half_tests(TCase *tests);
