@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "protocol/clock.h"
 #include "protocol/error.h"
 
 /* It takes no lock, since a thread that crashed may hold any. */
@@ -17,4 +18,15 @@ void log_line(const char *format, ...) {
     int size = snprintf(raw, sizeof raw, "kilnd: %s\n", line);
     ssize_t written = write(STDERR_FILENO, raw, (size_t)size);
     (void)written;
+}
+
+bool log_ration_allows(struct log_ration *ration, int64_t now) {
+    if (ration->lines == 0 || now - ration->renewed_ns >= 60 * NS_PER_S) {
+        ration->renewed_ns = now;
+        ration->lines = 0;
+    }
+    bool allowed = ration->lines < LOG_LINES_A_MINUTE;
+    ration->lines += allowed;
+    ration->withheld += !allowed;
+    return allowed;
 }

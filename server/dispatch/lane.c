@@ -69,13 +69,23 @@ void lane_abort(struct lane *lane, const struct error *reason) {
     shutdown(lane->tenant_fd, SHUT_RDWR);
 }
 
+static void log_corruption(const struct lane *lane, const struct error *reason) {
+    struct log_ration *ration = &lane->workspace.resources->corrupt_rings;
+    if (!log_ration_allows(ration, clock_ns()))
+        return;
+    if (ration->withheld)
+        log_line("%" PRIu64 " more connections were closed for corrupt rings", ration->withheld);
+    ration->withheld = 0;
+    log_line("closing a connection of %s: %s", lane->tenant->name, reason->message);
+}
+
 static void abort_corrupt(struct lane *lane, const char *ring) {
     struct error reason;
     error_set(&reason, KILN_BAD_MESSAGE,
               "the %s ring is corrupt after job %" PRIu64
               ": a position is out of range, or an entry is cut short or over %d bytes",
               ring, lane->admitted, LIMIT_JOB_BYTES);
-    log_line("closing a connection: %s", reason.message);
+    log_corruption(lane, &reason);
     lane_abort(lane, &reason);
 }
 

@@ -1,5 +1,7 @@
 #include <stdlib.h>
 
+#include "protocol/clock.h"
+#include "server/log.h"
 #include "server/watch/address.h"
 #include "server/watch/samples.h"
 #include "server/watch/tracer.h"
@@ -82,11 +84,20 @@ START_TEST(an_address_is_loopback_unless_it_says_otherwise) {
 }
 END_TEST
 
+START_TEST(a_ration_of_lines_is_renewed_each_minute) {
+    struct log_ration ration = {0};
+    for (int second = 0; second < 120; second++)
+        ck_assert_int_eq(log_ration_allows(&ration, (7 + second) * NS_PER_S), second % 60 < 10);
+    ck_assert_uint_eq(ration.withheld, 100);
+}
+END_TEST
+
 TCase *watch_tests(void) {
     TCase *tests = tcase_create("watch");
     tcase_add_test(tests, any_text_is_a_valid_label);
     tcase_add_test(tests, a_bucket_includes_its_bound);
     tcase_add_test(tests, a_trace_keeps_its_first_events_and_counts_the_rest);
     tcase_add_test(tests, an_address_is_loopback_unless_it_says_otherwise);
+    tcase_add_test(tests, a_ration_of_lines_is_renewed_each_minute);
     return tests;
 }

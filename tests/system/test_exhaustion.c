@@ -4,7 +4,10 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "protocol/clock.h"
+#include "protocol/transport.h"
 #include "tests/system/own.h"
+#include "tests/system/raw.h"
 
 #define QUIET "[daemon]\nwatchdog_ms = 3600000\n"
 
@@ -83,10 +86,30 @@ START_TEST(on_the_cpu_shared_and_device_memory_have_one_limit) {
 }
 END_TEST
 
+START_TEST(corrupt_rings_do_not_flood_the_log) {
+    int64_t began = clock_ns();
+    kiln_disconnect(own_start(QUIET));
+    for (int i = 0; i < 40; i++) {
+        kiln_client *client = connect_to(&own);
+        client->segment->submissions.written = UINT64_C(1) << 40;
+        client->submitted++;
+        bell_ring(client->bell_fd);
+        assert_status(kiln_finish(client), KILN_BAD_MESSAGE, "the submission ring is corrupt");
+        kiln_disconnect(client);
+    }
+    int lines = 0;
+    for (const char *at = kilnd_log(&own); (at = strstr(at, "closing a connection of uid:")); at++)
+        lines++;
+    ck_assert_int_ge(lines, 10);
+    ck_assert_int_le(lines, 10 * (1 + (clock_ns() - began) / (60 * NS_PER_S)));
+}
+END_TEST
+
 TCase *exhaustion_tests(void) {
     TCase *tests = own_tests("exhaustion");
     tcase_add_test(tests, running_out_of_descriptors_is_named_and_spares_the_rest);
     tcase_add_test(tests, a_mapping_that_fails_is_named_and_spares_the_rest);
     tcase_add_test(tests, on_the_cpu_shared_and_device_memory_have_one_limit);
+    tcase_add_test(tests, corrupt_rings_do_not_flood_the_log);
     return tests;
 }
