@@ -20,7 +20,8 @@ static char description[160];
 static size_t device_bytes;
 static ARRAY_OF(struct constant) constants;
 
-/* The daemon's answers are plain enough to search: this gives what follows the first key of that name. */
+/* What follows the first key of that name. The plugin may need only libc, and Debian's static Jansson cannot
+ * go into a shared object. */
 static const char *value_of(const char *json, const char *key) {
     char quoted[64];
     size_t length = (size_t)snprintf(quoted, sizeof quoted, "\"%s\":", key);

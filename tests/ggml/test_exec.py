@@ -1,5 +1,6 @@
 """`kiln exec`, and failures that must not end on llama.cpp's CPU."""
 
+import json
 import subprocess
 
 import llama_cpp
@@ -94,3 +95,13 @@ def test_a_quantized_cache_is_refused(daemon, tiny):
     result = attempt(command_of(daemon, "completion", "-m", tiny(), "-ctk", "q8_0", *COMPLETE))
     assert (result.returncode, result.stdout) == (1, "")
     assert "kiln: unsupported: cache_k_l0 is q8_0, but a cache must be f16, bf16 or f32" in result.stderr
+
+
+@needs_llama
+@pytest.mark.parametrize(("quota", "free"), [("unlimited", 512), ("8 MiB", 8)])
+def test_the_device_is_listed_with_the_memory_that_the_tenant_may_use(quota, free):
+    settings = f"[limits]\ndevice_memory = 512 MiB\n[tenants]\ndevice_memory = {quota}\n"
+    with private_daemon(settings=settings) as daemon:
+        name = json.loads(daemon.kiln("status", "--json"))["device"]["name"]
+        listing = llama_cpp.run(daemon, "completion", "--list-devices").stdout
+    assert f"KILN0: {name} through kiln (512 MiB, {free} MiB free)" in listing
