@@ -4,7 +4,7 @@ kernels_sources += files(
 
 # Written once on simd/vector.h and compiled once per instruction set.
 cpu_isa_sources = files(
-  'gemm/axpy.c', 'gemm/combine.c', 'gemm/dot.c', 'gemm/finish.c', 'gemm/isa.c', 'gemm/outer.c', 'gemm/pack.c')
+  'gemm/axpy.c', 'gemm/combine.c', 'gemm/dot.c', 'gemm/finish.c', 'gemm/isa.c', 'gemm/pack.c')
 
 kernels_sources += files('attention/divide.c', 'attention/indices.c', 'attention/tile.c', 'attention/variants.c')
 cpu_isa_sources += files(
@@ -41,11 +41,13 @@ endif
 
 # A compiler that fused operations where it chose would make a row's bits depend on its position.
 cpu_kernel_flags = ['-ffp-contract=off']
+quick_compile_flags = []
 if get_option('b_sanitize').contains('thread')
-  cpu_kernel_flags += ['-O1', '-g1', '-DKILN_NO_UNROLLING']
+  quick_compile_flags = ['-O1', '-g1', '-DKILN_NO_UNROLLING']
 elif get_option('b_sanitize').contains('address')
   # Unrolling the loops, tracking their temporaries and optimising them fully each about doubles the time to compile them.
-  cpu_kernel_flags += ['-O1', '-g1', '-DKILN_NO_UNROLLING', '-fno-sanitize-address-use-after-scope']
+  quick_compile_flags = ['-O1', '-g1', '-DKILN_NO_UNROLLING']
+  cpu_kernel_flags += '-fno-sanitize-address-use-after-scope'
 endif
 
 # The fuzzers run only the generic kernels, so the others are compiled in the quickest way.
@@ -56,12 +58,16 @@ if get_option('fuzz')
 endif
 
 foreach isa, flags : cpu_isa_flags
+  isa_args = flags + cpu_kernel_flags + (isa == 'generic' ? [] : vector_flags)
   kernels_parts += static_library('cpu_' + isa, cpu_isa_sources,
-    c_args: flags + cpu_kernel_flags + (isa == 'generic' ? [] : vector_flags), include_directories: root_include)
+    c_args: quick_compile_flags + isa_args, include_directories: root_include)
+  # Sanitized tests spend most of their time in this one, and it compiles quickly in any case.
+  kernels_parts += static_library('cpu_outer_' + isa, 'gemm/outer.c', c_args: isa_args, include_directories: root_include)
 endforeach
 
 if 'avx512' in cpu_isa_flags
   kernels_parts += static_library('cpu_amx', 'attention/isa.c', 'attention/wide.c',
-    c_args: cpu_isa_flags['avx512'] + ['-DKILN_ISA_AMX', '-mamx-tile', '-mamx-bf16'] + cpu_kernel_flags + vector_flags,
+    c_args: cpu_isa_flags['avx512'] + ['-DKILN_ISA_AMX', '-mamx-tile', '-mamx-bf16'] + quick_compile_flags +
+      cpu_kernel_flags + vector_flags,
     include_directories: root_include)
 endif
