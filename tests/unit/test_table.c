@@ -1,6 +1,8 @@
 /* Loading tables and selecting from them, with no device. Single quotes here stand for JSON's double ones. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "kernels/table/locate.h"
 #include "kernels/table/select.h"
@@ -162,6 +164,33 @@ START_TEST(only_the_last_table_of_a_chain_must_exist) {
 }
 END_TEST
 
+static const struct {
+    bool is_the_systems;
+    const char *config_home, *home, *folder;
+} SITES[] = {
+    {false, "/settings", "/tmp", "/settings/kiln/tables"},
+    {false, "relative", "/tmp", "/tmp/.config/kiln/tables"},
+    {false, "", "/tmp", "/tmp/.config/kiln/tables"},
+    {false, "", "/nonexistent", "/etc/kiln/tables"},
+    {true, "/settings", "/tmp", "/etc/kiln/tables"},
+};
+
+START_TEST(a_users_site_tables_are_in_an_absolute_config_folder_or_their_home) {
+    const uid_t self = geteuid(), nobody = 65534;
+    char folder[PATH_MAX];
+    setenv("XDG_CONFIG_HOME", SITES[_i].config_home, true);
+    setenv("HOME", SITES[_i].home, true);
+    if (self == 0) {
+        locate_site_tables(false, folder, sizeof folder);
+        ck_assert_str_eq(folder, "/etc/kiln/tables");
+        ck_assert_int_eq(seteuid(nobody), 0);
+    }
+    locate_site_tables(SITES[_i].is_the_systems, folder, sizeof folder);
+    ck_assert_int_eq(seteuid(self), 0);
+    ck_assert_str_eq(folder, SITES[_i].folder);
+}
+END_TEST
+
 void add_table_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, NULL, forget_table);
     tcase_add_loop_test(tests, a_bad_table_is_refused_with_file_row_and_cause, 0, COUNT(BAD));
@@ -170,4 +199,6 @@ void add_table_tests(TCase *tests) {
     tcase_add_loop_test(tests, the_first_row_that_matches_and_fits_wins, 0, COUNT(CHOICES));
     tcase_add_test(tests, default_rows_and_distinct_settings_are_known);
     tcase_add_test(tests, only_the_last_table_of_a_chain_must_exist);
+    tcase_add_loop_test(tests, a_users_site_tables_are_in_an_absolute_config_folder_or_their_home, 0,
+                        COUNT(SITES));
 }
