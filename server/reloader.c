@@ -47,12 +47,11 @@ static void report(const struct reloader *reloader) {
     log_line("reloaded the tables: %zu rows, %zu of them the site's", reloader->rows, reloader->site_rows);
 }
 
-static void free_editions(struct edition **first) {
-    for (struct edition *edition; (edition = *first);) {
-        *first = edition->earlier;
-        config_clear(&edition->config);
-        free(edition);
-    }
+static void discard(struct config **config) {
+    if (*config)
+        config_clear(*config);
+    free(*config);
+    *config = NULL;
 }
 
 static void count(struct daemon *daemon, kiln_status status) {
@@ -70,7 +69,8 @@ static void finish(void *context) {
         notify_service_manager("READY=1\nSTATUS=Serving %s%s%s", daemon->resources.store.device->info.spec,
                                refused ? "; the reload was refused: " : "",
                                refused ? reloader->error.message : "");
-    free_editions(&reloader->draft);
+    discard(&reloader->draft);
+    discard(&reloader->replaced);
     count(daemon, reloader->error.status);
     table_free(&reloader->table);
     for (struct request *request; (request = SLIST_FIRST(&reloader->current));) {
@@ -84,8 +84,8 @@ static void finish(void *context) {
 
 static void adopt_draft(struct daemon *daemon) {
     struct reloader *reloader = &daemon->reloader;
-    const struct config *config = &reloader->draft->config;
-    reloader->draft->earlier = reloader->latest;
+    const struct config *config = reloader->draft;
+    reloader->replaced = reloader->latest;
     reloader->latest = reloader->draft;
     reloader->draft = NULL;
     if (config->connections != daemon->resources.config->connections)
@@ -93,6 +93,7 @@ static void adopt_draft(struct daemon *daemon) {
     daemon->resources.config = config;
     budget_apply(config, &daemon->catalog);
     uploader_configure(&daemon->uploader, config);
+    sentry_configure(&daemon->sentry, config);
     struct error cause;
     if (!restart_prepare(config, daemon->dir.lock_fd, &cause))
         log_line("%s", cause.message);
@@ -102,8 +103,7 @@ static void take_settings(void *context) {
     struct daemon *daemon = context;
     struct reloader *reloader = &daemon->reloader;
     bool accepted = reloader->error.status == KILN_OK && daemon->stage != STAGE_CLOSED;
-    reloader->settings_changed =
-        accepted && !configs_equal(&reloader->draft->config, daemon->resources.config);
+    reloader->settings_changed = accepted && !configs_equal(reloader->draft, daemon->resources.config);
     if (reloader->settings_changed)
         adopt_draft(daemon);
     if (accepted)
@@ -120,8 +120,8 @@ static bool read_settings(struct reloader *reloader, const struct config *curren
     reloader->draft = calloc(1, sizeof *reloader->draft);
     if (!reloader->draft)
         return fail(&reloader->error, KILN_OUT_OF_MEMORY, "no host memory for the settings");
-    return config_read(reloader->source, &reloader->draft->config, &reloader->error) &&
-           config_postpone(&reloader->draft->config, current, &reloader->postponed, &reloader->error);
+    return config_read(reloader->source, reloader->draft, &reloader->error) &&
+           config_postpone(reloader->draft, current, &reloader->postponed, &reloader->error);
 }
 
 static void read_files(uv_work_t *work) {
@@ -177,6 +177,7 @@ bool start_reload(struct request *request) {
 }
 
 void reloader_close(struct reloader *reloader) {
-    free_editions(&reloader->draft);
-    free_editions(&reloader->latest);
+    discard(&reloader->draft);
+    discard(&reloader->replaced);
+    discard(&reloader->latest);
 }

@@ -9,16 +9,11 @@
 #include "server/config_source.h"
 #include "server/control/request.h"
 
-/* Settings that were once in force last until the daemon exits, so any thread may point into them. */
-struct edition {
-    struct config config;
-    struct edition *earlier;
-};
-
 /* Zero it, and set the first field. */
 struct reloader {
     const struct config_source *source;
-    struct edition *draft, *latest;
+    struct config *draft, *latest; /* each may be NULL; the settings of the start are never here */
+    struct config *replaced;       /* the dispatcher may read it until it has taken the latest */
     bool settings_changed;
     struct postponed postponed;
     bool is_running, is_wanted; /* the second: again, since the files may have changed after they were read */

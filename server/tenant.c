@@ -21,10 +21,11 @@ static bool may_claim(const struct section *section, const struct claim *claim) 
 }
 
 static void configure(struct tenant *tenant, const struct section *settings) {
-    tenant->settings = settings;
     tenant->weight = (uint32_t)settings->weight;
     tenant->highest_class = (enum service_class)settings->highest_class;
     tenant->queue_depth = settings->queue_depth;
+    tenant->most_connections = settings->connections;
+    tenant->publishes_to_group = settings->publish_to_group;
     tenant->device_memory.limit = settings->device_memory;
     tenant->shared_memory.limit = settings->shared_memory;
     tenant->shared_memory.most_mappings = settings->shared_buffers;
@@ -39,7 +40,8 @@ static bool find_or_make(struct tenants *tenants, const char *name, const struct
     struct tenant *made = malloc(sizeof *made);
     if (!made)
         return fail(error, KILN_OUT_OF_MEMORY, "no host memory for a tenant");
-    *made = (struct tenant){.device_memory = {.tenant = made->name, .setting = "device_memory"},
+    *made = (struct tenant){.is_named = settings->kind == SECTION_TENANT,
+                            .device_memory = {.tenant = made->name, .setting = "device_memory"},
                             .shared_memory = {.tenant = made->name, .setting = "shared_memory"}};
     configure(made, settings);
     snprintf(made->name, sizeof made->name, "%.*s", CONFIG_NAME_SIZE - 1, name);
@@ -76,7 +78,7 @@ bool tenant_admits(const struct tenant *tenant, const struct claim *claim, enum 
     if (*service_class < tenant->highest_class)
         return fail(error, KILN_QUOTA_EXCEEDED, "tenant %s asks for class %s, but its highest_class is %s",
                     tenant->name, class_name(*service_class), class_name(tenant->highest_class));
-    if (tenant->connections >= tenant->settings->connections)
+    if (tenant->connections >= tenant->most_connections)
         return fail(error, KILN_QUOTA_EXCEEDED, "tenant %s already has %" PRIu64 " connections, its quota",
                     tenant->name, tenant->connections);
     return true;
@@ -90,10 +92,11 @@ void tenants_configure(struct tenants *tenants, const struct config *config, str
     for (struct tenant *tenant = SLIST_FIRST(tenants); tenant; tenant = SLIST_NEXT(tenant, link)) {
         const struct section *section =
             sections_find_tenant(config->sections, config->section_count, tenant->name);
-        if (!section && tenant->settings->kind == SECTION_TENANT)
+        if (!section && tenant->is_named)
             continue;
-        configure(tenant, section ? section : &config->tenant_defaults);
-        if (strcmp(tenant->settings->sharing_group, tenant_group(tenant)) != 0)
+        section = section ? section : &config->tenant_defaults;
+        configure(tenant, section);
+        if (strcmp(section->sharing_group, tenant_group(tenant)) != 0)
             postponed_add(postponed, "sharing_group of tenant %s", tenant->name);
     }
 }

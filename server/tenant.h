@@ -20,12 +20,14 @@ struct tenant {
     /* These never change. */
     char name[CONFIG_NAME_SIZE];                         /* "uid:1000", or from the configuration */
     char circle[CONFIG_NAME_SIZE + sizeof GROUP_PREFIX]; /* equal for tenants that share weights */
+    bool is_named;                                       /* by a [tenant] section, and not after a user */
 
     /* A reload changes these, and any thread may read them. */
-    const struct section *_Atomic settings; /* its own, or the defaults */
-    _Atomic uint32_t weight;                /* at least 1 */
+    _Atomic uint32_t weight; /* at least 1 */
     _Atomic enum service_class highest_class;
     _Atomic uint64_t queue_depth; /* jobs admitted and not completed, in all its lanes; or CONFIG_UNLIMITED */
+    _Atomic uint64_t most_connections;
+    _Atomic bool publishes_to_group;
 
     /* Any thread's */
     struct quota device_memory, shared_memory;
@@ -72,7 +74,7 @@ bool tenant_admits(const struct tenant *tenant, const struct claim *claim, enum 
 /* Empty if it has none. It is that of the tenant's first connection, since weights are filed under it. */
 const char *tenant_group(const struct tenant *tenant);
 
-/* Gives each its new settings, which must outlive it. A named one that is gone keeps those that it had. */
+/* Gives each its new settings. A named one that is gone keeps those that it had. */
 void tenants_configure(struct tenants *tenants, const struct config *config, struct postponed *postponed);
 
 /* The device's time that all of them have had. */

@@ -27,7 +27,7 @@ static void load(uv_work_t *work) {
     request->succeeded =
         request->succeeded &&
         loaded_create(recording, &workspace_of(request)->buffers, &request->program, &request->error) &&
-        check_scratch(request->program, resources->config->scratch, &request->error);
+        check_scratch(request->program, request->scratch_limit, &request->error);
     memfd_unmap(mapped, recording->size);
     struct loaded_program *loaded = request->program;
     if (request->succeeded)
@@ -62,6 +62,7 @@ bool start_load_program(struct request *request) {
         return false;
     if (request->memfd < 0)
         return fail(error, KILN_BAD_MESSAGE, "a recording needs 'memfd'");
+    request->scratch_limit = request->daemon->resources.config->scratch;
     request_run_on_pool(request, load, after_load);
     return true;
 }

@@ -34,6 +34,7 @@ struct request {
 
     /* For requests about programs */
     struct recording recording;
+    uint64_t scratch_limit;
     struct loaded_program *program;
 
     SLIST_ENTRY(request) waiting; /* for a reload */

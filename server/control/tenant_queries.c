@@ -15,7 +15,7 @@ static void put_quota(struct writer *writer, const char *key, uint64_t used, uin
 }
 
 void put_quotas(struct writer *writer, const struct tenant *tenant) {
-    put_quota(writer, "connections", tenant->connections, tenant->settings->connections);
+    put_quota(writer, "connections", tenant->connections, tenant->most_connections);
     put_quota(writer, "queue_depth", tenant->queued_jobs, tenant->queue_depth);
     put_quota(writer, "device_memory", tenant->device_memory.used, tenant->device_memory.limit);
     put_quota(writer, "shared_memory", tenant->shared_memory.used, tenant->shared_memory.limit);
@@ -30,7 +30,7 @@ void put_tenant(struct writer *writer, const struct connection *connection) {
     put_text(writer, "highest_class", class_name(tenant->highest_class));
     put_uint(writer, "weight", tenant->weight);
     put_text(writer, "sharing_group", tenant_group(tenant));
-    put_bool(writer, "publish_to_group", tenant->settings->publish_to_group);
+    put_bool(writer, "publish_to_group", tenant->publishes_to_group);
     put_uint(writer, "device_ns", tenant->account.device_ns);
     put_uint(writer, "jobs", tenant->account.jobs);
     put_quotas(writer, tenant);

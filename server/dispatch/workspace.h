@@ -17,7 +17,9 @@
 
 /* What all connections share. */
 struct resources {
-    const struct config *_Atomic config; /* a reload replaces it, and the old one stays valid */
+    /* For the control thread and the dispatcher alone, since a reload frees it once both have its successor.
+     */
+    const struct config *_Atomic config;
     struct engine *engine;
     struct merger *merger;
     struct errands *errands; /* the dispatcher's; NULL until the first */

@@ -68,7 +68,7 @@ static void *run(void *context) {
     struct sentry *sentry = context;
     prctl(PR_SET_NAME, "kiln-sentry");
     for (;;) {
-        int64_t hang_ns = (int64_t)sentry->resources->config->hang_ms * NS_PER_MS;
+        int64_t hang_ns = sentry->hang_ns;
         int64_t period_ns = LONGEST_PERIOD_NS;
         if (hang_ns)
             period_ns = smaller(period_ns, hang_ns / PERIODS_PER_HANG);
@@ -80,6 +80,10 @@ static void *run(void *context) {
     }
 }
 
+void sentry_configure(struct sentry *sentry, const struct config *config) {
+    sentry->hang_ns = (int64_t)config->hang_ms * NS_PER_MS;
+}
+
 bool sentry_start(struct sentry *sentry, const struct resources *resources, struct dispatcher *dispatcher,
                   struct mailbox *control, struct error *error) {
     *sentry = (struct sentry){.resources = resources,
@@ -88,6 +92,7 @@ bool sentry_start(struct sentry *sentry, const struct resources *resources, stru
                               .watchdog_ns = notify_watchdog_ns()};
     if (sentry->stop_fd < 0)
         return fail_errno(error, "cannot create an eventfd");
+    sentry_configure(sentry, resources->config);
     pulse_init(&sentry->control, control);
     pulse_init(&sentry->dispatch, dispatcher_inbox(dispatcher));
     errno = pthread_create(&sentry->thread, NULL, run, sentry);

@@ -13,6 +13,7 @@ struct sentry {
     pthread_t thread;
     int stop_fd;
     bool started;
+    _Atomic int64_t hang_ns;
 
     /* Its thread's */
     struct pulse control, dispatch;
@@ -21,6 +22,8 @@ struct sentry {
 
 bool sentry_start(struct sentry *sentry, const struct resources *resources, struct dispatcher *dispatcher,
                   struct mailbox *control, struct error *error);
+
+void sentry_configure(struct sentry *sentry, const struct config *config);
 
 /* Before the dispatcher stops. The struct must last as long as both mailboxes. */
 void sentry_stop(struct sentry *sentry);

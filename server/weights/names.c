@@ -55,7 +55,7 @@ static bool check_group(const struct tenant *tenant, const char *group, struct e
     if (strcasecmp(group, tenant_group(tenant)) != 0)
         return fail(error, KILN_PERMISSION_DENIED, "the sharing_group of tenant %s is not '%s'", tenant->name,
                     group);
-    return tenant->settings->publish_to_group ||
+    return tenant->publishes_to_group ||
            fail(error, KILN_PERMISSION_DENIED,
                 "tenant %s may not publish to group '%s': publish_to_group is no", tenant->name, group);
 }

@@ -24,20 +24,6 @@ kiln_client *connect_as_observer(const struct kilnd *daemon, const char *tenant)
     return client;
 }
 
-int64_t process_status(const struct kilnd *daemon, const char *key) {
-    char path[32], line[256];
-    int64_t number = -1;
-    snprintf(path, sizeof path, "/proc/%d/status", daemon->pid);
-    FILE *file = fopen(path, "r");
-    while (file && fgets(line, sizeof line, file))
-        if (strncmp(line, key, strlen(key)) == 0)
-            number = strtoll(line + strlen(key), NULL, 10);
-    if (file)
-        fclose(file);
-    ck_assert_msg(number >= 0, "%s has no %s", path, key);
-    return number;
-}
-
 static void enter(struct ledger *ledger, const char *name, int64_t amount) {
     ledger->lines[ledger->count].name = name;
     ledger->lines[ledger->count++].amount = amount;
@@ -81,7 +67,7 @@ static struct ledger read_ledger(const struct kilnd *daemon, kiln_client *client
     struct ledger ledger = read_counters(client);
     enter(&ledger, "descriptors", kilnd_descriptors(daemon));
     enter(&ledger, "mappings of shared memory", kilnd_memfd_mappings(daemon));
-    enter(&ledger, "threads", process_status(daemon, "Threads:"));
+    enter(&ledger, "threads", kilnd_status(daemon, "Threads:"));
     return ledger;
 }
 

@@ -27,7 +27,4 @@ bool ledger_balances(const struct kilnd *daemon, const struct ledger *opening);
 /* A connection of the test's own. */
 kiln_client *connect_as_observer(const struct kilnd *daemon, const char *tenant);
 
-/* A number of /proc/PID/status, such as "Threads:". */
-int64_t process_status(const struct kilnd *daemon, const char *key);
-
 #endif

@@ -61,7 +61,7 @@ static bool report(const struct kilnd *daemon, const struct storm_totals *totals
            " yields; %" PRId64 " MiB resident\n",
            totals->rounds, totals->results, totals->kills, totals->stops, stat_of(client, "jobs_completed"),
            merging_counts(client).merged_runs, stat_of(client, "jobs_failed"), stat_of(client, "yields"),
-           process_status(daemon, "VmRSS:") / 1024);
+           kilnd_status(daemon, "VmRSS:") / 1024);
     if (!is_ready)
         fprintf(stderr, "FAILED: the daemon has restarted, or is no longer ready\n");
     json_decref(health);

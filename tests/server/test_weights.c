@@ -77,10 +77,9 @@ static void open_store(uint64_t copies, uint64_t cached_copies) {
                                           .write = write_memory,
                                           .read = read_memory};
     static struct device device = {.ops = &OPS};
-    static struct section settings;
     store = (struct store){
         .device = &device, .allocator = allocator_create(&device, copies * SIZE), .on_garbage = ignore};
-    tenant = (struct tenant){"t", "t", &settings, .device_memory = {"t", "device_memory", CONFIG_UNLIMITED},
+    tenant = (struct tenant){"t", "t", .device_memory = {"t", "device_memory", CONFIG_UNLIMITED},
                              .connections = 2};
     catalog_open(&catalog, &store, cached_copies * SIZE);
 }

@@ -138,6 +138,19 @@ static struct path proc_path(const struct kilnd *daemon, const char *name) {
     return join(dir, name);
 }
 
+int64_t kilnd_status(const struct kilnd *daemon, const char *key) {
+    char path[32], line[256];
+    int64_t number = -1;
+    snprintf(path, sizeof path, "/proc/%d/status", daemon->pid);
+    FILE *file = fopen(path, "r");
+    while (file && fgets(line, sizeof line, file))
+        if (strncmp(line, key, strlen(key)) == 0)
+            number = strtoll(line + strlen(key), NULL, 10);
+    if (file)
+        fclose(file);
+    return number;
+}
+
 int kilnd_descriptors(const struct kilnd *daemon) {
     return count_files(proc_path(daemon, "fd").text);
 }

@@ -38,6 +38,9 @@ const char *kilnd_log(const struct kilnd *daemon);
  */
 bool kilnd_finish(struct kilnd *daemon);
 
+/* A number of /proc/PID/status, such as "Threads:", or -1. */
+int64_t kilnd_status(const struct kilnd *daemon, const char *key);
+
 int kilnd_descriptors(const struct kilnd *daemon);
 int kilnd_memfd_mappings(const struct kilnd *daemon);
 

@@ -125,6 +125,32 @@ START_TEST(a_bad_file_changes_nothing_and_the_manager_hears_of_it) {
 }
 END_TEST
 
+/* Each reload reads about 3 MB of settings, so keeping them all would take 150 MB. */
+START_TEST(replaced_settings_are_freed) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    puts("SKIP: that replaced settings are freed: a sanitizer holds on to freed memory");
+    fflush(stdout);
+#else
+    const int tenants = 1000, reloads = 50;
+    kiln_client *client = own_start("");
+    int64_t opening_kib = kilnd_status(&own, "RssAnon:");
+    ck_assert_int_gt(opening_kib, 0);
+    for (int reload_number = 1; reload_number <= reloads; reload_number++) {
+        char *config;
+        size_t size;
+        FILE *out = open_memstream(&config, &size);
+        for (int i = 0; i < tenants; i++)
+            fprintf(out, "[tenant t%d]\nweight = %d\n", i, reload_number);
+        fclose(out);
+        assert_has(reload(client, config), "\"settings_changed\":true");
+        free(config);
+    }
+    ck_assert_int_lt(kilnd_status(&own, "RssAnon:") - opening_kib, 64 << 10);
+    kiln_disconnect(client);
+#endif
+}
+END_TEST
+
 TCase *settings_tests(void) {
     TCase *tests = own_tests("settings");
     tcase_add_test(tests, tenants_and_quotas_follow_a_reload);
@@ -132,5 +158,6 @@ TCase *settings_tests(void) {
     tcase_add_loop_test(tests, scheduling_follows_a_reload_and_no_job_is_dropped, 0, 2);
     tcase_add_test(tests, what_needs_a_restart_is_named_and_kept);
     tcase_add_test(tests, a_bad_file_changes_nothing_and_the_manager_hears_of_it);
+    tcase_add_test(tests, replaced_settings_are_freed);
     return tests;
 }
