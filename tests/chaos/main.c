@@ -31,6 +31,11 @@ static const char *const CONFIGS[] = {
 
 static const double SHORT_STORM_S = 0.5, LONGEST_STORM_S = 30;
 
+enum {
+    WARMING_STORMS = 5, /* in which caches and the heap's arenas fill */
+    MOST_GROWTH_KIB = 32 << 10
+};
+
 struct kilnd daemons[DAEMON_COUNT];
 
 struct plan {
@@ -69,11 +74,28 @@ static bool report(const struct kilnd *daemon, const struct storm_totals *totals
     return is_ready;
 }
 
+/* Finds what no counter has and LeakSanitizer cannot see: memory that is kept for good, yet still reachable.
+ */
+static bool has_stayed_level(const struct kilnd *daemon, int64_t warm_kib) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    (void)daemon, (void)warm_kib;
+    puts("SKIP: that resident memory stays level: a sanitizer holds on to freed memory");
+    return true;
+#else
+    int64_t grown_kib = kilnd_status(daemon, "RssAnon:") - warm_kib;
+    if (grown_kib > MOST_GROWTH_KIB)
+        fprintf(stderr, "FAILED: the idle daemon has grown by %" PRId64 " KiB since storm %d\n", grown_kib,
+                WARMING_STORMS);
+    return grown_kib <= MOST_GROWTH_KIB;
+#endif
+}
+
 static bool weather_storms(struct kilnd *daemon, const char *name, const struct plan *plan,
                            uint64_t *random) {
     if (!storm_prepare(daemon, random_bits(random)))
         return false;
     struct ledger opening = ledger_open(daemon);
+    int64_t warm_kib = 0;
     for (int i = 0; i < plan->storms; i++) {
         struct storm_totals totals;
         if (!storm_run(daemon, random_bits(random), plan->storm_ns, &totals) ||
@@ -82,8 +104,10 @@ static bool weather_storms(struct kilnd *daemon, const char *name, const struct 
         printf("%s, storm %d of %d: ", name, i + 1, plan->storms);
         if (!report(daemon, &totals))
             return false;
+        if (i < WARMING_STORMS)
+            warm_kib = kilnd_status(daemon, "RssAnon:");
     }
-    return true;
+    return plan->storms <= WARMING_STORMS || has_stayed_level(daemon, warm_kib);
 }
 
 static void print_end_of_log(const struct kilnd *daemon) {
