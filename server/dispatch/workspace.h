@@ -17,8 +17,7 @@
 
 /* What all connections share. */
 struct resources {
-    /* For the control thread and the dispatcher alone, since a reload frees it once both have its successor.
-     */
+    /* Only for the control thread and the dispatcher: a reload frees it once both have the next. */
     const struct config *_Atomic config;
     struct engine *engine;
     struct merger *merger;

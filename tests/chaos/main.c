@@ -74,20 +74,17 @@ static bool report(const struct kilnd *daemon, const struct storm_totals *totals
     return is_ready;
 }
 
-/* Finds what no counter has and LeakSanitizer cannot see: memory that is kept for good, yet still reachable.
- */
+/* Finds memory that is kept for good yet still reachable, which LeakSanitizer cannot see. */
 static bool has_stayed_level(const struct kilnd *daemon, int64_t warm_kib) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    (void)daemon, (void)warm_kib;
-    puts("SKIP: that resident memory stays level: a sanitizer holds on to freed memory");
-    return true;
-#else
+    if (KILND_IS_SANITIZED) {
+        puts("SKIP: that resident memory stays level: a sanitizer holds on to freed memory");
+        return true;
+    }
     int64_t grown_kib = kilnd_status(daemon, "RssAnon:") - warm_kib;
     if (grown_kib > MOST_GROWTH_KIB)
         fprintf(stderr, "FAILED: the idle daemon has grown by %" PRId64 " KiB since storm %d\n", grown_kib,
                 WARMING_STORMS);
     return grown_kib <= MOST_GROWTH_KIB;
-#endif
 }
 
 static bool weather_storms(struct kilnd *daemon, const char *name, const struct plan *plan,

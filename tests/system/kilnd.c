@@ -1,5 +1,6 @@
 #include "tests/system/kilnd.h"
 
+#include <check.h>
 #include <dirent.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -139,15 +140,16 @@ static struct path proc_path(const struct kilnd *daemon, const char *name) {
 }
 
 int64_t kilnd_status(const struct kilnd *daemon, const char *key) {
-    char path[32], line[256];
+    struct path path = proc_path(daemon, "status");
+    char line[256];
     int64_t number = -1;
-    snprintf(path, sizeof path, "/proc/%d/status", daemon->pid);
-    FILE *file = fopen(path, "r");
+    FILE *file = fopen(path.text, "r");
     while (file && fgets(line, sizeof line, file))
         if (strncmp(line, key, strlen(key)) == 0)
             number = strtoll(line + strlen(key), NULL, 10);
     if (file)
         fclose(file);
+    ck_assert_msg(number >= 0, "%s has no %s", path.text, key);
     return number;
 }
 

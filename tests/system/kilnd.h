@@ -38,7 +38,14 @@ const char *kilnd_log(const struct kilnd *daemon);
  */
 bool kilnd_finish(struct kilnd *daemon);
 
-/* A number of /proc/PID/status, such as "Threads:", or -1. */
+/* A sanitizer holds on to freed memory, so the daemon's resident size then shows nothing. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define KILND_IS_SANITIZED true
+#else
+#define KILND_IS_SANITIZED false
+#endif
+
+/* A number of /proc/PID/status, such as "Threads:". */
 int64_t kilnd_status(const struct kilnd *daemon, const char *key);
 
 int kilnd_descriptors(const struct kilnd *daemon);

@@ -127,10 +127,11 @@ END_TEST
 
 /* Each reload reads about 3 MB of settings, so keeping them all would take 150 MB. */
 START_TEST(replaced_settings_are_freed) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    puts("SKIP: that replaced settings are freed: a sanitizer holds on to freed memory");
-    fflush(stdout);
-#else
+    if (KILND_IS_SANITIZED) {
+        puts("SKIP: that replaced settings are freed: a sanitizer holds on to freed memory");
+        fflush(stdout);
+        return;
+    }
     const int tenants = 1000, reloads = 50;
     kiln_client *client = own_start("");
     int64_t opening_kib = kilnd_status(&own, "RssAnon:");
@@ -147,7 +148,6 @@ START_TEST(replaced_settings_are_freed) {
     }
     ck_assert_int_lt(kilnd_status(&own, "RssAnon:") - opening_kib, 64 << 10);
     kiln_disconnect(client);
-#endif
 }
 END_TEST
 
